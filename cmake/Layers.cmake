@@ -1,0 +1,36 @@
+# Compiler settings, and the helpers with which each folder of src/ declares itself.
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+include_directories(${PROJECT_SOURCE_DIR}/src)
+add_compile_definitions(_GNU_SOURCE VB_VERSION="${PROJECT_VERSION}")
+add_compile_options(-Wall -Wextra -Wshadow -Wundef -Wvla -Wformat=2 -Wpointer-arith
+  -Wstrict-prototypes -Wmissing-prototypes -Wwrite-strings)
+if(VERBENA_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(VERBENA_SANITIZE)
+  add_compile_options(-fsanitize=${VERBENA_SANITIZE} -fno-sanitize-recover=all
+    -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${VERBENA_SANITIZE})
+endif()
+
+# Adds every folder of DIR that has a CMakeLists.txt.
+function(vb_add_subdirectories dir)
+  file(GLOB lists CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${dir}/*/CMakeLists.txt)
+  foreach(list IN LISTS lists)
+    get_filename_component(folder ${list} DIRECTORY)
+    add_subdirectory(${folder})
+  endforeach()
+endfunction()
+
+# vb_layer(NAME LIBRARY...) makes the static library vb_NAME from the current folder.
+function(vb_layer name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+  add_library(vb_${name} STATIC ${sources})
+  target_link_libraries(vb_${name} PUBLIC ${ARGN})
+endfunction()

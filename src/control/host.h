@@ -1,0 +1,62 @@
+/* What a hub publishes to its clients, in one block of shared memory. Only the hub writes it. */
+#pragma once
+
+#include "core/view.h"
+
+#include <net/if.h>
+
+#define VB_DEVICE_NAME "verbena0"
+#define VB_GIDS 32
+#define VB_MAX_ATTACHMENTS 1024
+
+/* The device's one port. Read it with vb_host_port. */
+struct vb_port {
+	uint64_t guid; /* big-endian; of the node and the port */
+	bool up;
+	enum ibv_mtu active_mtu;
+	uint16_t lid;		  /* 0 unless InfiniBand */
+	char netdev[IF_NAMESIZE]; /* "lo" without --netdev */
+	unsigned ifindex, link_mtu;
+	uint32_t gid_count; /* entries in use; the table has VB_GIDS */
+	struct vb_addr gids[VB_GIDS];
+	uint16_t pkey_count;
+	uint16_t pkeys[16];
+};
+
+struct vb_host_process {
+	_Atomic vb_process_id id; /* 0 once it has gone */
+	bool wire;		  /* it runs with --wire, so its peers must use the wire too */
+};
+
+/* A QP in a multicast group. */
+struct vb_attachment {
+	struct vb_addr group;
+	_Atomic uint32_t qpn; /* 0 if the entry is free; written last */
+};
+
+struct vb_host {
+	/* Slot 0 is the hub's, for QP 1; slot 255 would hold the multicast QP number. */
+	struct vb_host_process processes[VB_SLOTS];
+
+	/* After changing either, the hub rings every client's doorbell. */
+	_Atomic uint32_t departures;
+	_Atomic uint32_t port_version; /* odd while `port` is being written */
+	struct vb_port port;
+
+	_Atomic uint32_t attachments_used; /* no entry from here on is in use */
+	struct vb_attachment attachments[VB_MAX_ATTACHMENTS];
+
+	/* Written by clients. */
+	struct vb_atomic_lock atomic_locks[VB_ATOMIC_LOCKS];
+};
+
+static inline bool vb_host_alive(const struct vb_host *host, vb_process_id id)
+{
+	return vb_load(&host->processes[vb_process_slot(id)].id) == id;
+}
+
+/* Takes a consistent copy. */
+void vb_host_port(const struct vb_host *host, struct vb_port *port);
+
+/* Whether `addr` is one of the port's GIDs. */
+bool vb_port_has_gid(const struct vb_port *port, const struct vb_addr *addr);

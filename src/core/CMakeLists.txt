@@ -1,0 +1,1 @@
+vb_layer(core vb_util)

@@ -1,0 +1,102 @@
+/*
+ * What a request means to the QP that receives it, for every transport.
+ *
+ * Between vb_responder_enter and vb_responder_leave a transport takes any number of steps:
+ * `begin` once for a message, `place` (or `locate`, `fetch`, `atomic`, `flush`) for each piece,
+ * and `finish` once. It may leave between the steps, and keeps the vb_request meanwhile. A
+ * message that is given up needs no call: its receive request serves the next one. Keys are
+ * checked at every step, so nothing lands after a deregistration.
+ *
+ * On UC and UD, errors that the specification drops in silence give VB_DROP, as does VB_RNR.
+ */
+#pragma once
+
+#include "core/request.h"
+#include "core/view.h"
+
+struct vb_responder {
+	struct vb_view *view;
+	struct vb_qp_shared *qp;
+	enum vb_cause cause; /* of the latest error */
+};
+
+/* Where a datagram came from. */
+struct vb_origin {
+	uint32_t qpn, qkey;
+	uint16_t slid;
+	uint8_t sl;
+	bool has_grh;
+	uint8_t grh[VB_GRH_BYTES];
+};
+
+/*
+ * Takes the QP's responder lock. Returns VB_OK, VB_BUSY, or VB_DROP if `qp` is not QP number
+ * `qpn` in a state that receives. Only VB_OK is followed by vb_responder_leave.
+ */
+enum vb_verdict vb_responder_enter(struct vb_responder *responder, struct vb_view *view,
+				   struct vb_qp_shared *qp, uint32_t qpn);
+void vb_responder_leave(struct vb_responder *responder);
+
+/*
+ * Checks the QP's rights and the whole range, and takes a receive request if the flags so far
+ * call for one. A SEND's `length` is not looked at. iWARP, which knows no total length, makes
+ * each tagged segment a WRITE of its own.
+ */
+enum vb_verdict vb_responder_begin(struct vb_responder *responder,
+				   const struct vb_request *request);
+
+/*
+ * Finds the memory for `length` bytes at `offset` of a SEND, WRITE, READ or atomic. The spans
+ * hold until the responder leaves; on one's own view, for as long as the device's lock is held.
+ */
+enum vb_verdict vb_responder_locate(struct vb_responder *responder,
+				    const struct vb_request *request, uint32_t offset,
+				    uint32_t length, struct vb_spans *spans);
+
+/*
+ * Completes a receive request if there is one to complete. `request` now has its final `length`,
+ * `flags` and `immediate`. VB_RNR is possible if the immediate data were not known at `begin`.
+ */
+enum vb_verdict vb_responder_finish(struct vb_responder *responder,
+				    const struct vb_request *request);
+
+/* For faults that only the transport can see, such as a wrong opcode sequence or length. */
+enum vb_verdict vb_responder_reject(struct vb_responder *responder, enum vb_verdict verdict);
+
+/* The rest of this group touch memory, so they need the process's own view. */
+
+/* The last bytes of `data` land last. */
+enum vb_verdict vb_responder_place(struct vb_responder *responder, const struct vb_request *request,
+				   uint32_t offset, const void *data, uint32_t length);
+enum vb_verdict vb_responder_fetch(struct vb_responder *responder, const struct vb_request *request,
+				   uint32_t offset, void *data, uint32_t length);
+/* Both atomics, and ATOMIC WRITE. */
+enum vb_verdict vb_responder_atomic(struct vb_responder *responder,
+				    const struct vb_request *request, uint64_t *original);
+/* Returns once the range has reached its file, if the request asks for persistence. */
+enum vb_verdict vb_responder_flush(struct vb_responder *responder,
+				   const struct vb_request *request);
+/* All three steps for a UD message of `request->length` bytes. */
+enum vb_verdict vb_responder_datagram(struct vb_responder *responder,
+				      const struct vb_request *request,
+				      const struct vb_origin *origin, const void *data);
+
+/* `begin` for a datagram that the caller places itself, VB_GRH_BYTES into the buffer. */
+enum vb_verdict vb_responder_begin_datagram(struct vb_responder *responder,
+					    const struct vb_origin *origin);
+
+/*
+ * Lets a whole SEND, located at one span of at most VB_CARRIED_BYTES, travel inside its
+ * completion. Returns where to put it before `finish`.
+ */
+void *vb_responder_carry(struct vb_responder *responder, const struct vb_span *span);
+
+/* The GRH of a UD message with `length` bytes of payload; for IPv4, its IP header at byte 20. */
+void vb_grh_build(uint8_t grh[VB_GRH_BYTES], enum vb_kind kind, const struct vb_path *path,
+		  uint32_t length, bool with_immediate);
+
+/* Whether two partition keys may talk: the same partition, and not both limited members. */
+static inline bool vb_pkeys_match(uint16_t a, uint16_t b)
+{
+	return ((a ^ b) & 0x7fff) == 0 && ((a | b) & 0x8000);
+}

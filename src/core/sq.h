@@ -1,0 +1,116 @@
+/* Send queues: posting, and what a transport does with the requests. Under the QP's lock. */
+#pragma once
+
+#include "core/qp.h"
+
+struct vb_datagram_dest {
+	struct vb_path path;
+	uint32_t qpn, qkey;
+};
+
+struct vb_wqe {
+	uint64_t wr_id;
+	struct vb_request request;
+	uint8_t wc_opcode;
+	uint8_t sge_count;
+	bool signaled, fenced, is_inline;
+	uint8_t status; /* not IBV_WC_SUCCESS if posting found a fault that hardware reports late */
+	uint32_t psn;	/* the transport's to use */
+	union {
+		struct vb_datagram_dest datagram;
+		struct vb_bind bind;
+	};
+	struct ibv_sge sge[]; /* or the inline data */
+};
+
+static inline struct vb_wqe *vb_sq_at(const struct vb_sq *sq, uint32_t position)
+{
+	return (void *)(sq->entries + (size_t)(position & sq->mask) * sq->stride);
+}
+
+/* One past the last request that may be worked on now; `head` if the QP is not sending. */
+static inline uint32_t vb_sq_limit(const struct vb_qp *qp)
+{
+	enum ibv_qp_state state = vb_qp_state(qp);
+
+	if (vb_likely(state == IBV_QPS_RTS))
+		return qp->sq.tail;
+	return state == IBV_QPS_SQD ? qp->sq.started : qp->sq.head;
+}
+
+/*
+ * A transport calls this before it first sends the request at `position`, and may do so again.
+ * It checks the local keys. If the status is an error, the transport starts nothing more, lets
+ * the earlier requests complete, and then passes it to vb_sq_fail.
+ */
+enum ibv_wc_status vb_sq_start(struct vb_qp *qp, uint32_t position);
+
+/*
+ * Finds `length` bytes at `offset` of a request's local data, checking the keys again. The spans
+ * are in this process: use vb_pointer(span.addr).
+ */
+enum ibv_wc_status vb_wqe_locate(const struct vb_qp *qp, const struct vb_wqe *wqe, uint32_t offset,
+				 uint32_t length, struct vb_spans *spans);
+enum ibv_wc_status vb_wqe_gather(const struct vb_qp *qp, const struct vb_wqe *wqe, uint32_t offset,
+				 void *data, uint32_t length);
+enum ibv_wc_status vb_wqe_scatter(const struct vb_qp *qp, const struct vb_wqe *wqe, uint32_t offset,
+				  const void *data, uint32_t length);
+
+/* Does a bind or a local invalidation: once, and before any later request is started. */
+enum ibv_wc_status vb_wqe_run_local(struct vb_qp *qp, const struct vb_wqe *wqe);
+
+/* The request at `head` has succeeded. Refills the retry counts. */
+void vb_sq_complete(struct vb_qp *qp);
+
+/* The request at `head` has failed. The QP goes to ERR (UC and UD: SQE), and the rest is flushed.
+ */
+void vb_sq_fail(struct vb_qp *qp, enum ibv_wc_status status);
+
+/* The status for one of the three verdicts that are errors. */
+enum ibv_wc_status vb_verdict_status(enum vb_verdict verdict);
+
+/* Each spends one retry. With none left it fails the request at `head`, and returns false. */
+bool vb_sq_retry(struct vb_qp *qp);
+bool vb_sq_retry_rnr(struct vb_qp *qp);
+
+/* The peer has acknowledged something new. */
+static inline void vb_sq_refill_retries(struct vb_qp *qp)
+{
+	qp->sq.retries_left = qp->attr.retry_cnt;
+	qp->sq.rnr_retries_left = qp->attr.rnr_retry;
+}
+
+/*
+ * Posting. vb_sq_prepare fills the slot `pending` places after the tail from an opcode (enum
+ * ibv_wr_opcode) and IBV_SEND_* flags; the caller adds the remote fields of `request`, then the
+ * data. vb_sq_commit makes `count` slots real. It returns true if the caller must next drop the
+ * QP's lock and call vb_sq_push under the device's.
+ */
+int vb_sq_prepare(struct vb_qp *qp, uint32_t pending, uint64_t wr_id, unsigned opcode,
+		  unsigned flags, struct vb_wqe **wqe);
+int vb_wqe_set_sges(const struct vb_qp *qp, struct vb_wqe *wqe, const struct ibv_sge *sges,
+		    size_t count);
+int vb_wqe_add_inline(const struct vb_qp *qp, struct vb_wqe *wqe, const void *data, size_t length);
+void vb_wqe_set_datagram(const struct vb_qp *qp, struct vb_wqe *wqe, const struct vb_path *path,
+			 uint32_t qpn, uint32_t qkey);
+bool vb_sq_commit(struct vb_qp *qp, uint32_t count);
+
+/* Takes the QP's lock, and has the transport send. */
+void vb_sq_push(struct vb_qp *qp);
+
+/* An address handle is an ibv_ah with a path behind it. */
+struct vb_ah {
+	struct ibv_ah ibv;
+	struct vb_pd *pd;
+	struct vb_path path;
+};
+
+/*
+ * All of the above for a chain of classic requests, with the QP's lock not held. Sets `*push` if
+ * vb_sq_push must follow, which may be so even on failure.
+ */
+int vb_sq_post(struct vb_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad, bool *push);
+
+/* Within core/. */
+void vb_sq_flush(struct vb_qp *qp);
+void vb_sq_check_drained(struct vb_qp *qp);

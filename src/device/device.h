@@ -1,0 +1,60 @@
+/* A process's device: its verbs objects, its link to the hub, its transports and their thread. */
+#pragma once
+
+#include "control/link.h"
+#include "core/qp.h"
+#include "util/loop.h"
+
+struct vb_shm;
+struct vb_wire;
+struct vb_stream;
+struct vb_faults;
+
+struct vb_device {
+	struct vb_hca hca;
+	struct vb_loop loop; /* its lock is "the device's lock" */
+	const struct vb_config *config;
+	struct vb_link *link;
+	struct vb_host *host;
+	struct vb_port port; /* a copy, kept current under the lock */
+
+	struct vb_shm *shm;
+	struct vb_wire *wire;	  /* device/wire.h */
+	struct vb_stream *stream; /* device/stream.h */
+	struct vb_faults *faults; /* device/faults.h */
+
+	/* Called under the lock for each asynchronous event. */
+	void (*announce)(struct vb_device *device, const struct vb_event *event);
+
+	atomic_bool dead; /* after a fatal event, or in a forked child */
+	bool inherited;	  /* this is a forked child's copy of its parent's device */
+	int segment_fd;
+	struct vb_watch doorbell, hub_watch;
+	struct vb_timer attend_again;
+	uint32_t departures, port_version; /* of the host's, as last acted on */
+	pthread_t thread;
+	bool thread_started, stopping;
+	uint32_t users;
+};
+
+static inline struct vb_device *vb_device_of(const struct vb_hca *hca)
+{
+	return vb_container_of(hca, struct vb_device, hca);
+}
+
+/* The process's device, opened for its first user and closed after its last. */
+int vb_device_get(struct vb_device **device);
+void vb_device_put(struct vb_device *device);
+
+/* Under the lock: starts the progress thread unless it runs. Creating a QP does this. */
+int vb_device_start_thread(struct vb_device *device);
+
+/* Under the lock: raises IBV_EVENT_DEVICE_FATAL, and flushes every QP. There is no way back. */
+void vb_device_fail(struct vb_device *device, const char *reason);
+
+/*
+ * Calls `act` under the lock on the QP with this number, if this process has it. Returns what
+ * `act` returns, or -ENOENT. For the connection manager, which knows QPs only by number.
+ */
+int vb_device_with_qp(uint32_t qpn, int (*act)(struct vb_device *, struct vb_qp *, void *),
+		      void *argument);

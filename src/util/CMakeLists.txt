@@ -1,0 +1,1 @@
+vb_layer(util Threads::Threads)

@@ -1,0 +1,77 @@
+#include "util/log.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum level {
+	LEVEL_UNREAD,
+	LEVEL_OFF,
+	LEVEL_WARN,
+	LEVEL_DEBUG,
+};
+
+static enum level current_level(void)
+{
+	static _Atomic enum level level;
+
+	if (vb_load(&level) == LEVEL_UNREAD) {
+		const char *text = getenv("VERBENA_LOG");
+
+		if (text && strcasecmp(text, "off") == 0)
+			vb_store(&level, LEVEL_OFF);
+		else if (text && strcasecmp(text, "debug") == 0)
+			vb_store(&level, LEVEL_DEBUG);
+		else
+			vb_store(&level, LEVEL_WARN);
+	}
+	return vb_load(&level);
+}
+
+VB_PRINTF(3, 0) static void emit(enum level level, int err, const char *format, va_list args)
+{
+	char text[768], reason[96], line[sizeof(text) + sizeof(reason) + 16];
+	int saved_errno = errno;
+	int length;
+
+	if (current_level() < level)
+		return;
+	vsnprintf(text, sizeof(text), format, args);
+	length = snprintf(line, sizeof(line), "verbena: %s%s%.95s\n", text, err ? ": " : "",
+			  err ? strerror_r(err, reason, sizeof(reason)) : "");
+	syscall(SYS_write, STDERR_FILENO, line, (size_t)length);
+	errno = saved_errno;
+}
+
+int vb_log_failure(int err, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	emit(LEVEL_WARN, err, format, args);
+	va_end(args);
+	return err;
+}
+
+void vb_warn(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	emit(LEVEL_WARN, 0, format, args);
+	va_end(args);
+}
+
+void vb_debug(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	emit(LEVEL_DEBUG, 0, format, args);
+	va_end(args);
+}

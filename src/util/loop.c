@@ -1,0 +1,201 @@
+#include "util/loop.h"
+
+#include "util/log.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+/* How long after another thread's last poll the loop's thread takes over. */
+#define HANDOVER (250 * VB_US)
+/* How long the loop's thread keeps polling after it last found work. */
+#define LINGER (20 * VB_US)
+
+static void alarm_rang(struct vb_watch *watch, uint32_t events VB_UNUSED)
+{
+	struct vb_loop *loop = vb_container_of(watch, struct vb_loop, alarm);
+	uint64_t expiries;
+
+	if (read(watch->fd, &expiries, sizeof(expiries)) > 0)
+		loop->alarm_at = VB_NEVER;
+}
+
+/* An alarm is only ever brought forward: one that rings early costs less than moving it. */
+static void wake_by(struct vb_loop *loop, vb_time deadline)
+{
+	vb_time at = VB_MAX(deadline, 1); /* 0 would disarm it */
+	struct itimerspec spec = { .it_value = { at / VB_SECOND, at % VB_SECOND } };
+
+	if (at < loop->alarm_at &&
+	    timerfd_settime(loop->alarm.fd, TFD_TIMER_ABSTIME, &spec, NULL) == 0)
+		loop->alarm_at = at;
+}
+
+int vb_loop_init(struct vb_loop *loop)
+{
+	int err;
+
+	*loop = (struct vb_loop){
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.alarm = { timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK),
+			   alarm_rang },
+		.alarm_at = VB_NEVER,
+		.epoll_fd = epoll_create1(EPOLL_CLOEXEC),
+	};
+	vb_list_init(&loop->pollers);
+	if (loop->epoll_fd < 0 || loop->alarm.fd < 0)
+		err = vb_fail(errno, "cannot create an event loop");
+	else
+		err = vb_loop_watch(loop, &loop->alarm, EPOLLIN);
+	if (err)
+		vb_loop_fini(loop);
+	return err;
+}
+
+void vb_loop_fini(struct vb_loop *loop)
+{
+	if (loop->alarm.fd >= 0)
+		close(loop->alarm.fd);
+	if (loop->epoll_fd >= 0)
+		close(loop->epoll_fd);
+	loop->alarm.fd = loop->epoll_fd = -1;
+}
+
+void vb_loop_lock(struct vb_loop *loop)
+{
+	pthread_mutex_lock(&loop->lock);
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &loop->cancel_state);
+}
+
+void vb_loop_unlock(struct vb_loop *loop)
+{
+	int cancel_state = loop->cancel_state;
+
+	wake_by(loop, vb_timers_next(&loop->timers));
+	pthread_mutex_unlock(&loop->lock);
+	pthread_setcancelstate(cancel_state, NULL);
+}
+
+int vb_loop_watch(struct vb_loop *loop, struct vb_watch *watch, uint32_t epoll_events)
+{
+	struct epoll_event event = { .events = epoll_events, .data.ptr = watch };
+
+	if (epoll_ctl(loop->epoll_fd, EPOLL_CTL_ADD, watch->fd, &event) == 0)
+		return 0;
+	if (errno == EEXIST && epoll_ctl(loop->epoll_fd, EPOLL_CTL_MOD, watch->fd, &event) == 0)
+		return 0;
+	return vb_fail(errno, "cannot watch descriptor %d", watch->fd);
+}
+
+void vb_loop_unwatch(struct vb_loop *loop, struct vb_watch *watch)
+{
+	epoll_ctl(loop->epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
+	loop->unwatched++;
+}
+
+static void set_asleep(struct vb_loop *loop, bool asleep)
+{
+	if (loop->asleep == asleep)
+		return;
+	loop->asleep = asleep;
+	vb_list_for_each(node, &loop->pollers) {
+		struct vb_poller *poller = vb_container_of(node, struct vb_poller, link);
+
+		poller->set_asleep(poller, asleep);
+	}
+}
+
+static bool run_pollers(struct vb_loop *loop, vb_time now)
+{
+	bool worked = false;
+
+	vb_list_for_each_safe(node, &loop->pollers) {
+		struct vb_poller *poller = vb_container_of(node, struct vb_poller, link);
+
+		worked |= poller->poll(poller, now);
+	}
+	return worked;
+}
+
+void vb_loop_add_poller(struct vb_loop *loop, struct vb_poller *poller)
+{
+	set_asleep(loop, false);
+	vb_list_append(&loop->pollers, &poller->link);
+	vb_store(&loop->has_pollers, true);
+	wake_by(loop, 0);
+}
+
+void vb_loop_remove_poller(struct vb_loop *loop, struct vb_poller *poller)
+{
+	vb_list_remove(&poller->link);
+	vb_store(&loop->has_pollers, !vb_list_empty(&loop->pollers));
+}
+
+/* Gives the pollers their turn on the loop's thread. Returns whether that thread may block. */
+static bool serve_pollers(struct vb_loop *loop, vb_time now)
+{
+	if (vb_list_empty(&loop->pollers))
+		return true;
+	if (now < loop->assisted_at + HANDOVER) {
+		wake_by(loop, loop->assisted_at + HANDOVER);
+		return true;
+	}
+	set_asleep(loop, now >= loop->worked_at + LINGER);
+	if (!run_pollers(loop, now))
+		return loop->asleep;
+	loop->worked_at = now;
+	return false;
+}
+
+void vb_loop_wait(struct vb_loop *loop)
+{
+	struct epoll_event events[VB_LOOP_BATCH];
+	bool may_block = serve_pollers(loop, vb_now());
+	uint32_t unwatched = loop->unwatched;
+	int count;
+
+	vb_loop_unlock(loop);
+	if (!may_block)
+		sched_yield();
+	count = epoll_wait(loop->epoll_fd, events, VB_LOOP_BATCH, may_block ? -1 : 0);
+	vb_loop_lock(loop);
+
+	/* Events that are skipped here are reported again. */
+	for (int i = 0; i < count && unwatched == loop->unwatched; i++) {
+		struct vb_watch *watch = events[i].data.ptr;
+
+		watch->ready(watch, events[i].events);
+	}
+	vb_timers_run(&loop->timers, vb_now());
+}
+
+bool vb_loop_assist(struct vb_loop *loop)
+{
+	vb_time now;
+	bool worked;
+
+	if (pthread_mutex_trylock(&loop->lock) != 0)
+		return false;
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &loop->cancel_state);
+	now = vb_now();
+	loop->assisted_at = now;
+	if (loop->asleep) {
+		set_asleep(loop, false);
+		wake_by(loop, now + HANDOVER);
+	}
+	worked = run_pollers(loop, now);
+	vb_timers_run(&loop->timers, now);
+	vb_loop_unlock(loop);
+	return worked;
+}
+
+void vb_loop_stop_assisting(struct vb_loop *loop)
+{
+	loop->assisted_at = 0;
+	if (loop->asleep)
+		return;
+	set_asleep(loop, true);
+	if (run_pollers(loop, vb_now()))
+		wake_by(loop, 0);
+}

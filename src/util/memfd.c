@@ -1,0 +1,54 @@
+#include "util/memfd.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+uint64_t vb_memfd_size_allowed(uint64_t wanted)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_FSIZE, &limit) < 0 || limit.rlim_cur >= wanted)
+		return wanted;
+	return vb_align_down(limit.rlim_cur, (uint64_t)getpagesize());
+}
+
+int vb_memfd_create(const char *name, uint64_t size)
+{
+	static const char *const folders[] = { "/dev/shm", "/tmp" };
+	int fd, err;
+
+	if (vb_memfd_size_allowed(size) < size)
+		return -EFBIG;
+	fd = memfd_create(name, MFD_CLOEXEC);
+	for (size_t i = 0; fd < 0 && i < VB_LEN(folders); i++)
+		fd = open(folders[i], O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+	if (fd < 0)
+		return -errno;
+	if (ftruncate(fd, (off_t)size) == 0)
+		return fd;
+	err = -errno;
+	close(fd);
+	return err;
+}
+
+void *vb_memfd_map(int fd, uint64_t size)
+{
+	void *map = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, 0);
+
+	if (map == MAP_FAILED)
+		return NULL;
+	/* A core dump would fill in every hole. */
+	syscall(SYS_madvise, map, size, MADV_DONTDUMP);
+	return map;
+}
+
+void vb_eventfd_signal(int fd)
+{
+	uint64_t one = 1;
+
+	syscall(SYS_write, fd, &one, sizeof(one));
+}

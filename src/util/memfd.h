@@ -1,0 +1,19 @@
+/* Anonymous files for sharing memory. Nothing is left behind when their last user goes. */
+#pragma once
+
+#include "util/base.h"
+
+/* `wanted`, or less if RLIMIT_FSIZE would turn a file of that size into SIGXFSZ. */
+uint64_t vb_memfd_size_allowed(uint64_t wanted);
+
+/*
+ * Returns a sparse close-on-exec file, or a negative errno without a message. Where memfd_create
+ * is refused, it is a nameless file in /dev/shm or /tmp.
+ */
+int vb_memfd_create(const char *name, uint64_t size);
+
+/* Maps the first `size` bytes shared and writable. Returns NULL and sets errno on failure. */
+void *vb_memfd_map(int fd, uint64_t size);
+
+/* Adds one to an eventfd. It is no cancellation point, so a caller may hold locks. */
+void vb_eventfd_signal(int fd);
