@@ -1,0 +1,61 @@
+/*
+ * Where packets meet the fabric. A sender or a receiver asks the gate about each packet, and
+ * hands over those that the fabric does something to. It gets back what survives, in time.
+ */
+#pragma once
+
+#include "util/addr.h"
+#include "util/list.h"
+#include "util/timer.h"
+
+struct vb_fabric;
+
+/* What switches see of a packet outside its UDP payload. */
+struct vb_envelope {
+	struct vb_addr source, dest;
+	uint32_t flow_label;
+	uint16_t source_port;
+	uint8_t traffic_class; /* with the two ECN bits */
+	uint8_t hop_limit;
+	bool inbound; /* it has come from a socket, and is not on its way to one */
+};
+
+/* What the fabric does to one packet. */
+struct vb_fate {
+	vb_time delay;
+	uint32_t corruption; /* if not 0, chooses a bit to flip */
+	uint8_t copies;	     /* 0 if it is lost */
+	bool marked;	     /* with ECN's "congestion experienced" */
+};
+
+/* Zero it and set `timers` and `release`. Use it under whatever lock guards `timers`. */
+struct vb_gate {
+	struct vb_fabric *fabric; /* NULL while there are no faults; whoever has them sets it */
+	struct vb_timers *timers;
+	/*
+	 * Sends these very bytes in a datagram of their own or, if inbound, receives them. They
+	 * may be overwritten. It is called from a timer only, never from within the calls below.
+	 */
+	void (*release)(struct vb_gate *gate, const struct vb_envelope *envelope, uint8_t *bytes,
+			uint32_t length, vb_time now);
+
+	struct vb_list held; /* in order of release */
+	uint64_t held_bytes;
+	struct vb_timer timer;
+};
+
+/*
+ * Call it once for each packet while `gate->fabric` is set. `length` is that of the UDP payload,
+ * of which `bytes` has at least the first 16 (BTH and AETH), or all if it is shorter. Returns
+ * true if the packet goes on untouched. Otherwise it is lost if `fate->copies` is 0, and goes to
+ * vb_gate_hold if not.
+ */
+bool vb_gate_admit(struct vb_gate *gate, const struct vb_envelope *envelope, const uint8_t *bytes,
+		   uint32_t length, vb_time now, struct vb_fate *fate);
+
+/* Copies a whole packet. One that is outbound ends with the ICRC of a lone datagram. */
+void vb_gate_hold(struct vb_gate *gate, const struct vb_envelope *envelope, const uint8_t *bytes,
+		  uint32_t length, vb_time now, const struct vb_fate *fate);
+
+/* Loses all that is held. */
+void vb_gate_fini(struct vb_gate *gate);
