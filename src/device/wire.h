@@ -4,8 +4,6 @@
 #include "core/sq.h"
 #include "device/device.h"
 
-struct vb_tap;
-
 /* Gives a connected QP, which is entering RTR, the RoCE transport. Reports why it cannot. */
 int vb_wire_connect(struct vb_device *device, struct vb_qp *qp);
 
@@ -19,12 +17,6 @@ enum ibv_wc_status vb_wire_send_datagram(struct vb_device *device, struct vb_qp 
 /* A QP has been attached to a multicast group, or detached. */
 int vb_wire_join(struct vb_device *device, struct vb_qp *qp, const struct vb_addr *group);
 void vb_wire_leave(struct vb_device *device, struct vb_qp *qp, const struct vb_addr *group);
-
-/*
- * Passes all that the device sends through `tap` (see net/tap.h), or through none if it is NULL.
- * It opens no socket. The outlet that the tap is given lasts until vb_wire_close.
- */
-int vb_wire_set_tap(struct vb_device *device, struct vb_tap *tap);
 
 /* The rest are called only while `device->wire` is set. */
 

@@ -5,8 +5,6 @@
 
 #define VB_GSI_MAD_BYTES 256
 
-struct vb_tap;
-
 struct vb_gsi_route {
 	struct vb_addr local, remote; /* `local` is one of the port's GIDs */
 	uint32_t flow_label;
@@ -36,6 +34,3 @@ int vb_gsi_check_route(struct vb_client *client, const struct vb_addr *local,
 
 /* Sends at once, and never calls the receiver itself. Like any datagram, it may be lost. */
 void vb_gsi_send(struct vb_hub *hub, const struct vb_gsi_route *route, const uint8_t *mad);
-
-/* Passes all that the hub sends through `tap` (see net/tap.h), or through none if it is NULL. */
-void vb_gsi_set_tap(struct vb_hub *hub, struct vb_tap *tap);
