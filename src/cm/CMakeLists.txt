@@ -1,0 +1,1 @@
+vb_layer(cm vb_util)

@@ -1,0 +1,100 @@
+/* What a connection's owner asks for. */
+#include "cm/conn.h"
+
+#include <errno.h>
+
+void vb_cm_connect(struct vb_cm_conn *conn, struct vb_cm_msg *msg, vb_time now)
+{
+	msg->local_response_timeout = VB_CM_RESPONSE_TIMEOUT;
+	msg->remote_response_timeout = VB_CM_RESPONSE_TIMEOUT;
+	msg->max_retries = VB_CM_RETRIES;
+	conn->response_timeout = VB_CM_RESPONSE_TIMEOUT;
+	conn->max_retries = VB_CM_RETRIES;
+	conn->ack_timeout = msg->ack_timeout;
+	conn->local_qpn = msg->qpn;
+	conn->transaction = vb_random_next(&conn->cm->random);
+	vb_cm_send(conn, msg);
+	vb_cm_await(conn, msg->kind == VB_CM_REQ ? VB_CM_AWAIT_REP : VB_CM_AWAIT_SIDR_REP, now);
+}
+
+static int answer_sidr(struct vb_cm_conn *conn, struct vb_cm_msg *msg, enum vb_sidr_status status,
+		       vb_time now)
+{
+	msg->kind = VB_CM_SIDR_REP;
+	msg->reason = status;
+	vb_cm_send(conn, msg);
+	vb_cm_finish(conn, VB_CM_CLOSED, now);
+	return 0;
+}
+
+int vb_cm_accept(struct vb_cm_conn *conn, struct vb_cm_msg *msg, vb_time now)
+{
+	if (conn->state == VB_CM_AWAIT_SIDR_ANSWER)
+		return answer_sidr(conn, msg, VB_SIDR_VALID, now);
+	if (conn->state != VB_CM_AWAIT_ACCEPT)
+		return -EINVAL;
+	msg->kind = VB_CM_REP;
+	conn->local_qpn = msg->qpn ? msg->qpn : msg->xrc_qpn;
+	vb_cm_send(conn, msg);
+	vb_cm_await(conn, VB_CM_AWAIT_RTU, now);
+	return 0;
+}
+
+int vb_cm_reject(struct vb_cm_conn *conn, struct vb_cm_msg *msg, vb_time now)
+{
+	if (conn->state == VB_CM_AWAIT_SIDR_ANSWER)
+		return answer_sidr(conn, msg, VB_SIDR_REJECTED, now);
+	if (conn->state == VB_CM_AWAIT_ACCEPT)
+		msg->subject = VB_CM_ABOUT_REQ;
+	else if (conn->state == VB_CM_AWAIT_CONFIRM)
+		msg->subject = VB_CM_ABOUT_REP;
+	else if (conn->state == VB_CM_AWAIT_REP || conn->state == VB_CM_AWAIT_RTU)
+		msg->subject = VB_CM_ABOUT_OTHER;
+	else
+		return -EINVAL;
+	msg->kind = VB_CM_REJ;
+	vb_cm_send(conn, msg);
+	vb_cm_finish(conn, VB_CM_CLOSED, now);
+	return 0;
+}
+
+int vb_cm_confirm(struct vb_cm_conn *conn)
+{
+	if (conn->state != VB_CM_AWAIT_CONFIRM)
+		return -EINVAL;
+	vb_cm_send(conn, &(struct vb_cm_msg){ .kind = VB_CM_RTU });
+	vb_cm_enter(conn, VB_CM_ESTABLISHED);
+	return 0;
+}
+
+int vb_cm_establish(struct vb_cm_conn *conn)
+{
+	if (conn->state != VB_CM_AWAIT_RTU)
+		return conn->state == VB_CM_ESTABLISHED ? -EISCONN : -EINVAL;
+	vb_cm_enter(conn, VB_CM_ESTABLISHED);
+	vb_cm_announce(conn, VB_CM_ON_ESTABLISHED, NULL);
+	return 0;
+}
+
+void vb_cm_disconnect(struct vb_cm_conn *conn, vb_time now)
+{
+	if (conn->state == VB_CM_AWAIT_DISCONNECT) {
+		vb_cm_answer_disconnect(conn, now);
+	} else if (conn->state == VB_CM_ESTABLISHED) {
+		conn->transaction = vb_random_next(&conn->cm->random);
+		vb_cm_send(conn,
+			   &(struct vb_cm_msg){ .kind = VB_CM_DREQ, .qpn = conn->remote_qpn });
+		vb_cm_await(conn, VB_CM_AWAIT_DREP, now);
+	}
+}
+
+void vb_cm_release(struct vb_cm_conn *conn, vb_time now)
+{
+	struct vb_cm_msg reject = { .reason = VB_CM_CONSUMER_REJECT };
+
+	if (conn->state == VB_CM_AWAIT_REP)
+		reject = vb_cm_timeout_reject(conn->cm);
+	if (vb_cm_reject(conn, &reject, now) < 0)
+		vb_cm_disconnect(conn, now);
+	vb_cm_adopt(conn, now);
+}
