@@ -46,7 +46,7 @@ struct vb_gate {
 
 /*
  * Call it once for each packet while `gate->fabric` is set. `length` is that of the UDP payload,
- * of which `bytes` has at least the first 16 (BTH and AETH), or all if it is shorter. Returns
+ * of which `bytes` has at least the transport headers, and all of a packet from QP 1. Returns
  * true if the packet goes on untouched. Otherwise it is lost if `fate->copies` is 0, and goes to
  * vb_gate_hold if not.
  */

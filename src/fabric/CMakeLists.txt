@@ -1,0 +1,1 @@
+vb_layer(fabric vb_util)
