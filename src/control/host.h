@@ -6,6 +6,8 @@
 #include <net/if.h>
 
 #define VB_DEVICE_NAME "verbena0"
+#define VB_VENDOR_ID 0x02fe00 /* a locally administered OUI */
+#define VB_PART_ID 1
 #define VB_GIDS 32
 #define VB_MAX_ATTACHMENTS 1024
 
@@ -17,7 +19,7 @@ struct vb_port {
 	uint16_t lid;		  /* 0 unless InfiniBand */
 	char netdev[IF_NAMESIZE]; /* "lo" without --netdev */
 	unsigned ifindex, link_mtu;
-	uint32_t gid_count; /* entries in use; the table has VB_GIDS */
+	uint32_t gid_count; /* none is in use from here on; one whose address went is all zeroes */
 	struct vb_addr gids[VB_GIDS];
 	uint16_t pkey_count;
 	uint16_t pkeys[16];
@@ -42,6 +44,7 @@ struct vb_host {
 	_Atomic uint32_t departures;
 	_Atomic uint32_t port_version; /* odd while `port` is being written */
 	struct vb_port port;
+	_Atomic uint32_t faults_version; /* changes with the fabric's state */
 
 	_Atomic uint32_t attachments_used; /* no entry from here on is in use */
 	struct vb_attachment attachments[VB_MAX_ATTACHMENTS];
@@ -60,3 +63,9 @@ void vb_host_port(const struct vb_host *host, struct vb_port *port);
 
 /* Whether `addr` is one of the port's GIDs. */
 bool vb_port_has_gid(const struct vb_port *port, const struct vb_addr *addr);
+
+/*
+ * Maps another process's segment for reading; munmap `*size` bytes afterwards. NULL if its owner
+ * has not set it up, or if its tables do not lie inside it.
+ */
+const struct vb_segment *vb_observe_segment(int segment_fd, size_t *size);

@@ -41,6 +41,20 @@ struct vb_link;
 /* Connects, starting a hub if there is none. Reports its failures. A process may have several. */
 int vb_link_open(struct vb_link **link, const struct vb_config *config);
 
+/*
+ * For commands that inspect or steer a running device. It starts no hub (-ESRCH, unreported, if
+ * there is none), and of `config` only the directory, kind and address count.
+ */
+int vb_link_visit(struct vb_link **link, const struct vb_config *config);
+
+/*
+ * Visits each running hub of `dir` and this network namespace, in the order of their names.
+ * Returns how many there were, or the first negative errno from `visit`.
+ */
+int vb_link_visit_all(const char *dir,
+		      int (*visit)(struct vb_link *, const struct vb_config *, void *),
+		      void *argument);
+
 /* Takes no lock and says nothing to the hub, so a forked child calls it to drop the link. */
 void vb_link_close(struct vb_link *link);
 
@@ -79,3 +93,14 @@ int vb_link_detach(struct vb_link *link, uint32_t qpn, const struct vb_addr *gro
 
 /* The device's counters: the hub's own and those of every process, living or gone. */
 int vb_link_counters(struct vb_link *link, uint64_t totals[VB_COUNTER_COUNT]);
+
+#define VB_PROGRAM_BYTES 32
+
+struct vb_process_info {
+	vb_process_id id; /* 0 for the hub */
+	int32_t pid;	  /* in the hub's PID namespace; 0 if it is not visible there */
+	char program[VB_PROGRAM_BYTES];
+};
+
+/* The hub, and then each process that has joined. Returns how many. */
+int vb_link_processes(struct vb_link *link, struct vb_process_info processes[VB_SLOTS]);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "control/link.h"
+#include "fabric/gate.h"
 #include "util/loop.h"
 
 #include <sys/types.h>
@@ -16,6 +17,7 @@ struct vb_hub {
 	struct vb_host *host;
 	struct vb_list clients;
 	uint64_t counters[VB_COUNTER_COUNT]; /* the hub's own, and those of departed processes */
+	struct vb_gate gate;		     /* for the faults of the packets that the hub sends */
 };
 
 /* One link. */
@@ -25,6 +27,7 @@ struct vb_client {
 	pid_t pid;
 	vb_process_id id;	 /* 0 unless it has joined */
 	struct vb_config config; /* its own options */
+	bool visitor; /* a command that came by vb_link_visit, whose options mean nothing */
 };
 
 /* A call being served. The reply goes out when the handler returns. */
@@ -79,3 +82,9 @@ void vb_hub_ring(struct vb_hub *hub, struct vb_client *client);
 
 /* Holds the port down whatever its interface does, or lets it follow the interface again. */
 void vb_hub_hold_port_down(struct vb_hub *hub, bool down);
+
+/*
+ * Serves until a signal, or if `on_demand` until the last client has gone; then it reports to
+ * the process that started it as control/spawn.c expects. Returns 0 or a negative errno.
+ */
+int vb_hub_run(const struct vb_config *config, bool on_demand);

@@ -1,0 +1,7 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c ../hub/*.c)
+add_executable(verbena ${sources})
+set_target_properties(verbena PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+foreach(layer nvme sim fabric iwarp cm roce net control core)
+  target_link_libraries(verbena PRIVATE $<TARGET_NAME_IF_EXISTS:vb_${layer}>)
+endforeach()
+target_link_libraries(verbena PRIVATE json-c ibverbs rdmacm yaml m)

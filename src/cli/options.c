@@ -1,0 +1,174 @@
+#include "cli/options.h"
+
+#include "control/rundir.h"
+#include "hub/faults/file.h"
+#include "util/log.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define MAX_OPTIONS 32
+
+const struct vb_device_option vb_device_options[] = {
+	{ "device", "VERBENA_DEVICE", true, true,
+	  "  --device roce|ib|iwarp      the kind of device (default roce)\n" },
+	{ "netdev", "VERBENA_NETDEV", true, true,
+	  "  --netdev IF                 reach other hosts through IF; without it nothing off\n"
+	  "                              this host can connect. RoCE and iWARP authenticate\n"
+	  "                              nobody and encrypt nothing: use a network you trust\n" },
+	{ "address", "VERBENA_ADDRESS", true, true,
+	  "  --address IP                the device's address (default: IF's first IPv4\n"
+	  "                              address, else 127.0.0.1)\n" },
+	{ "dir", "VERBENA_DIR", true, true,
+	  "  --dir DIRECTORY             the runtime directory; two directories are two hosts\n"
+	  "                              (default /tmp/verbena-UID)\n" },
+	{ "wire", "VERBENA_WIRE", false, false,
+	  "  --wire                      send real packets even between processes on this host\n" },
+	{ "zero-copy", "VERBENA_ZERO_COPY", true, false,
+	  "  --zero-copy auto|off        let peers map registered memory (default auto)\n" },
+	{ "recovery", "VERBENA_RECOVERY", true, false,
+	  "  --recovery adaptive|strict  probe for lost packets, or wait out the ack timeout\n"
+	  "                              (default adaptive)\n" },
+	{ "ack-timeout", "VERBENA_ACK_TIMEOUT", true, false,
+	  "  --ack-timeout DURATION      every QP's ack timeout, such as 262ms; rounded to\n"
+	  "                              4.096 us times a power of two\n" },
+	{ "faults", "VERBENA_FAULTS", true, false,
+	  "  --faults FILE               inject the faults in a YAML file; implies --wire\n" },
+	{ "capture", "VERBENA_CAPTURE", true, false,
+	  "  --capture FILE              write the packets for Wireshark; implies --wire\n" },
+	{ "mpa", "VERBENA_MPA", true, false,
+	  "  --mpa p2p|2|1               iWARP: the MPA revision to offer; p2p, the default,\n"
+	  "                              is 2 with peer-to-peer mode\n" },
+	{ "mpa-crc", "VERBENA_MPA_CRC", true, false,
+	  "  --mpa-crc on|off            iWARP: ask for CRC32C on every frame; it is used if\n"
+	  "                              either end asks (default on)\n" },
+	{ NULL, NULL, false, false, NULL },
+};
+
+int vb_usage_error(const char *command, const char *format, ...)
+{
+	va_list args;
+
+	fputs("verbena: ", stderr);
+	va_start(args, format);
+	vfprintf(stderr, format, args);
+	va_end(args);
+	fprintf(stderr, "; see 'verbena %s --help'\n", command);
+	return VB_EXIT_USAGE;
+}
+
+int vb_option_error(const char *command, int code, char **argv)
+{
+	const char *word = argv[optind - 1];
+	bool is_long = strncmp(word, "--", 2) == 0;
+
+	if (code == ':')
+		return vb_usage_error(command, "%s needs a value", word);
+	if (optopt && is_long && strchr(word, '='))
+		return vb_usage_error(command, "%.*s takes no value", (int)strcspn(word, "="),
+				      word);
+	if (optopt)
+		return vb_usage_error(command, "unknown option '-%c'", optopt);
+	return vb_usage_error(command, "unknown option '%s'", word);
+}
+
+static bool offers(const struct vb_usage *usage, const struct vb_device_option *option)
+{
+	return usage->set == VB_OPTIONS_RUN || (usage->set == VB_OPTIONS_HUB && option->names_hub);
+}
+
+static void list_options(const struct vb_usage *usage, struct option all[MAX_OPTIONS])
+{
+	size_t count = 0;
+
+	all[count++] = (struct option){ "help", no_argument, NULL, 'h' };
+	for (const struct option *own = usage->options; own && own->name; own++)
+		all[count++] = *own;
+	for (int i = 0; vb_device_options[i].name; i++)
+		if (offers(usage, &vb_device_options[i]))
+			all[count++] = (struct option){ vb_device_options[i].name,
+							vb_device_options[i].takes_value, NULL,
+							VB_OPTION_DEVICE_BASE + i };
+	all[count] = (struct option){ NULL, 0, NULL, 0 };
+}
+
+static void print_help(const struct vb_usage *usage)
+{
+	fputs(usage->help, stdout);
+	for (const struct vb_device_option *option = vb_device_options; option->name; option++)
+		if (offers(usage, option))
+			fputs(option->help, stdout);
+	puts("  -h, --help                  show this help");
+	if (usage->set == VB_OPTIONS_RUN)
+		puts("\nEach of the device's options has a variable: --zero-copy is "
+		     "VERBENA_ZERO_COPY,\n"
+		     "and --wire is VERBENA_WIRE=1. VERBENA_LOG is off, warn or debug.");
+}
+
+int vb_next_option(const struct vb_usage *usage, int argc, char **argv)
+{
+	struct option all[MAX_OPTIONS];
+	int code;
+
+	list_options(usage, all);
+	while ((code = getopt_long(argc, argv, "+:h", all, NULL)) >= VB_OPTION_DEVICE_BASE)
+		setenv(vb_device_options[code - VB_OPTION_DEVICE_BASE].variable,
+		       optarg ? optarg : "1", 1);
+	if (code == 'h') {
+		print_help(usage);
+		exit(0);
+	}
+	if (code == ':' || code == '?')
+		exit(vb_option_error(usage->command, code, argv));
+	if (code < 0 && optind < argc && !usage->takes_operands)
+		exit(vb_usage_error(usage->command, "unexpected argument '%s'", argv[optind]));
+	return code < 0 ? 0 : code;
+}
+
+/* Makes no file and empties none: the program may never send a packet. */
+static int check_capture(const char *path)
+{
+	char folder[PATH_MAX];
+	struct stat status;
+	int err;
+
+	snprintf(folder, sizeof(folder), "%s", path);
+	if (stat(path, &status) < 0)
+		err = errno != ENOENT || access(dirname(folder), W_OK | X_OK) < 0 ? errno : 0;
+	else
+		err = S_ISDIR(status.st_mode) ? EISDIR : access(path, W_OK) < 0 ? errno : 0;
+	return err ? vb_fail(err, "cannot write the capture %s", path) : 0;
+}
+
+/* Only what was given is passed on, so that defaults suit the user and host that use them. */
+static void make_absolute(const char *variable, const char *path)
+{
+	const char *given = getenv(variable);
+
+	if (given && *given)
+		setenv(variable, path, 1);
+}
+
+int vb_settle_options(struct vb_config *config)
+{
+	int err = vb_config_load(config), dir_fd;
+
+	if (err)
+		return err == -EINVAL ? VB_EXIT_USAGE : 1;
+	if ((*config->faults && vb_fault_file_check(config->faults)) ||
+	    (*config->capture && check_capture(config->capture)))
+		return 1;
+	dir_fd = vb_rundir_open(config->dir);
+	if (dir_fd < 0)
+		return 1;
+	close(dir_fd);
+	make_absolute("VERBENA_DIR", config->dir);
+	make_absolute("VERBENA_FAULTS", config->faults);
+	make_absolute("VERBENA_CAPTURE", config->capture);
+	return 0;
+}

@@ -1,0 +1,41 @@
+/* verbena run */
+#include "cli/options.h"
+#include "util/log.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+/* As a shell has them. */
+#define EXIT_CANNOT_RUN 126
+#define EXIT_NOT_FOUND 127
+
+static const struct vb_usage usage = {
+	.command = "run",
+	.help = "Usage: verbena run [OPTIONS] -- PROGRAM [ARGUMENT...]\n"
+		"Run PROGRAM so that it and its children see the RDMA device verbena0.\n"
+		"The pid, signals and exit status are PROGRAM's own.\n\n"
+		"Options:\n",
+	.set = VB_OPTIONS_RUN,
+	.takes_operands = true,
+};
+
+static int run_program(int argc, char **argv)
+{
+	struct vb_config config;
+	int status;
+
+	vb_next_option(&usage, argc, argv);
+	if (optind == argc)
+		return vb_usage_error("run", "no program to run");
+	status = vb_settle_options(&config);
+	if (status)
+		return status;
+	if (vb_export_preload())
+		return 1;
+	execvp(argv[optind], argv + optind);
+	status = errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+	vb_log_failure(errno, "cannot run '%s'", argv[optind]);
+	return status;
+}
+
+VB_COMMAND("run", run_program, "run a program with the RDMA device verbena0")
