@@ -13,7 +13,9 @@ include(GNUInstallDirs)
 include(cmake/Layers.cmake)
 find_package(Threads REQUIRED)
 
+include(cmake/Fuzz.cmake)
 vb_add_subdirectories(src)
+include(cmake/Install.cmake OPTIONAL)
 
 if(VERBENA_TESTS)
   enable_testing()

@@ -10,9 +10,11 @@
 #include "core/hca.h"
 #include "util/spin.h"
 
+struct vb_wqe;
+
 struct vb_send_cqe {
 	uint64_t wr_id;
-	struct vb_qp *qp; /* NULL once that QP has been reset or destroyed */
+	struct vb_qp *qp;
 	vb_time stamp;
 	uint32_t length;
 	uint32_t sq_position; /* polling it frees the send queue up to here */
@@ -23,10 +25,11 @@ struct vb_send_cqe {
 struct vb_cq {
 	struct vb_spin lock;
 	uint32_t capacity, mask;
-	uint32_t head;	  /* of the shared ring */
-	uint32_t arrived; /* all before this position have been seen to be ready */
+	_Atomic uint32_t head;	     /* of the shared ring */
+	struct vb_cqe *_Atomic next; /* the entry at `head` */
+	uint32_t arrived;	     /* all before this position have been seen to be ready */
 	uint32_t send_head;
-	_Atomic uint32_t send_tail;
+	_Atomic uint32_t send_count;
 	bool stamped;
 	struct vb_cqe *entries;
 	struct vb_send_cqe *sends;
@@ -58,5 +61,6 @@ void vb_cq_arm(struct vb_cq *cq, bool solicited_only);
 bool vb_cq_take_event(struct vb_cq *cq);
 
 /* Within core/. */
-void vb_cq_push_send(struct vb_cq *cq, const struct vb_send_cqe *cqe);
+void vb_cq_push_send(struct vb_qp *qp, const struct vb_wqe *wqe, enum ibv_wc_status status);
+void vb_cq_announce_overrun(struct vb_cq *cq);
 void vb_cq_forget_qp(struct vb_cq *cq, struct vb_qp *qp);

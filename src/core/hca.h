@@ -59,7 +59,8 @@ struct vb_hca {
 	struct vb_slots key_slots, qp_slots;
 	uint32_t key_inverse;
 	uint32_t pd_serial;
-	struct vb_qp **qps;	/* by slot */
+	struct vb_qp **qps; /* by slot */
+	struct vb_list windows;
 	struct vb_list zombies; /* see vb_qp_fini */
 };
 
@@ -82,6 +83,12 @@ void vb_hca_mourn(struct vb_hca *hca);
 static inline void vb_hca_count(struct vb_hca *hca, enum vb_counter counter, uint64_t amount)
 {
 	vb_count(hca->view.segment, counter, amount);
+}
+
+static inline void vb_hca_announce(struct vb_hca *hca, struct vb_event event)
+{
+	if (hca->ops->event)
+		hca->ops->event(hca, &event);
 }
 
 /* Checks an address vector and resolves it. */

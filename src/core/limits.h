@@ -14,7 +14,7 @@ enum vb_kind {
 
 #define VB_MAX_SGE 16
 #define VB_MAX_WR 32768
-#define VB_MAX_CQE (1 << 20)
+#define VB_MAX_CQE ((1 << 20) - 1)
 #define VB_MAX_INLINE 1024
 #define VB_MIN_INLINE 64
 #define VB_MAX_RD_ATOMIC 16

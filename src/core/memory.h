@@ -17,6 +17,7 @@ struct vb_mr {
 
 struct vb_mw {
 	struct vb_pd *pd;
+	struct vb_list link;
 	struct vb_key *entry;
 	uint32_t key; /* its first; binding changes the low byte */
 };
@@ -51,3 +52,9 @@ void vb_mr_fini(struct vb_mr *mr);
 
 int vb_mw_init(struct vb_mw *mw, struct vb_pd *pd, enum ibv_mw_type type);
 void vb_mw_fini(struct vb_mw *mw);
+
+/* For send requests, under their QP's lock alone. */
+bool vb_window_bind(const struct vb_pd *pd, uint32_t qpn, const struct vb_bind *bind);
+
+/* Frees a type 2 window for another bind. Needs no lock. `qpn` is 0 if any QP may do it. */
+bool vb_window_invalidate(struct vb_segment *segment, uint32_t key, uint32_t pd, uint32_t qpn);

@@ -64,12 +64,19 @@ struct vb_qp_attr {
 	struct vb_cq *send_cq, *recv_cq;
 	struct vb_srq *srq;
 	struct ibv_qp_cap cap;
+	uint32_t xrcd; /* for IBV_QPT_XRC_RECV */
 	bool signal_all;
 };
 
 static inline enum ibv_qp_state vb_qp_state(const struct vb_qp *qp)
 {
 	return (enum ibv_qp_state)vb_load_acquire(&qp->shared->state);
+}
+
+/* Whether requests are acknowledged, and errors reported to the requester. */
+static inline bool vb_type_is_reliable(unsigned type)
+{
+	return type != IBV_QPT_UC && type != IBV_QPT_UD;
 }
 
 /* These run under the device's lock, and take the QP's. */
@@ -89,5 +96,9 @@ void vb_qp_break(struct vb_qp *qp, int event);
 /* Needs no lock. */
 int vb_qp_post_recv(struct vb_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 
-/* Within core/: vb_hca_attend for one QP. */
-bool vb_qp_attend(struct vb_qp *qp);
+/* Within core/. */
+bool vb_qp_attend(struct vb_qp *qp); /* vb_hca_attend for one QP */
+void vb_qp_reset_attributes(struct vb_qp *qp);
+/* Stops all traffic and drops all requests. False if a stopped peer is still inside. */
+bool vb_qp_empty(struct vb_qp *qp);
+void vb_hca_bury_zombies(struct vb_hca *hca, bool all);

@@ -53,6 +53,14 @@ static inline bool vb_op_is_local(enum vb_op op)
 	return op >= VB_OP_INVALIDATE;
 }
 
+/* What an atomic or an ATOMIC WRITE leaves in place of `original`. False if it writes nothing. */
+static inline bool vb_atomic_result(const struct vb_request *request, uint64_t original,
+				    uint64_t *result)
+{
+	*result = request->operand + (request->op == VB_OP_FETCH_ADD ? original : 0);
+	return request->op != VB_OP_COMPARE_SWAP || original == request->compare;
+}
+
 /* An address vector, with its source GID looked up. */
 struct vb_path {
 	struct vb_addr source, dest;
@@ -97,5 +105,5 @@ struct vb_span {
 
 struct vb_spans {
 	uint32_t count;
-	struct vb_span span[VB_MAX_SGE];
+	struct vb_span span[VB_MAX_SGE + 1]; /* one more, for a GRH */
 };

@@ -53,6 +53,10 @@ enum vb_verdict vb_responder_locate(struct vb_responder *responder,
 				    const struct vb_request *request, uint32_t offset,
 				    uint32_t length, struct vb_spans *spans);
 
+/* `begin` and `locate` at once, for a transport that has the whole message at hand. */
+enum vb_verdict vb_responder_begin_whole(struct vb_responder *responder,
+					 const struct vb_request *request, struct vb_spans *spans);
+
 /*
  * Completes a receive request if there is one to complete. `request` now has its final `length`,
  * `flags` and `immediate`. VB_RNR is possible if the immediate data were not known at `begin`.

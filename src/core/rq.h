@@ -20,8 +20,8 @@ struct vb_srq {
 	bool haunted; /* as for a CQ */
 };
 
-/* On failure `*bad` is the first request that was not posted. */
-int vb_rq_post(struct vb_rq *rq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
+/* Needs no lock. On failure `*bad` is the first request that was not posted. */
+int vb_srq_post(struct vb_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 
 /* Under the device's lock. `attr` gets the sizes that were granted. */
 int vb_srq_init(struct vb_srq *srq, struct vb_pd *pd, struct ibv_srq_attr *attr);
@@ -33,3 +33,6 @@ int vb_srq_fini(struct vb_srq *srq);
 int vb_rq_init(struct vb_rq *rq, struct vb_pd *pd, uint32_t capacity, uint32_t max_sge);
 void vb_rq_fini(struct vb_rq *rq, struct vb_hca *hca);
 void vb_rq_discard(struct vb_rq *rq);
+void vb_srq_announce_limit(struct vb_srq *srq);
+/* Under `rq->lock`. */
+int vb_rq_post(struct vb_rq *rq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);

@@ -37,6 +37,7 @@ enum vb_reach {
 	VB_REACH_TOO_MANY,
 	VB_REACH_REFUSED,
 	VB_REACH_DEMOTED,
+	VB_REACH_ON_DEMAND,
 };
 
 /* A phrase for people, such as "the program had other threads". */
@@ -47,6 +48,7 @@ struct vb_key {
 	uint32_t pd;
 	uint32_t access; /* IBV_ACCESS_* */
 	uint32_t qpn;	 /* the one QP that may use a type 2 window */
+	uint32_t region; /* the key of the region that a window is bound to */
 	uint64_t iova, length;
 	uint64_t addr;		 /* of the first byte, in the owner's address space */
 	_Atomic uint32_t extent; /* the id of the extent that holds its whole pages, or 0 */
@@ -125,6 +127,7 @@ struct vb_rq_shared {
 	_Atomic uint32_t limit; /* of an SRQ; 0 when not armed */
 	atomic_bool limit_reached;
 	bool is_srq;
+	vb_offset xrc; /* the QP slot that stands for an XRC SRQ */
 };
 
 enum vb_held {
@@ -141,7 +144,7 @@ struct vb_held_recv {
 	uint32_t position; /* in its queue */
 	uint32_t pd;
 	uint32_t sge_count;
-	vb_offset cq;
+	vb_offset rq, cq;
 	struct ibv_sge sge[VB_MAX_SGE];
 	uint8_t payload[VB_CARRIED_BYTES];
 };
@@ -159,10 +162,14 @@ enum vb_way {
 struct vb_qp_stats {
 	_Atomic uint64_t requests, bytes; /* send requests that succeeded */
 	_Atomic uint64_t shm_bytes[3];	  /* by way, from VB_WAY_MAPPED on */
+	_Atomic uint64_t sends;		  /* those of them that were SENDs */
 	_Atomic uint64_t retransmissions;
 	_Atomic uint64_t round_trip; /* smoothed, in nanoseconds; 0 if unknown */
 	_Atomic uint8_t way;	     /* enum vb_way, of the latest message */
 };
+
+/* The `type` of a slot that stands for an XRC SRQ, and lends it a number. */
+#define VB_QPT_XRC_SRQ 0xfe
 
 /* A slot of the QP table. It is never anything else, so a stale pointer to it is safe. */
 struct vb_qp_shared {
@@ -171,13 +178,16 @@ struct vb_qp_shared {
 	_Atomic uint32_t qpn;			       /* 0 while the slot is free */
 	uint32_t pd, access, qkey, dest_qpn;
 	vb_offset rq, cq;
+	uint32_t xrcd;
 	uint16_t pkey, pkey_index;
 	uint8_t type, mtu, min_rnr_timer, max_dest_rd_atomic;
+	bool dest_is_local;
 	struct vb_addr dest;
 
 	/* The responder: whoever holds `lock`. */
 	alignas(VB_CACHE_LINE) vb_shared_lock lock;
 	uint32_t expected_psn;
+	uint32_t expected_offset; /* within a message that comes by ring */
 	bool established;
 	_Atomic uint32_t events; /* 1 << enum ibv_event_type, for the owner to announce */
 	_Atomic uint64_t receives;
@@ -187,7 +197,7 @@ struct vb_qp_shared {
 	struct {
 		uint64_t addr;
 		_Atomic uint64_t length;
-	} copy[VB_MAX_SGE + 1];
+	} copy[2];
 
 	alignas(VB_CACHE_LINE) struct vb_qp_stats stats;
 };

@@ -5,11 +5,11 @@
 
 struct vb_slots {
 	uint32_t capacity, used;
-	uint32_t *resting; /* a queue, oldest first */
-	uint32_t head, tail;
+	uint32_t resting, oldest, newest;
+	uint32_t *next; /* links the resting slots, oldest first */
 };
 
-/* `capacity` is a power of two. Slots below `first` are never handed out. */
+/* Slots below `first` are never handed out. */
 int vb_slots_init(struct vb_slots *slots, uint32_t first, uint32_t capacity);
 void vb_slots_fini(struct vb_slots *slots);
 

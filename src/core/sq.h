@@ -45,6 +45,9 @@ static inline uint32_t vb_sq_limit(const struct vb_qp *qp)
  */
 enum ibv_wc_status vb_sq_start(struct vb_qp *qp, uint32_t position);
 
+/* The same, keeping what it found: all of the request's local data. */
+enum ibv_wc_status vb_sq_start_located(struct vb_qp *qp, uint32_t position, struct vb_spans *spans);
+
 /*
  * Finds `length` bytes at `offset` of a request's local data, checking the keys again. The spans
  * are in this process: use vb_pointer(span.addr).
@@ -93,6 +96,8 @@ int vb_wqe_set_sges(const struct vb_qp *qp, struct vb_wqe *wqe, const struct ibv
 int vb_wqe_add_inline(const struct vb_qp *qp, struct vb_wqe *wqe, const void *data, size_t length);
 void vb_wqe_set_datagram(const struct vb_qp *qp, struct vb_wqe *wqe, const struct vb_path *path,
 			 uint32_t qpn, uint32_t qkey);
+int vb_wqe_set_bind(struct vb_wqe *wqe, const struct ibv_mw *mw, uint32_t rkey,
+		    const struct ibv_mw_bind_info *info);
 bool vb_sq_commit(struct vb_qp *qp, uint32_t count);
 
 /* Takes the QP's lock, and has the transport send. */

@@ -1,0 +1,167 @@
+#include "core/hca.h"
+
+#include "core/lock.h"
+#include "core/qp.h"
+#include "util/log.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+/* QP numbers 0 and 1 are special, and a zeroed key must never find a slot in use. */
+#define FIRST_SLOT 16
+
+/* The slots of a table that takes at most an eighth of the segment. */
+static uint32_t table_slots(uint64_t segment_size, size_t entry_size, uint32_t most)
+{
+	while (most * entry_size > segment_size / 8)
+		most /= 2;
+	return most;
+}
+
+/* Newton's method doubles the correct bits each round, from three. */
+static uint32_t inverse_of_odd(uint32_t odd)
+{
+	uint32_t inverse = odd;
+
+	for (int round = 0; round < 4; round++)
+		inverse *= 2 - odd * inverse;
+	return inverse;
+}
+
+static void lay_out(struct vb_hca *hca, struct vb_segment *segment, uint64_t size)
+{
+	uint64_t used = sizeof(*segment);
+
+	segment->size = size;
+	segment->owner = hca->view.self;
+	segment->key_multiplier = (uint32_t)vb_random_next(&hca->random) | 1;
+	segment->key_slots = table_slots(size, sizeof(struct vb_key), VB_MAX_KEYS);
+	segment->qp_slots = table_slots(size, sizeof(struct vb_qp_shared), VB_QPS_PER_SLOT);
+	segment->keys = (vb_offset)(used / VB_CACHE_LINE);
+	used += segment->key_slots * sizeof(struct vb_key);
+	segment->qps = (vb_offset)(used / VB_CACHE_LINE);
+	used += segment->qp_slots * sizeof(struct vb_qp_shared);
+	hca->arena = (struct vb_arena){ .segment = segment, .used = used };
+	hca->key_inverse = inverse_of_odd(segment->key_multiplier);
+}
+
+int vb_hca_init(struct vb_hca *hca, uint64_t size)
+{
+	struct vb_segment *segment = hca->view.segment;
+	int err;
+
+	if (size < 256 * 1024)
+		return vb_fail(EFBIG, "a device needs 256 KiB of shared memory; raise 'ulimit -f'");
+	lay_out(hca, segment, size);
+	vb_list_init(&hca->windows);
+	vb_list_init(&hca->zombies);
+	if (!hca->active_mtu)
+		hca->active_mtu = IBV_MTU_4096;
+	if (!hca->pkey_count)
+		hca->pkeys[hca->pkey_count++] = VB_DEFAULT_PKEY;
+
+	hca->qps = calloc(segment->qp_slots, sizeof(*hca->qps));
+	err = vb_slots_init(&hca->key_slots, 1, segment->key_slots);
+	err |= vb_slots_init(&hca->qp_slots, VB_MIN(FIRST_SLOT, segment->qp_slots / 4),
+			     segment->qp_slots);
+	if (hca->qps && !err)
+		return 0;
+	vb_hca_fini(hca);
+	return -ENOMEM;
+}
+
+void vb_hca_fini(struct vb_hca *hca)
+{
+	vb_hca_bury_zombies(hca, true);
+	vb_slots_fini(&hca->key_slots);
+	vb_slots_fini(&hca->qp_slots);
+	free(hca->qps);
+	hca->qps = NULL;
+}
+
+struct vb_qp *vb_hca_find_qp(const struct vb_hca *hca, uint32_t qpn)
+{
+	struct vb_qp *qp = hca->qps[qpn & (hca->view.segment->qp_slots - 1)];
+
+	return qp && qp->qpn == qpn ? qp : NULL;
+}
+
+static unsigned pop_lowest_bit(uint64_t *bits)
+{
+	unsigned bit = (unsigned)__builtin_ctzll(*bits);
+
+	*bits &= *bits - 1;
+	return bit;
+}
+
+static bool attend_word(struct vb_hca *hca, size_t word)
+{
+	struct vb_segment *segment = hca->view.segment;
+	uint64_t bits = atomic_exchange(&segment->attention[word], 0), left = 0;
+
+	while (bits) {
+		unsigned bit = pop_lowest_bit(&bits);
+		struct vb_qp *qp = hca->qps[(word * 64 + bit) & (segment->qp_slots - 1)];
+
+		if (qp && !vb_qp_attend(qp))
+			left |= UINT64_C(1) << bit;
+	}
+	if (left) {
+		atomic_fetch_or(&segment->attention[word], left);
+		atomic_fetch_or(&segment->attention_summary[word / 64], UINT64_C(1) << word % 64);
+	}
+	return !left;
+}
+
+bool vb_hca_attend(struct vb_hca *hca)
+{
+	struct vb_segment *segment = hca->view.segment;
+	bool done = true;
+
+	for (size_t i = 0; i < VB_LEN(segment->attention_summary); i++) {
+		uint64_t words;
+
+		if (!vb_load(&segment->attention_summary[i]))
+			continue;
+		words = atomic_exchange(&segment->attention_summary[i], 0);
+		while (words)
+			done &= attend_word(hca, i * 64 + pop_lowest_bit(&words));
+	}
+	return done;
+}
+
+/* A process that died inside a QP left the lock held, whatever else it had yet to do. */
+void vb_hca_mourn(struct vb_hca *hca)
+{
+	struct vb_view *view = &hca->view;
+
+	for (uint32_t slot = 0; slot < hca->qp_slots.used; slot++) {
+		struct vb_qp *qp = hca->qps[slot];
+		vb_process_id holder = qp ? vb_lock_holder(vb_load(&qp->shared->lock)) : 0;
+
+		if (holder && holder != view->self && !view->ops->alive(view, holder))
+			vb_view_call_owner(view, qp->shared);
+	}
+	vb_hca_bury_zombies(hca, false);
+}
+
+int vb_path_init(struct vb_path *path, struct vb_hca *hca, const struct ibv_ah_attr *attr)
+{
+	if (attr->port_num != VB_PORT)
+		return vb_refuse(EINVAL, "an address names port %u; there is only port 1",
+				 attr->port_num);
+	if (hca->kind == VB_KIND_ROCE && !attr->is_global)
+		return vb_refuse(EINVAL, "RoCE addresses need a GID: set is_global");
+	*path = (struct vb_path){
+		.dlid = hca->kind == VB_KIND_IB ? attr->dlid : 0,
+		.sl = attr->sl & 0xf,
+		.global = attr->is_global,
+	};
+	if (attr->is_global) {
+		memcpy(&path->dest, &attr->grh.dgid, sizeof(path->dest));
+		path->flow_label = attr->grh.flow_label & 0xfffff;
+		path->traffic_class = attr->grh.traffic_class;
+		path->hop_limit = attr->grh.hop_limit;
+	}
+	return hca->ops->resolve(hca, attr, path);
+}

@@ -1,0 +1,22 @@
+#include "core/lock.h"
+
+#include "util/spin.h"
+
+#define PATIENCE_US 2000
+
+enum vb_locking vb_lock_wait(struct vb_view *view, vb_shared_lock *lock)
+{
+	uint32_t rounds = 0;
+
+	do {
+		uint64_t word = vb_load(lock);
+		vb_process_id holder = vb_lock_holder(word);
+		bool dead = holder && holder != view->self &&
+			    (holder == UINT32_MAX || !view->ops->alive(view, holder));
+
+		if ((!holder || dead) &&
+		    atomic_compare_exchange_strong(lock, &word, word - holder + view->self))
+			return dead ? VB_INHERITED : VB_LOCKED;
+	} while (vb_backoff(&rounds) < PATIENCE_US);
+	return VB_LOCK_BUSY;
+}

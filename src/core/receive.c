@@ -1,0 +1,295 @@
+#include "core/receive.h"
+
+void vb_qp_shared_raise(struct vb_view *view, struct vb_qp_shared *qp, enum ibv_event_type event)
+{
+	atomic_fetch_or(&qp->events, UINT32_C(1) << event);
+	vb_view_call_owner(view, qp);
+}
+
+void vb_qp_shared_break(struct vb_view *view, struct vb_qp_shared *qp, int event)
+{
+	uint32_t state = vb_load(&qp->state);
+
+	do {
+		if (state == IBV_QPS_RESET || state == IBV_QPS_ERR)
+			return;
+	} while (!atomic_compare_exchange_weak(&qp->state, &state, IBV_QPS_ERR));
+	if (event >= 0)
+		vb_qp_shared_raise(view, qp, (enum ibv_event_type)event);
+	else
+		vb_view_call_owner(view, qp);
+}
+
+static struct vb_recv *recv_at(const struct vb_segment *segment, const struct vb_rq_shared *rq,
+			       uint32_t position)
+{
+	return (void *)((char *)vb_segment_at(segment, rq->entries) +
+			(size_t)(position & rq->mask) * rq->stride);
+}
+
+static bool is_posted(const struct vb_segment *segment, const struct vb_rq_shared *rq,
+		      uint32_t position)
+{
+	/* Pairs with the release in vb_rq_post: the request is then complete. */
+	return vb_load_acquire(&recv_at(segment, rq, position)->ready) == position + 1;
+}
+
+/* A QP holds a request a moment before the queue lets go of it. */
+static void repair_queue(const struct vb_segment *segment, struct vb_rq_shared *rq,
+			 const struct vb_qp_shared *taker)
+{
+	const struct vb_held_recv *held = &taker->held;
+
+	if (vb_load(&held->state) == VB_HELD_FILLING && held->position == vb_load(&rq->head) &&
+	    held->rq == vb_segment_offset(segment, rq))
+		vb_store_release(&rq->head, held->position + 1);
+}
+
+static bool lock_srq(struct vb_view *view, struct vb_rq_shared *rq)
+{
+	enum vb_locking locking = vb_lock(view, &rq->lock);
+
+	if (vb_unlikely(locking == VB_INHERITED) && rq->taker)
+		repair_queue(view->segment, rq, vb_segment_at(view->segment, rq->taker));
+	return locking != VB_LOCK_BUSY;
+}
+
+static enum vb_verdict hold_next(const struct vb_segment *segment, struct vb_qp_shared *qp,
+				 struct vb_rq_shared *rq)
+{
+	struct vb_held_recv *held = &qp->held;
+	uint32_t head = vb_load(&rq->head);
+	const struct vb_recv *recv = recv_at(segment, rq, head);
+
+	if (vb_unlikely(!is_posted(segment, rq, head)))
+		return VB_RNR;
+	held->cqe.wr_id = recv->wr_id;
+	held->position = head;
+	held->pd = rq->pd;
+	held->sge_count = VB_MIN(recv->sge_count, VB_MAX_SGE);
+	for (uint32_t i = 0; i < held->sge_count; i++)
+		held->sge[i] = recv->sge[i];
+	vb_store_release(&held->state, VB_HELD_FILLING);
+	/* Pairs with the acquire in vb_rq_post: the entry has been read before it is reused. */
+	vb_store_release(&rq->head, head + 1);
+	__builtin_prefetch(recv_at(segment, rq, head + 1));
+	return VB_OK;
+}
+
+static enum vb_verdict hold_from_srq(struct vb_view *view, struct vb_qp_shared *qp,
+				     struct vb_rq_shared *rq)
+{
+	uint32_t limit;
+	enum vb_verdict verdict;
+	bool reached;
+
+	if (!lock_srq(view, rq))
+		return VB_BUSY;
+	rq->taker = vb_segment_offset(view->segment, qp);
+	verdict = hold_next(view->segment, qp, rq);
+	limit = vb_load(&rq->limit);
+	reached = verdict == VB_OK && limit &&
+		  !is_posted(view->segment, rq, vb_load(&rq->head) + limit - 1);
+	if (reached) {
+		vb_store(&rq->limit, 0);
+		atomic_store(&rq->limit_reached, true);
+	}
+	vb_unlock(&rq->lock);
+	if (reached)
+		vb_view_call_owner(view, rq->xrc ? vb_segment_at(view->segment, rq->xrc) : qp);
+	return verdict;
+}
+
+static struct vb_cqe *cqe_at(const struct vb_segment *segment, const struct vb_cq_shared *cq,
+			     uint32_t position)
+{
+	return (struct vb_cqe *)vb_segment_at(segment, cq->entries) + (position & cq->mask);
+}
+
+bool vb_cq_lock_producers(struct vb_view *view, struct vb_cq_shared *cq)
+{
+	enum vb_locking locking = vb_lock(view, &cq->lock);
+
+	/* A completion is published a moment before its QP and the tail know of it. */
+	if (vb_unlikely(locking == VB_INHERITED) &&
+	    vb_load(&cqe_at(view->segment, cq, cq->tail)->ready) == cq->tail + 1) {
+		struct vb_qp_shared *filler = vb_segment_at(view->segment, cq->filler);
+
+		vb_store_release(&filler->held.state, VB_HELD_NOTHING);
+		cq->tail++;
+	}
+	return locking != VB_LOCK_BUSY;
+}
+
+static void fire(struct vb_view *view, struct vb_cq_shared *cq)
+{
+	atomic_fetch_add(&cq->fired, 1);
+	view->ops->signal_channel(view, cq->channel);
+}
+
+void vb_cq_notify(struct vb_view *view, struct vb_cq_shared *cq, bool solicited)
+{
+	uint32_t arming;
+
+	if (!cq->channel)
+		return;
+	/* Pairs with the fence in vb_cq_arm: we see the arming, or its next poll our entry. */
+	atomic_thread_fence(memory_order_seq_cst);
+	arming = vb_load(&cq->arming);
+	while (arming >= (solicited ? VB_ARMED_SOLICITED : VB_ARMED)) {
+		if (atomic_compare_exchange_weak(&cq->arming, &arming, VB_UNARMED)) {
+			fire(view, cq);
+			return;
+		}
+	}
+}
+
+static bool has_room(struct vb_cq_shared *cq)
+{
+	if (vb_unlikely(vb_load(&cq->overrun)))
+		return false;
+	if (vb_likely(cq->tail - cq->head_seen < cq->capacity))
+		return true;
+	/* Pairs with the poller's release: it has read the entries that we will reuse. */
+	cq->head_seen = vb_load_acquire(&cq->head);
+	return cq->tail - cq->head_seen < cq->capacity;
+}
+
+static void publish(struct vb_view *view, struct vb_cq_shared *cq, struct vb_qp_shared *qp)
+{
+	struct vb_segment *segment = view->segment;
+	struct vb_held_recv *held = &qp->held;
+	uint32_t tail = cq->tail;
+	struct vb_cqe *cqe = cqe_at(segment, cq, tail);
+
+	cq->filler = vb_segment_offset(segment, qp);
+	if (held->cqe.carried_key && held->cqe.length > VB_CQE_BYTES)
+		memcpy(vb_cq_payload(segment, cq, tail), held->payload, held->cqe.length);
+	if (vb_unlikely(cq->stamps))
+		*vb_cq_stamp(segment, cq, tail) = view->ops->now(view);
+	vb_cqe_copy(cqe, &held->cqe);
+	/* Pairs with the poller's acquire: publishes the entry, and the data before it. */
+	vb_store_release(&cqe->ready, tail + 1);
+	vb_store_release(&held->state, VB_HELD_NOTHING);
+	atomic_signal_fence(memory_order_seq_cst);
+	cq->tail = tail + 1;
+}
+
+static bool deliver(struct vb_view *view, struct vb_qp_shared *qp)
+{
+	struct vb_held_recv *held = &qp->held;
+	struct vb_cq_shared *cq = vb_segment_at(view->segment, held->cq);
+
+	if (vb_unlikely(!vb_cq_lock_producers(view, cq)))
+		return false;
+	if (vb_likely(has_room(cq))) {
+		publish(view, cq, qp);
+		vb_unlock(&cq->lock);
+		vb_cq_notify(view, cq, held->solicited);
+		return true;
+	}
+	vb_store(&held->state, VB_HELD_NOTHING);
+	vb_unlock(&cq->lock);
+	if (!cq->ignore_overrun) {
+		atomic_store(&cq->overrun, true);
+		vb_qp_shared_break(view, qp, IBV_EVENT_QP_FATAL);
+		vb_view_call_owner(view, qp);
+	}
+	return true;
+}
+
+enum vb_verdict vb_receive_take(struct vb_view *view, struct vb_qp_shared *qp,
+				const struct vb_qp_shared *source)
+{
+	struct vb_held_recv *held = &qp->held;
+	struct vb_rq_shared *rq = vb_segment_at(view->segment, source->rq);
+	uint8_t state = vb_load(&held->state);
+
+	if (state == VB_HELD_FILLING)
+		return VB_OK;
+	if (vb_unlikely(state == VB_HELD_COMPLETE) && !deliver(view, qp))
+		return VB_BUSY;
+	if (vb_unlikely(!source->rq))
+		return VB_RNR;
+	held->rq = source->rq;
+	held->cq = source->cq;
+	return rq->is_srq ? hold_from_srq(view, qp, rq) : hold_next(view->segment, qp, rq);
+}
+
+void vb_receive_complete(struct vb_view *view, struct vb_qp_shared *qp)
+{
+	qp->held.cqe.qpn = vb_load(&qp->qpn);
+	vb_store_release(&qp->held.state, VB_HELD_COMPLETE);
+	if (vb_unlikely(!deliver(view, qp)))
+		vb_view_call_owner(view, qp);
+}
+
+static void set_error(struct vb_qp_shared *qp, enum ibv_wc_status status)
+{
+	struct vb_cqe cqe = {
+		.wr_id = qp->held.cqe.wr_id,
+		.qpn = vb_load(&qp->qpn),
+		.status = (uint8_t)status,
+		.opcode = IBV_WC_RECV,
+	};
+
+	vb_cqe_copy(&qp->held.cqe, &cqe);
+	qp->held.solicited = true;
+	vb_store_release(&qp->held.state, VB_HELD_COMPLETE);
+}
+
+void vb_receive_fail(struct vb_view *view, struct vb_qp_shared *qp, enum ibv_wc_status status)
+{
+	set_error(qp, status);
+	vb_receive_complete(view, qp);
+}
+
+bool vb_receive_settle(struct vb_view *view, struct vb_qp_shared *qp)
+{
+	const struct vb_rq_shared *rq = vb_segment_at(view->segment, qp->rq);
+	bool flushing = vb_load_acquire(&qp->state) == IBV_QPS_ERR;
+
+	do {
+		if (flushing && vb_load(&qp->held.state) == VB_HELD_FILLING)
+			set_error(qp, IBV_WC_WR_FLUSH_ERR);
+		if (vb_load(&qp->held.state) == VB_HELD_COMPLETE && !deliver(view, qp))
+			return false;
+	} while (flushing && qp->rq && !rq->is_srq && vb_receive_take(view, qp, qp) == VB_OK);
+	return true;
+}
+
+/* The dead holder may also have been inside the queue or the CQ, or about to signal an event. */
+static bool repair_neighbours(struct vb_view *view, struct vb_qp_shared *qp)
+{
+	struct vb_rq_shared *rq = vb_segment_at(view->segment, qp->held.rq);
+	struct vb_cq_shared *cq = vb_segment_at(view->segment, qp->held.cq);
+
+	if (!qp->held.rq || !qp->held.cq)
+		return true;
+	if (!rq->is_srq)
+		repair_queue(view->segment, rq, qp);
+	else if (lock_srq(view, rq))
+		vb_unlock(&rq->lock);
+	else
+		return false;
+	if (!vb_cq_lock_producers(view, cq))
+		return false;
+	vb_unlock(&cq->lock);
+	/* An event too many is allowed; one too few leaves the program asleep. */
+	if (cq->channel && vb_load(&cq->fired))
+		view->ops->signal_channel(view, cq->channel);
+	else if (cq->channel)
+		fire(view, cq);
+	return true;
+}
+
+bool vb_receiver_repair(struct vb_view *view, struct vb_qp_shared *qp)
+{
+	vb_store(&qp->copier, 0);
+	if (vb_load(&qp->qpn) && !repair_neighbours(view, qp)) {
+		vb_unlock_unrepaired(&qp->lock);
+		return false;
+	}
+	vb_view_call_owner(view, qp);
+	return true;
+}

@@ -1,0 +1,71 @@
+/*
+ * A receive request's way from its queue to its completion, in any process.
+ *
+ * All but vb_receiver_lock and vb_cq_notify need the QP's responder lock. A process may die
+ * between any two instructions here: whoever inherits a lock finishes or undoes the step, so
+ * every request completes exactly once.
+ */
+#pragma once
+
+#include "core/lock.h"
+#include "core/request.h"
+
+VB_COLD bool vb_receiver_repair(struct vb_view *view, struct vb_qp_shared *qp);
+
+/* Takes the responder lock. False if a stopped process is in the way. */
+static inline bool vb_receiver_lock(struct vb_view *view, struct vb_qp_shared *qp)
+{
+	enum vb_locking locking = vb_lock(view, &qp->lock);
+
+	return vb_likely(locking == VB_LOCKED) ||
+	       (locking == VB_INHERITED && vb_receiver_repair(view, qp));
+}
+
+/*
+ * Makes `qp->held` a request of `source`'s queue, unless it is one already. `source` is the QP
+ * itself or an XRC SRQ. Returns VB_OK, VB_RNR or VB_BUSY.
+ */
+enum vb_verdict vb_receive_take(struct vb_view *view, struct vb_qp_shared *qp,
+				const struct vb_qp_shared *source);
+
+/* `qp->held.cqe` is final: delivers it, or leaves that to the owner if the CQ is locked. */
+void vb_receive_complete(struct vb_view *view, struct vb_qp_shared *qp);
+
+/* Completes the held request with an error. */
+void vb_receive_fail(struct vb_view *view, struct vb_qp_shared *qp, enum ibv_wc_status status);
+
+/* Delivers a completion that was left over, and flushes a QP in error. False if it must wait. */
+bool vb_receive_settle(struct vb_view *view, struct vb_qp_shared *qp);
+
+/* Takes a CQ's producer lock, repairing it if need be. */
+bool vb_cq_lock_producers(struct vb_view *view, struct vb_cq_shared *cq);
+
+/* Fires a completion event if the CQ is armed for the completion that was just added. */
+void vb_cq_notify(struct vb_view *view, struct vb_cq_shared *cq, bool solicited);
+
+/* Puts a QP in error from any process. `event` may be negative, for none. */
+void vb_qp_shared_break(struct vb_view *view, struct vb_qp_shared *qp, int event);
+
+/* Records an asynchronous event for the owner to announce. */
+void vb_qp_shared_raise(struct vb_view *view, struct vb_qp_shared *qp, enum ibv_event_type event);
+
+static inline char *vb_cq_payload(const struct vb_segment *segment, const struct vb_cq_shared *cq,
+				  uint32_t position)
+{
+	return (char *)vb_segment_at(segment, cq->payloads) +
+	       (size_t)(position & cq->mask) * VB_CARRIED_BYTES;
+}
+
+static inline vb_time *vb_cq_stamp(const struct vb_segment *segment, const struct vb_cq_shared *cq,
+				   uint32_t position)
+{
+	return (vb_time *)vb_segment_at(segment, cq->stamps) + (position & cq->mask);
+}
+
+/* Copies all of a completion but `ready`. */
+static inline void vb_cqe_copy(struct vb_cqe *to, const struct vb_cqe *from)
+{
+	const size_t start = offsetof(struct vb_cqe, qpn);
+
+	memcpy((char *)to + start, (const char *)from + start, sizeof(*to) - start);
+}

@@ -1,0 +1,172 @@
+/* A send request's life after posting: its local memory, its completion, its retries. */
+#include "core/sq.h"
+
+#include "core/access.h"
+#include "core/receive.h"
+
+#define RNR_RETRY_FOR_EVER 7
+
+enum ibv_wc_status vb_wqe_locate(const struct vb_qp *qp, const struct vb_wqe *wqe, uint32_t offset,
+				 uint32_t length, struct vb_spans *spans)
+{
+	struct vb_access access = { qp->pd->id, 0, VB_ACCESS_LOCAL };
+	enum vb_cause cause;
+
+	if (wqe->is_inline) {
+		spans->count = length != 0;
+		spans->span[0] = (struct vb_span){ (uintptr_t)wqe->sge + offset, length, 0, 0 };
+		return (uint64_t)offset + length <= wqe->request.length ? IBV_WC_SUCCESS
+									: IBV_WC_LOC_LEN_ERR;
+	}
+	if (vb_op_fetches(wqe->request.op))
+		access.rights |= IBV_ACCESS_LOCAL_WRITE;
+	cause = vb_sges_check(&qp->hca->view, access, wqe->sge, wqe->sge_count, offset, length,
+			      spans);
+	if (vb_likely(!cause))
+		return IBV_WC_SUCCESS;
+	return cause == VB_CAUSE_TOO_LONG ? IBV_WC_LOC_LEN_ERR : IBV_WC_LOC_PROT_ERR;
+}
+
+enum ibv_wc_status vb_sq_start_located(struct vb_qp *qp, uint32_t position, struct vb_spans *spans)
+{
+	const struct vb_wqe *wqe = vb_sq_at(&qp->sq, position);
+
+	if (position == qp->sq.started)
+		qp->sq.started++;
+	spans->count = 0;
+	if (vb_unlikely(wqe->status != IBV_WC_SUCCESS))
+		return wqe->status;
+	if (vb_unlikely(wqe->request.op >= VB_OP_FLUSH))
+		return IBV_WC_SUCCESS;
+	return vb_wqe_locate(qp, wqe, 0, wqe->request.length, spans);
+}
+
+enum ibv_wc_status vb_sq_start(struct vb_qp *qp, uint32_t position)
+{
+	struct vb_spans spans;
+
+	return vb_sq_start_located(qp, position, &spans);
+}
+
+enum ibv_wc_status vb_wqe_gather(const struct vb_qp *qp, const struct vb_wqe *wqe, uint32_t offset,
+				 void *data, uint32_t length)
+{
+	struct vb_spans spans;
+	enum ibv_wc_status status = vb_wqe_locate(qp, wqe, offset, length, &spans);
+
+	if (status == IBV_WC_SUCCESS)
+		vb_spans_read(&spans, data);
+	return status;
+}
+
+enum ibv_wc_status vb_wqe_scatter(const struct vb_qp *qp, const struct vb_wqe *wqe, uint32_t offset,
+				  const void *data, uint32_t length)
+{
+	struct vb_spans spans;
+	enum ibv_wc_status status = vb_wqe_locate(qp, wqe, offset, length, &spans);
+
+	if (status == IBV_WC_SUCCESS)
+		vb_spans_write(&spans, data);
+	return status;
+}
+
+enum ibv_wc_status vb_wqe_run_local(struct vb_qp *qp, const struct vb_wqe *wqe)
+{
+	struct vb_segment *segment = qp->hca->view.segment;
+
+	if (wqe->request.op == VB_OP_BIND)
+		return vb_window_bind(qp->pd, qp->qpn, &wqe->bind) ? IBV_WC_SUCCESS
+								   : IBV_WC_MW_BIND_ERR;
+	return vb_window_invalidate(segment, wqe->request.immediate, qp->pd->id, 0)
+		       ? IBV_WC_SUCCESS
+		       : IBV_WC_MW_BIND_ERR;
+}
+
+void vb_sq_check_drained(struct vb_qp *qp)
+{
+	if (vb_likely(!qp->sq.announce_drain) || qp->sq.head != qp->sq.started)
+		return;
+	qp->sq.announce_drain = false;
+	vb_qp_shared_raise(&qp->hca->view, qp->shared, IBV_EVENT_SQ_DRAINED);
+}
+
+static const struct vb_wqe *pop(struct vb_sq *sq)
+{
+	if (sq->started == sq->head)
+		sq->started++;
+	return vb_sq_at(sq, sq->head++);
+}
+
+void vb_sq_complete(struct vb_qp *qp)
+{
+	const struct vb_wqe *wqe = pop(&qp->sq);
+	struct vb_qp_stats *stats = &qp->shared->stats;
+
+	vb_tally(&stats->requests, 1);
+	vb_tally(&stats->bytes, wqe->request.length);
+	if (wqe->request.op == VB_OP_SEND)
+		vb_tally(&stats->sends, 1);
+	if (wqe->signaled)
+		vb_cq_push_send(qp, wqe, IBV_WC_SUCCESS);
+	vb_sq_refill_retries(qp);
+	vb_sq_check_drained(qp);
+}
+
+void vb_sq_flush(struct vb_qp *qp)
+{
+	while (qp->sq.head != qp->sq.tail)
+		vb_cq_push_send(qp, pop(&qp->sq), IBV_WC_WR_FLUSH_ERR);
+}
+
+static void stop_sending(struct vb_qp *qp)
+{
+	uint32_t state = vb_qp_state(qp);
+
+	if (vb_type_is_reliable(qp->type)) {
+		vb_qp_break(qp, VB_NO_EVENT);
+	} else if (state != IBV_QPS_ERR) {
+		atomic_compare_exchange_strong(&qp->shared->state, &state, IBV_QPS_SQE);
+		vb_view_call_owner(&qp->hca->view, qp->shared);
+	}
+}
+
+void vb_sq_fail(struct vb_qp *qp, enum ibv_wc_status status)
+{
+	if (qp->sq.head != qp->sq.tail && qp->hca->ops->failed)
+		qp->hca->ops->failed(qp->hca, qp, status);
+	stop_sending(qp);
+	if (qp->sq.head != qp->sq.tail)
+		vb_cq_push_send(qp, pop(&qp->sq), status);
+	vb_sq_flush(qp);
+}
+
+enum ibv_wc_status vb_verdict_status(enum vb_verdict verdict)
+{
+	if (verdict == VB_INVALID_REQUEST)
+		return IBV_WC_REM_INV_REQ_ERR;
+	return verdict == VB_ACCESS_ERROR ? IBV_WC_REM_ACCESS_ERR : IBV_WC_REM_OP_ERR;
+}
+
+bool vb_sq_retry(struct vb_qp *qp)
+{
+	if (qp->sq.retries_left) {
+		qp->sq.retries_left--;
+		return true;
+	}
+	vb_hca_count(qp->hca, VB_COUNTER_RETRY_EXCEEDED_ERR, 1);
+	vb_sq_fail(qp, IBV_WC_RETRY_EXC_ERR);
+	return false;
+}
+
+bool vb_sq_retry_rnr(struct vb_qp *qp)
+{
+	if (qp->attr.rnr_retry == RNR_RETRY_FOR_EVER)
+		return true;
+	if (qp->sq.rnr_retries_left) {
+		qp->sq.rnr_retries_left--;
+		return true;
+	}
+	vb_hca_count(qp->hca, VB_COUNTER_RETRY_RNR_EXCEEDED_ERR, 1);
+	vb_sq_fail(qp, IBV_WC_RNR_RETRY_EXC_ERR);
+	return false;
+}
