@@ -31,7 +31,6 @@ enum vb_host_call {
 	VB_HOST_DETACH,			 /* vb_group_request */
 	VB_HOST_COUNTERS,		 /* returns VB_COUNTER_COUNT totals */
 	VB_HOST_PROCESSES,		 /* returns a vb_process_info for each, the hub first */
-	VB_HOST_VIEW,			 /* see control/sysfs.h */
 };
 
 struct vb_hello {

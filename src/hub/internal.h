@@ -37,7 +37,6 @@ struct vb_hub_state {
 	uint32_t last_slot, serial;
 
 	bool held_down;
-	struct vb_view_cache *view;
 };
 
 static inline struct vb_hub_state *vb_hub_state(struct vb_hub *hub)
