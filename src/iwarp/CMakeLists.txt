@@ -1,0 +1,1 @@
+vb_layer(iwarp vb_core isal)
