@@ -4,6 +4,7 @@
 #include "core/request.h"
 
 #define VB_ROCE_PORT 4791
+#define VB_GSI_QPN 1
 #define VB_ICRC_BYTES 4
 #define VB_MAX_HEADER_BYTES 44 /* BTH, XRCETH and AtomicETH */
 #define VB_MAX_PACKET_BYTES (VB_MAX_HEADER_BYTES + 4096 + VB_ICRC_BYTES)
@@ -20,6 +21,14 @@ struct vb_flow {
 	uint16_t source_port;
 	uint8_t traffic_class, hop_limit;
 };
+
+/*
+ * One of 64 source ports, or lanes, for reaching a QP. No two remote processes get the same one,
+ * because a receiving kernel may join a flow's packets and hand them all to the first one's owner.
+ */
+uint16_t vb_source_port(uint16_t salt, unsigned lane, uint32_t dest_qpn);
+
+struct vb_flow vb_flow_along(const struct vb_path *path, uint16_t source_port);
 
 /* A whole packet. The bytes are the UDP payload, from the BTH to the ICRC, and are borrowed. */
 struct vb_packet {

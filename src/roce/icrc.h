@@ -1,0 +1,11 @@
+/* The invariant CRC: IBTA volume 1, annex A17.3.3. Lengths are of the UDP payload, ICRC included.
+ */
+#pragma once
+
+#include "roce/packet.h"
+
+/* Writes the last four of `length` bytes, which hold at least a BTH. */
+void vb_icrc_seal(const struct vb_flow *flow, uint16_t ip_id, uint8_t *bytes, uint32_t length);
+
+/* Returns the IPv4 ID under which the ICRC is right, or -1. Any length is safe. */
+int vb_icrc_check(const struct vb_packet *packet);
