@@ -143,7 +143,7 @@ wait_for_port() {
 
 has_settled() {
 	is_running "$1" || fail "process $1 ended before it listened"
-	grep -qsE 'pipe|poll|futex' "/proc/$1/wchan" && grep -qs 'memfd:' "/proc/$1/maps"
+	[[ $(process_field "$1" 3) == S ]] && grep -qs 'memfd:' "/proc/$1/maps"
 }
 
 # wait_for_cm_listener PID: until a librdmacm server has opened the device and waits for an event.
