@@ -6,30 +6,8 @@
  */
 #pragma once
 
-#include "control/cm_handover.h"
+#include "control/cm.h"
 #include "hub/hub.h"
-
-#include <rdma/rdma_user_cm.h>
-
-/* As enum rdma_cm_event_type, whose header clashes with the kernel's. */
-enum vb_cma_event_type {
-	VB_CMA_ADDR_RESOLVED,
-	VB_CMA_ADDR_ERROR,
-	VB_CMA_ROUTE_RESOLVED,
-	VB_CMA_ROUTE_ERROR,
-	VB_CMA_CONNECT_REQUEST,
-	VB_CMA_CONNECT_RESPONSE,
-	VB_CMA_CONNECT_ERROR,
-	VB_CMA_UNREACHABLE,
-	VB_CMA_REJECTED,
-	VB_CMA_ESTABLISHED,
-	VB_CMA_DISCONNECTED,
-	VB_CMA_DEVICE_REMOVAL,
-	VB_CMA_MULTICAST_JOIN,
-	VB_CMA_MULTICAST_ERROR,
-	VB_CMA_ADDR_CHANGE,
-	VB_CMA_TIMEWAIT_EXIT,
-};
 
 struct vb_endpoint {
 	struct vb_addr addr; /* 0.0.0.0 or :: for any */
