@@ -1,0 +1,1 @@
+vb_layer(net vb_roce vb_fabric)

@@ -1,0 +1,114 @@
+#include "net/internal.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* A process has one station, and the gate has no room for a pointer to it. */
+static struct vb_station *gated;
+
+static struct vb_envelope envelope_of(const struct vb_flow *flow, bool inbound)
+{
+	return (struct vb_envelope){
+		.source = flow->source,
+		.dest = flow->dest,
+		.flow_label = flow->flow_label,
+		.source_port = flow->source_port,
+		.traffic_class = flow->traffic_class,
+		.hop_limit = flow->hop_limit,
+		.inbound = inbound,
+	};
+}
+
+bool vb_station_admit(struct vb_station *station, const struct vb_packet *packet, bool inbound,
+		      struct vb_fate *fate)
+{
+	struct vb_envelope envelope = envelope_of(&packet->flow, inbound);
+
+	if (vb_gate_admit(station->gate, &envelope, packet->bytes, packet->length, vb_now(), fate))
+		return true;
+	if (!fate->copies)
+		station->ops->count(station, VB_COUNTER_FAULT_DROPS, 1);
+	return false;
+}
+
+void vb_station_hold(struct vb_station *station, const struct vb_packet *packet, bool inbound,
+		     const struct vb_fate *fate)
+{
+	struct vb_envelope envelope = envelope_of(&packet->flow, inbound);
+
+	vb_gate_hold(station->gate, &envelope, packet->bytes, packet->length, vb_now(), fate);
+}
+
+static void release(struct vb_gate *gate VB_UNUSED, const struct vb_envelope *envelope,
+		    uint8_t *bytes, uint32_t length, vb_time now)
+{
+	struct vb_packet packet = {
+		.flow = {
+			.source = envelope->source,
+			.dest = envelope->dest,
+			.flow_label = envelope->flow_label,
+			.source_port = envelope->source_port,
+			.traffic_class = envelope->traffic_class,
+			.hop_limit = envelope->hop_limit,
+		},
+		.bytes = bytes,
+		.length = length,
+		.ip_id_guessed = true,
+	};
+
+	if (!gated || gated->down)
+		return;
+	if (!envelope->inbound) {
+		vb_station_send_alone(gated, &packet);
+		return;
+	}
+	vb_station_deliver(gated, &packet, now);
+	if (gated->ops->received)
+		gated->ops->received(gated, now);
+}
+
+int vb_station_init(struct vb_station *station, const struct vb_station_ops *ops,
+		    struct vb_gate *gate, struct vb_timers *timers)
+{
+	station->ops = ops;
+	station->gate = gate;
+	station->batch.bytes = malloc(VB_BATCH_BYTES);
+	station->scratch = malloc(VB_MAX_PACKET_BYTES);
+	station->inbox = vb_inbox_new();
+	if (!station->batch.bytes || !station->scratch || !station->inbox) {
+		vb_station_fini(station);
+		return -ENOMEM;
+	}
+	gate->timers = timers;
+	gate->release = release;
+	gated = station;
+	return 0;
+}
+
+void vb_station_fini(struct vb_station *station)
+{
+	if (gated == station)
+		gated = NULL;
+	for (uint32_t i = 0; i < station->sender_count; i++)
+		close(station->senders[i].fd);
+	vb_capture_close(station->capture);
+	free(station->inbox);
+	free(station->scratch);
+	free(station->batch.bytes);
+}
+
+int vb_station_capture(struct vb_station *station, const char *path)
+{
+	struct vb_capture *capture;
+	int err = vb_capture_open(&capture, path);
+
+	if (err)
+		return err;
+	vb_capture_close(station->capture);
+	station->capture = capture;
+	for (uint32_t i = 0; i < station->sender_count; i++)
+		vb_capture_claim(station->capture, &station->senders[i].addr,
+				 station->senders[i].port);
+	return 0;
+}
