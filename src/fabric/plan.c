@@ -89,6 +89,15 @@ void vb_plan_prune(struct vb_plan *plan, vb_time t)
 	plan->fault_count = kept;
 }
 
+bool vb_plan_has_kind(const struct vb_plan *plan, enum vb_fault_kind kind)
+{
+	for (uint32_t i = 0; i < plan->fault_count; i++) {
+		if (plan->faults[i].kind == kind)
+			return true;
+	}
+	return false;
+}
+
 static uint32_t find_member(const struct vb_plan *plan, const struct vb_addr *host)
 {
 	uint32_t i = 0;

@@ -146,6 +146,8 @@ const struct vb_fault *vb_plan_add(struct vb_plan *plan, const struct vb_fault *
 /* Makes room, by forgetting faults that can matter no more from `t` on. */
 void vb_plan_prune(struct vb_plan *plan, vb_time t);
 
+bool vb_plan_has_kind(const struct vb_plan *plan, enum vb_fault_kind kind);
+
 bool vb_plan_has_member(const struct vb_plan *plan, const struct vb_addr *host);
 void vb_plan_set_member(struct vb_plan *plan, const struct vb_addr *host, bool member);
 

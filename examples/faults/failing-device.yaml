@@ -1,0 +1,13 @@
+# The error paths that a program seldom takes.
+version: 1
+events:
+  - fail: ibv_post_send
+    nth: 100000
+    errno: ENOMEM
+  - at: 2s
+    port: down
+    for: 500ms
+  - at: 5s
+    qp-error: all
+  - at: 8s
+    fatal: all
