@@ -1,0 +1,4 @@
+CFLAGS = -O2 -Wall
+LDLIBS = -lrpma
+
+rpma-copy: rpma-copy.c

@@ -1,0 +1,70 @@
+#!/usr/bin/env bash
+# Against Linux's siw, as client and as server: rping, perftest, and Linux's NVMe host on our
+# target. tshark reads what Linux sent.
+# shellcheck source=lib.sh
+source "$(dirname "$0")/lib.sh"
+
+if [[ ! ${PEER_DIR:-} ]]; then
+	need_linux_peer
+	need rping ib_write_bw tshark nvme fio
+	linux-peer --siw "$0"
+	exit
+fi
+
+patience=120
+port=7000
+run=("$verbena" run --device iwarp --netdev wire0)
+
+# we_serve 'OPTIONS' 'SERVER' 'CLIENT'
+we_serve() {
+	local words
+	read -ra words <<<"$1 -- $2 -p $((++port))"
+	spawn ours "${run[@]}" "${words[@]}"
+	wait_for_port "$pid" "$port"
+	guest "timeout 100 $3 -p $port" >"$tmp/linux.log" 2>&1 || fail "Linux's $3, with '$1'"
+	finish "$pid" || fail "our $2, with '$1'"
+}
+
+# linux_serves 'OPTIONS' 'SERVER' 'CLIENT'
+linux_serves() {
+	local words
+	read -ra words <<<"$1 -- $3 -p $((++port))"
+	spawn linux guest "timeout 100 $2 -p $port"
+	wait_until guest "grep -qi ':$(printf %04x "$port") 0*:0000 0A' /proc/net/tcp /proc/net/tcp6"
+	timeout 100 "${run[@]}" "${words[@]}" >"$tmp/ours.log" 2>&1 || fail "our $3, with '$1'"
+	finish "$pid" || fail "Linux's $2, with '$1'"
+}
+
+ping='-V -C 10 -S 65000'
+for options in "--capture $tmp/siw.pcap" '--mpa 2 --mpa-crc off' '--mpa 1'; do
+	linux_serves "$options" "rping -s $ping" "rping -c -a 10.77.0.2 $ping"
+done
+for options in "--capture $tmp/siw.pcap" '--mpa-crc off'; do
+	we_serve "$options" "rping -s $ping" "rping -c -a 10.77.0.1 $ping"
+done
+we_serve '' "rping -s -a :: $ping" "rping -c -a fd77::1 $ping"
+linux_serves '' "rping -s -a :: $ping" "rping -c -a fd77::2 $ping"
+check_capture "$tmp/siw.pcap" Send Write 'Read Request' 'Read Response'
+
+for verb in write read send; do
+	perftest="ib_${verb}_bw -F -R -s 200000 -n 20"
+	we_serve '' "$perftest" "$perftest 10.77.0.1"
+	linux_serves '' "$perftest" "$perftest 10.77.0.2"
+done
+
+nqn=nqn.2014-08.org.example:iwarp
+truncate -s 16M "$tmp/disk"
+spawn target "${run[@]}" -- "$verbena" nvme serve "$tmp/disk" --listen 10.77.0.1:4420 --nqn "$nqn" \
+	--allow-any-host
+wait_for_port "$pid" 4420
+head -c 2M /dev/urandom >"$PEER_DIR/image"
+guest "set -e
+	modprobe nvme-rdma
+	nvme connect -t rdma -a 10.77.0.1 -s 4420 -n $nqn -q nqn.2014-08.org.example:host
+	until [[ -b /dev/nvme0n1 ]]; do sleep 0.1; done
+	cd /run
+	fio --name verify --filename /dev/nvme0n1 --direct 1 --ioengine libaio --iodepth 8 \
+		--rw randwrite --bsrange 4k-256k --size 8M --verify crc32c --verify_fatal 1
+	dd if=$PEER_DIR/image of=/dev/nvme0n1 bs=1M oflag=direct conv=fsync
+	nvme disconnect -n $nqn" >"$tmp/linux.log" 2>&1 || fail "Linux's NVMe host"
+cmp -n 2M "$PEER_DIR/image" "$tmp/disk" || fail "the disk does not hold what Linux wrote"
