@@ -10,6 +10,7 @@
 #include "util/base.h"
 #include "util/clock.h"
 
+#include <infiniband/verbs.h>
 #include <limits.h>
 
 struct vb_lab_site {
@@ -25,6 +26,7 @@ struct vb_lab_workload {
 	const char *summary; /* a few words */
 	/* Run at depth 1 alone, not in virtual time, and never until the connection fails. */
 	bool serial;
+	enum ibv_wr_opcode opcode; /* of each operation, unless serial */
 
 	/* Listens, calls vb_lab_ready, and serves until it is killed. */
 	int (*serve)(const struct vb_lab_workload *workload, const struct vb_lab_site *site);

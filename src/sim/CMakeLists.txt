@@ -1,0 +1,1 @@
+vb_layer(sim vb_fabric vb_roce vb_core)
