@@ -1,6 +1,6 @@
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(conformance ${sources})
-target_link_libraries(conformance PRIVATE ibverbs rdmacm cmocka Threads::Threads)
+target_link_libraries(conformance PRIVATE harness)
 
 set(run ${CMAKE_CURRENT_SOURCE_DIR}/run.sh)
 if(VERBENA_SANITIZE MATCHES thread)

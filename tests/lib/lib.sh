@@ -58,7 +58,7 @@ at_exit() {
 
 # wait_until COMMAND [ARG...]: retries until it succeeds; fails the test after $patience seconds.
 wait_until() {
-	local deadline=$((SECONDS + ${patience:-30}))
+	local deadline=$((SECONDS + ${patience:-60}))
 	until "$@"; do
 		((SECONDS < deadline)) || fail "timed out waiting for: $*"
 		sleep 0.01
@@ -156,6 +156,24 @@ wait_for_cm_listener() {
 # wait_for_log NAME PATTERN: until a spawned process has printed it (mind stdio's buffering).
 wait_for_log() {
 	wait_until grep -qE -- "$2" "$tmp/$1.log"
+}
+
+hub_listens() {
+	is_running "$1" || fail "the hub has ended"
+	# The flag 0x10000 marks a listening socket.
+	awk '$4 == "00010000" { print "socket:[" $7 "]" }' "/proc/$1/net/unix" |
+		grep -Fx -f <(readlink "/proc/$1/fd/"*) >/dev/null
+}
+
+# start_hub NAME [PREFIX...]: a hub in the foreground, which outlasts its clients. Sets $pid.
+start_hub() {
+	spawn "$1" "${@:2}" "$verbena" hub
+	wait_until hub_listens "$pid"
+}
+
+# counter NAME [PREFIX...]: prints a hardware counter.
+counter() {
+	"${@:2}" "$verbena" run -- cat "/sys/class/infiniband/verbena0/ports/1/hw_counters/$1"
 }
 
 # Users

@@ -37,9 +37,12 @@ int node_end(int node, void *object, size_t object_size, void *args, size_t args
 void nodes_configure(const char *launcher);
 
 bool node_is_alive(int node);
+pid_t node_pid(int node);
 void node_stop(int node);
 void node_continue(int node);
 void node_kill(int node);
+/* Lets it exit, and returns its wait status. */
+int node_reap(int node);
 
 /* Lets every node exit. Returns false if one did not exit with 0. */
 bool nodes_finish(void);

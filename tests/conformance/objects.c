@@ -1,5 +1,5 @@
 /* Creating and destroying objects: limits, illegal arguments, and objects in use. */
-#include "../suite.h"
+#include "harness/suite.h"
 
 #include <sys/mman.h>
 

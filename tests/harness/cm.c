@@ -42,7 +42,7 @@ static int do_listen(void *object, void *args)
 {
 	struct end *end = object;
 	struct sockaddr_in *address = args;
-	const char *host = getenv("CONFORMANCE_ADDRESS");
+	const char *host = getenv("VB_ADDRESS");
 
 	address->sin_family = AF_INET;
 	inet_pton(AF_INET, host ? host : "127.0.0.1", &address->sin_addr);

@@ -1,5 +1,5 @@
 /* SEND and receive, and the rules of posting. */
-#include "../suite.h"
+#include "harness/suite.h"
 
 #include <endian.h>
 

@@ -1,5 +1,5 @@
 /* What is special about UD: headers, Q_Keys, address handles and multicast. */
-#include "../suite.h"
+#include "harness/suite.h"
 
 #include <netinet/in.h>
 #include <netinet/ip.h>

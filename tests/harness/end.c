@@ -215,6 +215,8 @@ static bool try_close(struct end *end)
 void close_end(struct end *end)
 {
 	assert_true(try_close(end));
+	while (end_count && !ends[end_count - 1].pd)
+		end_count--;
 }
 
 bool close_all_ends(void)

@@ -1,5 +1,5 @@
 /*
- * conformance [OPTION...] [PATTERN]: runs the cases whose names (TOPIC/CASE/TYPE) match the
+ * SUITE [OPTION...] [PATTERN]: runs the cases whose names (TOPIC/CASE/TYPE) match the
  * shell pattern, on the first RDMA device.
  *
  *   --peer COMMAND    start the other processes through this shell command
@@ -19,26 +19,6 @@ struct run {
 	const struct test_case *test;
 	enum ibv_qp_type type;
 	bool extended;
-};
-
-static const struct {
-	const char *name;
-	const struct test_case *cases;
-} topics[] = {
-	{ "device", device_cases },
-	{ "objects", object_cases },
-	{ "states", state_cases },
-	{ "send", send_cases },
-	{ "rdma", rdma_cases },
-	{ "atomics", atomic_cases },
-	{ "datagrams", datagram_cases },
-	{ "errors", error_cases },
-	{ "retries", retry_cases },
-	{ "completions", completion_cases },
-	{ "srq", srq_cases },
-	{ "windows", window_cases },
-	{ "processes", process_cases },
-	{ "threads", thread_cases },
 };
 
 static const struct {
@@ -172,13 +152,14 @@ int main(int argc, char **argv)
 		return 1;
 	}
 	device_kind = is_iwarp() ? IWARP : port.link_layer == IBV_LINK_LAYER_ETHERNET ? ROCE : IB;
-	for (size_t i = 0; i < COUNT(topics); i++)
+	for (size_t i = 0; topics[i].name; i++)
 		for (const struct test_case *test = topics[i].cases; test->name; test++)
 			add_case(topics[i].name, test);
 	if (run_count == 0) {
 		fprintf(stderr, "no case matches %s\n", wanted);
 		return 2;
 	}
-	failures = _cmocka_run_group_tests("conformance", tests, run_count, NULL, NULL);
+	failures = _cmocka_run_group_tests(program_invocation_short_name, tests, run_count, NULL,
+					   NULL);
 	return !nodes_finish() || failures;
 }

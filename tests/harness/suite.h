@@ -1,4 +1,4 @@
-/* The conformance suite: what a program may count on, on any device, through public calls only. */
+/* For suites of cases that use a device from several processes, through public calls only. */
 #pragma once
 
 #include "end.h"
@@ -66,10 +66,13 @@ struct test_case {
 #function, function, traits                                                        \
 	}
 
-/* Each ends with an empty case. */
-extern const struct test_case device_cases[], object_cases[], state_cases[], send_cases[],
-	rdma_cases[], atomic_cases[], datagram_cases[], error_cases[], retry_cases[],
-	completion_cases[], srq_cases[], window_cases[], process_cases[], thread_cases[];
+struct topic {
+	const char *name;
+	const struct test_case *cases; /* ending with an empty one */
+};
+
+/* Each suite defines this, ending with an empty topic. */
+extern const struct topic topics[];
 
 extern enum traits device_kind;
 extern struct ibv_device_attr limits;

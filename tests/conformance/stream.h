@@ -1,7 +1,7 @@
 /* Streams of numbered SENDs, for tests in which several senders run at once. */
 #pragma once
 
-#include "../suite.h"
+#include "harness/suite.h"
 
 #define STREAM_MESSAGES 170
 #define STREAM_SLOT 2048

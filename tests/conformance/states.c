@@ -1,5 +1,5 @@
 /* The QP state machine: IBTA volume 1, section 10.3. */
-#include "../suite.h"
+#include "harness/suite.h"
 
 static void open_unconnected_pair(void)
 {

@@ -1,5 +1,5 @@
 /* Completion queues and channels. */
-#include "../suite.h"
+#include "harness/suite.h"
 
 #include <fcntl.h>
 #include <sys/epoll.h>

@@ -134,6 +134,11 @@ bool node_is_alive(int node)
 	return node == 0 || nodes[node].pid > 0;
 }
 
+pid_t node_pid(int node)
+{
+	return node ? nodes[node].pid : getpid();
+}
+
 void node_stop(int node)
 {
 	assert_true(nodes[node].pid > 0);
@@ -147,7 +152,7 @@ void node_continue(int node)
 		kill(nodes[node].pid, SIGCONT);
 }
 
-static int node_reap(int node)
+int node_reap(int node)
 {
 	int status = -1;
 

@@ -1,5 +1,5 @@
 /* RDMA WRITE and READ. */
-#include "../suite.h"
+#include "harness/suite.h"
 
 #include <endian.h>
 #include <sys/mman.h>

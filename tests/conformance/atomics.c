@@ -1,5 +1,5 @@
 /* Compare-and-swap and fetch-and-add. */
-#include "../suite.h"
+#include "harness/suite.h"
 
 #define ADDS_EACH 500
 

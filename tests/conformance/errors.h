@@ -1,6 +1,6 @@
 #pragma once
 
-#include "../suite.h"
+#include "harness/suite.h"
 
 /*
  * Posts a request from `here` that `there` must refuse with `status`, and checks that both QPs

@@ -1,5 +1,5 @@
 /* The device, its port and its tables. */
-#include "../suite.h"
+#include "harness/suite.h"
 
 #include <endian.h>
 #include <fcntl.h>

@@ -1,5 +1,5 @@
 /* Shared receive queues. */
-#include "../suite.h"
+#include "harness/suite.h"
 
 static struct end *near, *far;
 

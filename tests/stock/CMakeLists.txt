@@ -1,0 +1,7 @@
+set(run ${CMAKE_CURRENT_SOURCE_DIR}/run.sh)
+foreach(way mapped wire)
+  vb_test(stock_${way} COMMAND ${run} ${way} TIMEOUT 400)
+endforeach()
+foreach(way ring ib iwarp hosts)
+  vb_test(stock_${way} COMMAND ${run} ${way} LABELS system TIMEOUT 400)
+endforeach()
