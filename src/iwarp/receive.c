@@ -88,7 +88,7 @@ static size_t take_piece(struct vb_iwarp *conn, const uint8_t *bytes, size_t len
 	uint32_t goal;
 
 	if (!partial->bytes)
-		partial->bytes = malloc(VB_FPDU_MAX_BYTES);
+		partial->bytes = calloc(1, VB_FPDU_MAX_BYTES);
 	if (!partial->bytes) {
 		vb_iwarp_terminate(conn, VB_TERM_LOCAL_ERROR, NULL);
 		return length;

@@ -18,7 +18,8 @@ run=("$verbena" run --device iwarp --netdev wire0)
 # we_serve 'OPTIONS' 'SERVER' 'CLIENT'
 we_serve() {
 	local words
-	read -ra words <<<"$1 -- $2 -p $((++port))"
+	port=$((port + 1))
+	read -ra words <<<"$1 -- $2 -p $port"
 	spawn ours "${run[@]}" "${words[@]}"
 	wait_for_port "$pid" "$port"
 	guest "timeout 100 $3 -p $port" >"$tmp/linux.log" 2>&1 || fail "Linux's $3, with '$1'"
@@ -28,7 +29,8 @@ we_serve() {
 # linux_serves 'OPTIONS' 'SERVER' 'CLIENT'
 linux_serves() {
 	local words
-	read -ra words <<<"$1 -- $3 -p $((++port))"
+	port=$((port + 1))
+	read -ra words <<<"$1 -- $3 -p $port"
 	spawn linux guest "timeout 100 $2 -p $port"
 	wait_until guest "grep -qi ':$(printf %04x "$port") 0*:0000 0A' /proc/net/tcp /proc/net/tcp6"
 	timeout 100 "${run[@]}" "${words[@]}" >"$tmp/ours.log" 2>&1 || fail "our $3, with '$1'"
