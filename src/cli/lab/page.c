@@ -19,8 +19,9 @@ static const char style[] =
 	"body{font:15px/1.5 system-ui,sans-serif;color:var(--ink);background:var(--paper);"
 	"max-width:1040px;margin:2em auto;padding:0 1em}"
 	"h1{margin:0}h2{margin:1.8em 0 .3em}p{color:var(--soft);margin:.4em 0}"
-	".scroll{overflow-x:auto}table{border-collapse:collapse;font-variant-numeric:tabular-nums}"
-	"th,td{padding:.3em .8em;text-align:right;white-space:nowrap;"
+	".scroll{overflow-x:auto}table{font-size:14px;border-collapse:collapse;font-variant-"
+	"numeric:tabular-nums}"
+	"th,td{padding:.3em .5em;text-align:right;white-space:nowrap;"
 	"border-bottom:1px solid var(--rule)}"
 	"th:first-child,td:first-child{text-align:left;padding-left:0;font-weight:600}"
 	".grid{display:grid;grid-template-columns:repeat(auto-fit,minmax(min(100%,420px),1fr));"
@@ -31,6 +32,7 @@ static const char style[] =
 	"svg{width:100%;max-width:640px;display:block}svg text{font-size:11px;fill:var(--soft)}"
 	"svg line{stroke:var(--rule)}svg circle{fill:currentColor}"
 	"svg path{fill:none;stroke:currentColor;stroke-width:2}"
+	"path.p0{stroke-width:6}path.p1{stroke-width:4}"
 	"svg rect{fill:currentColor;opacity:.13}"
 	".p0{color:var(--p0)}.p1{color:var(--p1)}.p2{color:var(--p2)}.p3{color:var(--p3)}";
 

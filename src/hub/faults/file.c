@@ -312,7 +312,7 @@ static bool complain_of_syntax(struct reader *reader, const yaml_parser_t *parse
 			       const struct source *source)
 {
 	const char *problem = parser->problem ? parser->problem : "out of memory";
-	bool tab = parser->buffer.pointer < parser->buffer.last && *parser->buffer.pointer == '\t';
+	int next = parser->buffer.pointer < parser->buffer.last ? *parser->buffer.pointer : 0;
 
 	if (parser->error == YAML_READER_ERROR) {
 		*reader->line = 1;
@@ -321,7 +321,10 @@ static bool complain_of_syntax(struct reader *reader, const yaml_parser_t *parse
 		return vb_complain(reader->complaint, "%s; save the file as UTF-8 text", problem);
 	}
 	*reader->line = parser->problem_mark.line + 1;
-	if (tab)
+	if (next == '`')
+		return vb_complain(reader->complaint,
+				   "a Markdown fence (```) is not YAML; remove it");
+	if (next == '\t')
 		return vb_complain(reader->complaint, "YAML is indented with spaces, not tabs");
 	if (!parser->context)
 		return vb_complain(reader->complaint, "not YAML: %s", problem);
@@ -389,17 +392,40 @@ static bool run_pass(struct reader *reader, const struct source *source,
 	return ok;
 }
 
+/* Text that is pasted from a web page has no-break spaces, which YAML takes for letters. */
+static size_t copy_with_plain_spaces(uint8_t *to, const uint8_t *from, size_t length)
+{
+	bool utf16 = length > 0 && from[0] >= 0xfe;
+	size_t used = 0;
+
+	for (size_t i = 0; i < length; i++) {
+		bool no_break = !utf16 && from[i] == 0xc2 && i + 1 < length && from[i + 1] == 0xa0;
+
+		to[used++] = no_break ? ' ' : from[i];
+		i += no_break;
+	}
+	return used;
+}
+
 bool vb_fault_file_parse(struct vb_plan *plan, const uint8_t *text, size_t length, size_t *line,
 			 struct vb_complaint *complaint)
 {
 	struct reader reader = { .plan = plan, .line = line, .complaint = complaint };
-	struct source source = { text, length };
+	struct source source;
+	uint8_t *copy;
+	bool ok;
 
 	*line = 0;
 	if (length > VB_FAULT_FILE_BYTES)
 		return vb_complain(complaint, "a fault file may have at most %d KiB",
 				   VB_FAULT_FILE_BYTES >> 10);
-	return run_pass(&reader, &source, check_shape) && run_pass(&reader, &source, load_document);
+	copy = malloc(length + 1);
+	if (!copy)
+		return vb_complain(complaint, "out of memory");
+	source = (struct source){ copy, copy_with_plain_spaces(copy, text, length) };
+	ok = run_pass(&reader, &source, check_shape) && run_pass(&reader, &source, load_document);
+	free(copy);
+	return ok;
 }
 
 /* Returns the length, or a negative errno with a complaint. */
