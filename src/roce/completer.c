@@ -117,6 +117,8 @@ static void note_progress(struct vb_connection *connection, vb_time now)
 		vb_peer_sample(connection->peer, now - requester->timed_at);
 		vb_store(&connection->qp->shared->stats.round_trip, connection->peer->round_trip);
 	}
+	connection->peer->heard_at = now;
+	connection->peer->silent = false;
 	vb_sq_refill_retries(connection->qp);
 	vb_recovery_progress(connection, now);
 	vb_schedule(connection);

@@ -25,6 +25,8 @@ struct vb_peer {
 	vb_time round_trip, deviation; /* smoothed; 0 before the first sample */
 	vb_time least_interval;	       /* between probes, until the next sample */
 	vb_time probe_slot;
+	vb_time heard_at; /* when any connection last made progress */
+	bool silent;	  /* for a whole ack timeout: see sound_out */
 };
 
 /* Returns NULL if memory is short. */

@@ -288,6 +288,8 @@ static void time_out(struct vb_connection *connection, vb_time now)
 	connection->recovery.timeout_at = VB_NEVER;
 	if (!has_in_flight(connection))
 		return;
+	if (now - connection->peer->heard_at >= vb_ack_timeout(connection->qp->attr.timeout))
+		connection->peer->silent = true;
 	vb_connection_count(connection, VB_COUNTER_LOCAL_ACK_TIMEOUT_ERR);
 	if (!spend_retry(connection))
 		return;

@@ -80,18 +80,38 @@ void vb_schedule_now(struct vb_connection *connection, vb_time now)
 	}
 }
 
+static struct vb_connection *connection_of(struct vb_list *turn)
+{
+	return vb_container_of(turn, struct vb_connection, requester.turn);
+}
+
+/* A dead peer never opens the window, so each sends one packet to set its ack timeout running. */
+static void sound_out(struct vb_peer *peer, vb_time now)
+{
+	peer->silent = false;
+	vb_list_for_each_safe(node, &peer->waiting) {
+		struct vb_connection *connection = connection_of(node);
+
+		vb_spin_lock(&connection->qp->lock);
+		if (connection->requester.next == connection->requester.oldest)
+			vb_requester_send(connection, 1, now);
+		vb_spin_unlock(&connection->qp->lock);
+	}
+}
+
 static void serve_peer(struct vb_peer *peer, vb_time now)
 {
 	struct vb_list *node;
 
 	while (has_room(peer) && (node = vb_list_pop(&peer->waiting))) {
-		struct vb_connection *connection =
-			vb_container_of(node, struct vb_connection, requester.turn);
+		struct vb_connection *connection = connection_of(node);
 
 		vb_spin_lock(&connection->qp->lock);
 		take_turn(connection, now);
 		vb_spin_unlock(&connection->qp->lock);
 	}
+	if (vb_unlikely(peer->silent))
+		sound_out(peer, now);
 }
 
 void vb_roce_run(struct vb_roce *roce, vb_time now)
