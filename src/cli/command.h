@@ -32,3 +32,9 @@ bool vb_is_preloaded(void);
 
 /* Puts the library in LD_PRELOAD, for programs started from now on. 0 or a negative errno. */
 int vb_export_preload(void);
+
+/*
+ * Returns 0 if the library is preloaded. Otherwise it runs this subcommand again with it, and
+ * returns a negative errno only if that fails.
+ */
+int vb_restart_preloaded(int argc, char **argv);

@@ -50,6 +50,8 @@ const struct vb_device_option vb_device_options[] = {
 	{ NULL, NULL, false, false, NULL },
 };
 
+const struct option vb_json_option[] = { { "json", no_argument, NULL, 'j' }, { NULL, 0, NULL, 0 } };
+
 int vb_usage_error(const char *command, const char *format, ...)
 {
 	va_list args;

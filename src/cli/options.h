@@ -33,6 +33,10 @@ struct vb_usage {
 	bool takes_operands;
 };
 
+/* For a command whose only option of its own is --json. */
+extern const struct option vb_json_option[];
+#define VB_JSON_HELP "  --json                      print JSON\n"
+
 /*
  * Returns the value of the next of the command's own options, or 0 at their end, which is the
  * first operand. Exits after --help, and with one line after a bad option.

@@ -19,6 +19,14 @@ static json_object *add(json_object *parent, const char *key, json_object *value
 	return value;
 }
 
+json_object *vb_json_document(void)
+{
+	json_object *document = json_object_new_object();
+
+	vb_json_uint(document, "version", 1);
+	return document;
+}
+
 json_object *vb_json_object(json_object *parent, const char *key)
 {
 	return add(parent, key, json_object_new_object());
@@ -37,6 +45,11 @@ void vb_json_string(json_object *parent, const char *key, const char *value)
 void vb_json_uint(json_object *parent, const char *key, uint64_t value)
 {
 	add(parent, key, json_object_new_uint64(value));
+}
+
+void vb_json_known_uint(json_object *parent, const char *key, uint64_t value)
+{
+	add(parent, key, value ? json_object_new_uint64(value) : NULL);
 }
 
 void vb_json_bool(json_object *parent, const char *key, bool value)

@@ -6,11 +6,15 @@
 
 #include <json-c/json.h>
 
+/* A new object that holds "version": 1, the version of its format. */
+json_object *vb_json_document(void);
+
 /* Each adds a member to the object `parent`, or appends to the array `parent` if `key` is NULL. */
 json_object *vb_json_object(json_object *parent, const char *key);
 json_object *vb_json_array(json_object *parent, const char *key);
 void vb_json_string(json_object *parent, const char *key, const char *value); /* NULL is null */
 void vb_json_uint(json_object *parent, const char *key, uint64_t value);
+void vb_json_known_uint(json_object *parent, const char *key, uint64_t value); /* 0 is null */
 void vb_json_bool(json_object *parent, const char *key, bool value);
 /* Nine significant digits; null unless finite. */
 void vb_json_double(json_object *parent, const char *key, double value);

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/auxv.h>
+#include <unistd.h>
 
 const char *vb_self_path(void)
 {
@@ -99,4 +100,30 @@ int vb_export_preload(void)
 	if (err || add_to_preload(library) || prepend("ASAN_OPTIONS", "verify_asan_link_order=0"))
 		return vb_fail(errno, "cannot set the environment");
 	return 0;
+}
+
+int vb_restart_preloaded(int argc, char **argv)
+{
+	const char *preload = getenv("LD_PRELOAD");
+	const char **words;
+	int err;
+
+	if (vb_is_preloaded())
+		return 0;
+	if (preload && strstr(preload, VB_LIBRARY_NAME)) {
+		vb_warn("the dynamic loader did not preload %s; is it on a noexec mount?", preload);
+		return -ELIBACC;
+	}
+	err = vb_export_preload();
+	if (err)
+		return err;
+	words = calloc((size_t)argc + 2, sizeof(*words));
+	if (words) {
+		words[0] = program_invocation_name;
+		memcpy(words + 1, argv, (size_t)argc * sizeof(*words));
+		execv(vb_self_path(), (char **)words);
+	}
+	err = vb_fail(errno, "cannot run %s", vb_self_path());
+	free(words);
+	return err;
 }

@@ -1,0 +1,24 @@
+/* What `verbena doctor` finds out about a machine. */
+#pragma once
+
+#include "control/config.h"
+
+enum vb_verdict {
+	VB_VERDICT_OK,
+	VB_VERDICT_LIMITED, /* Verbena works, at a cost */
+	VB_VERDICT_FAILED,
+};
+
+struct vb_finding {
+	enum vb_verdict verdict;
+	char detail[PATH_MAX + 128];
+	const char *cost, *mend; /* NULL if all is well */
+};
+
+struct vb_check {
+	const char *name;
+	void (*run)(struct vb_finding *finding, const struct vb_config *config);
+};
+
+/* Ends with a NULL name. */
+extern const struct vb_check vb_checks[];

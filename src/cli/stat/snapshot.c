@@ -1,0 +1,288 @@
+#include "cli/stat/snapshot.h"
+
+#include "control/cm.h"
+#include "control/protocol.h"
+#include "util/log.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#define NAME_OF(names, index) ((size_t)(index) < VB_LEN(names) ? (names)[index] : NULL)
+
+struct survey {
+	const struct vb_config *wanted;
+	bool by_kind, by_address, in_full;
+	json_object *devices;
+};
+
+const char *vb_member_text(json_object *object, const char *key)
+{
+	const char *text = json_object_get_string(json_object_object_get(object, key));
+
+	return text ? text : "-";
+}
+
+json_object *vb_member_at(json_object *object, const char *key, size_t index)
+{
+	json_object *array = json_object_object_get(object, key);
+
+	return array ? json_object_array_get_idx(array, index) : NULL;
+}
+
+static void add_counters(json_object *parent, const uint64_t totals[VB_COUNTER_COUNT])
+{
+	json_object *counters = vb_json_object(parent, "counters");
+
+	for (int i = 0; i < VB_COUNTER_COUNT; i++)
+		vb_json_uint(counters, vb_counter_name((enum vb_counter)i), totals[i]);
+}
+
+static const char *type_name(uint8_t type)
+{
+	static const char *const names[] = {
+		[IBV_QPT_RC] = "RC",
+		[IBV_QPT_UC] = "UC",
+		[IBV_QPT_UD] = "UD",
+		[IBV_QPT_XRC_SEND] = "XRC_SEND",
+		[IBV_QPT_XRC_RECV] = "XRC_RECV",
+	};
+
+	return type == VB_QPT_XRC_SRQ ? "XRC_SRQ" : NAME_OF(names, type);
+}
+
+static void add_path(json_object *entry, const struct vb_qp_shared *qp)
+{
+	static const char *const transports[] = {
+		[VB_WAY_MAPPED] = "shm", [VB_WAY_CROSS_COPY] = "shm", [VB_WAY_RING] = "shm",
+		[VB_WAY_ROCE] = "roce",	 [VB_WAY_IWARP] = "iwarp",
+	};
+	static const char *const ways[] = {
+		[VB_WAY_MAPPED] = "mapped",
+		[VB_WAY_CROSS_COPY] = "cross-copy",
+		[VB_WAY_RING] = "ring",
+	};
+	static const char *const reasons[] = {
+		[VB_WAY_CROSS_COPY] = "the peer's region is not mapped",
+		[VB_WAY_RING] =
+			"the peer's region is not mapped, and cross-process copies are refused",
+	};
+	uint8_t way = vb_load(&qp->stats.way);
+	bool connected = qp->dest_qpn != 0;
+
+	vb_json_string(entry, "peer_address",
+		       connected && !vb_addr_is_any(&qp->dest) ? vb_addr_format(&qp->dest).text
+							       : NULL);
+	vb_json_known_uint(entry, "peer_qpn", qp->dest_qpn);
+	vb_json_string(entry, "transport", NAME_OF(transports, way));
+	vb_json_string(entry, "way", NAME_OF(ways, way));
+	vb_json_string(entry, "why_not_faster", NAME_OF(reasons, way));
+}
+
+static void add_qp(json_object *qps, const struct vb_qp_shared *qp)
+{
+	static const char *const states[] = { "RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR" };
+	const struct vb_qp_stats *stats = &qp->stats;
+	uint32_t qpn = vb_load(&qp->qpn), state = vb_load(&qp->state);
+	json_object *entry;
+
+	if (!qpn)
+		return;
+	entry = vb_json_object(qps, NULL);
+	vb_json_uint(entry, "qpn", qpn);
+	vb_json_string(entry, "type", type_name(qp->type));
+	vb_json_string(entry, "state", NAME_OF(states, state));
+	add_path(entry, qp);
+	vb_json_uint(entry, "requests", vb_load(&stats->requests));
+	vb_json_uint(entry, "bytes", vb_load(&stats->bytes));
+	vb_json_uint(entry, "receives", vb_load(&qp->receives));
+	vb_json_uint(entry, "retransmissions", vb_load(&stats->retransmissions));
+	vb_json_known_uint(entry, "round_trip_ns", vb_load(&stats->round_trip));
+}
+
+static void add_access(json_object *entry, uint32_t access)
+{
+	static const struct {
+		uint32_t bit;
+		const char *name;
+	} rights[] = {
+		{ IBV_ACCESS_LOCAL_WRITE, "local-write" },
+		{ IBV_ACCESS_REMOTE_READ, "read" },
+		{ IBV_ACCESS_REMOTE_WRITE, "write" },
+		{ IBV_ACCESS_REMOTE_ATOMIC, "atomic" },
+		{ IBV_ACCESS_MW_BIND, "bind" },
+		{ VB_ACCESS_FLUSH_GLOBAL | VB_ACCESS_FLUSH_PERSISTENT, "flush" },
+	};
+	json_object *list = vb_json_array(entry, "access");
+
+	for (size_t i = 0; i < VB_LEN(rights); i++)
+		if (access & rights[i].bit)
+			vb_json_string(list, NULL, rights[i].name);
+}
+
+/* A key is all that a peer needs to use a region, so it is never shown. */
+static void add_region(json_object *regions, const struct vb_key *key)
+{
+	enum vb_reach reach = vb_load(&key->reach);
+	json_object *entry;
+	char address[24];
+
+	if (!vb_load(&key->key) || key->kind != VB_KEY_REGION)
+		return;
+	entry = vb_json_object(regions, NULL);
+	snprintf(address, sizeof(address), "0x%llx", (unsigned long long)key->addr);
+	vb_json_string(entry, "address", address);
+	vb_json_uint(entry, "length", key->length);
+	add_access(entry, key->access);
+	vb_json_bool(entry, "mapped", reach == VB_REACH_MAPPED);
+	vb_json_string(entry, "why_not_mapped",
+		       reach == VB_REACH_MAPPED ? NULL : vb_reach_text(reach));
+}
+
+static void add_segment(json_object *entry, const struct vb_segment *segment, bool in_full)
+{
+	const struct vb_key *keys = vb_segment_at(segment, segment->keys);
+	uint32_t qps_used = vb_load_acquire(&segment->qps_used);
+	uint32_t keys_used = in_full ? vb_load_acquire(&segment->keys_used) : 0;
+	json_object *qps = vb_json_array(entry, "qps"), *regions = vb_json_array(entry, "regions");
+	uint64_t totals[VB_COUNTER_COUNT] = { 0 };
+
+	for (uint32_t slot = 0; slot < qps_used; slot++)
+		add_qp(qps, vb_segment_qp(segment, slot));
+	for (uint32_t slot = 0; slot < keys_used; slot++)
+		add_region(regions, &keys[slot]);
+	vb_segment_sum_counters(segment, totals);
+	add_counters(entry, totals);
+}
+
+/* A program chooses its own name, and this one goes to terminals and into JSON. */
+static void make_printable(char name[VB_PROGRAM_BYTES])
+{
+	name[VB_PROGRAM_BYTES - 1] = '\0';
+	for (; *name; name++)
+		if (!isprint((unsigned char)*name))
+			*name = '?';
+}
+
+/* One that has just come or just gone is left out. */
+static void add_process(json_object *processes, struct vb_link *link, struct vb_process_info *info,
+			bool in_full)
+{
+	const struct vb_segment *segment = NULL;
+	struct vb_peer_info peer;
+	json_object *entry;
+	size_t size;
+
+	if (vb_link_find_peer(link, vb_process_slot(info->id), &peer))
+		return;
+	if (peer.id == info->id)
+		segment = vb_observe_segment(peer.segment_fd, &size);
+	vb_close_all((int[]){ peer.segment_fd, peer.doorbell_fd }, 2);
+	if (!segment)
+		return;
+	entry = vb_json_object(processes, NULL);
+	make_printable(info->program);
+	vb_json_uint(entry, "id", info->id);
+	vb_json_known_uint(entry, "pid", (uint64_t)info->pid);
+	vb_json_string(entry, "program", info->program);
+	add_segment(entry, segment, in_full);
+	munmap((void *)segment, size);
+}
+
+static void add_endpoint(json_object *entry, const char *key, const struct vb_addr *address,
+			 uint16_t port)
+{
+	bool ipv6 = !vb_addr_is_ipv4(address), known = port || !vb_addr_is_any(address);
+	char text[64];
+
+	snprintf(text, sizeof(text), "%s%s%s:%u", ipv6 ? "[" : "", vb_addr_format(address).text,
+		 ipv6 ? "]" : "", port);
+	vb_json_string(entry, key, known ? text : NULL);
+}
+
+static void add_connections(json_object *connections, struct vb_link *link)
+{
+	struct vb_connection *list = NULL;
+	int count = vb_link_connections(link, &list);
+
+	for (int i = 0; i < count; i++) {
+		json_object *entry = vb_json_object(connections, NULL);
+
+		vb_json_known_uint(entry, "pid", (uint64_t)list[i].pid);
+		vb_json_string(entry, "port_space", list[i].port_space);
+		vb_json_string(entry, "state", list[i].state);
+		add_endpoint(entry, "local", &list[i].local, list[i].local_port);
+		add_endpoint(entry, "remote", &list[i].remote, list[i].remote_port);
+		vb_json_known_uint(entry, "qpn", list[i].qpn);
+		vb_json_known_uint(entry, "peer_qpn", list[i].remote_qpn);
+	}
+	if (count >= 0)
+		free(list);
+}
+
+static void add_port(json_object *device, struct vb_link *link, const struct vb_config *config)
+{
+	struct vb_port port;
+
+	vb_host_port(vb_link_host(link), &port);
+	vb_json_string(device, "name", VB_DEVICE_NAME);
+	vb_json_string(device, "kind", vb_kind_name(config->kind));
+	vb_json_string(device, "address", vb_addr_format(&config->address).text);
+	vb_json_string(device, "netdev", port.netdev);
+	vb_json_string(device, "state", port.up ? "active" : "down");
+	vb_json_uint(device, "mtu", vb_mtu_bytes(port.active_mtu));
+}
+
+static int add_device(struct vb_link *link, const struct vb_config *config, void *argument)
+{
+	const struct survey *survey = argument;
+	struct vb_process_info infos[VB_SLOTS];
+	uint64_t totals[VB_COUNTER_COUNT];
+	json_object *device, *processes;
+	int count, err;
+
+	if ((survey->by_kind && config->kind != survey->wanted->kind) ||
+	    (survey->by_address && !vb_addr_equal(&config->address, &survey->wanted->address)))
+		return 0;
+	count = vb_link_processes(link, infos);
+	err = count < 0 ? count : vb_link_counters(link, totals);
+	if (err)
+		return err == -EIO ? 0 : vb_fail(-err, "cannot ask the hub");
+	device = vb_json_object(survey->devices, NULL);
+	add_port(device, link, config);
+	vb_json_uint(device, "hub_pid", (uint64_t)infos[0].pid);
+	add_counters(device, totals);
+	processes = vb_json_array(device, "processes");
+	for (int i = 1; i < count; i++)
+		add_process(processes, link, &infos[i], survey->in_full);
+	if (survey->in_full)
+		add_connections(vb_json_array(device, "connections"), link);
+	return 0;
+}
+
+static bool is_set(const char *variable)
+{
+	const char *text = getenv(variable);
+
+	return text && *text;
+}
+
+json_object *vb_snapshot_take(const struct vb_config *config, bool in_full)
+{
+	json_object *snapshot = vb_json_document();
+	struct survey survey = {
+		.wanted = config,
+		.by_kind = is_set("VERBENA_DEVICE"),
+		.by_address = is_set("VERBENA_ADDRESS") || is_set("VERBENA_NETDEV"),
+		.in_full = in_full,
+	};
+
+	vb_json_string(snapshot, "directory", config->dir);
+	survey.devices = vb_json_array(snapshot, "devices");
+	if (vb_link_visit_all(config->dir, add_device, &survey) >= 0)
+		return snapshot;
+	json_object_put(snapshot);
+	return NULL;
+}

@@ -1,0 +1,38 @@
+/*
+ * The state of the running devices, as the document that `verbena stat --json` prints. Tables,
+ * metrics and `verbena top` are all made from it.
+ */
+#pragma once
+
+#include "cli/output.h"
+#include "control/config.h"
+
+/*
+ * Looks at each hub in the runtime directory, or only at those of the kind and address that the
+ * options name. It only reads processes' memory, and takes none of their locks. Regions and
+ * connections are listed only `in_full`. NULL after a report.
+ */
+json_object *vb_snapshot_take(const struct vb_config *config, bool in_full);
+
+/* One line about a device. */
+void vb_snapshot_print_device(json_object *device);
+
+/* Says so, and returns true, if there is no device. */
+bool vb_snapshot_print_if_empty(json_object *snapshot);
+
+void vb_snapshot_print_prometheus(json_object *snapshot);
+
+/* A member as text, or "-" if it is null or absent. */
+const char *vb_member_text(json_object *object, const char *key);
+
+static inline uint64_t vb_member_uint(json_object *object, const char *key)
+{
+	return json_object_get_uint64(json_object_object_get(object, key));
+}
+
+/* NULL past the end, or if there is no such array. */
+json_object *vb_member_at(json_object *object, const char *key, size_t index);
+
+#define vb_for_each_member(item, object, key)                                                      \
+	for (size_t item##_index = 0; ((item) = vb_member_at(object, key, item##_index));          \
+	     item##_index++)

@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# The man pages, docs/cli.md and bash completion keep up with the command.
+# shellcheck source=checks.sh
+source "$(dirname "$0")/checks.sh"
+cd "$tmp"
+
+for command in $("$verbena" --help | sed -n '/^Commands:/,/^$/s/^  \([a-z]*\) .*/\1/p'); do
+	expect_match "^Usage: verbena $command" "$verbena" "$command" --help
+	expect_match "^.BR verbena..$command " cat "$root/man/verbena.1"
+	expect_match "^verbena $command" cat "$VB_BUILD/man/man1/verbena-$command.1"
+	expect_match "verbena $command" cat "$root/docs/cli.md"
+done
+for option in $("$verbena" run --help | sed -n 's/^  --\([a-z-]*\).*/\1/p'); do
+	variable=VERBENA_$(tr 'a-z-' 'A-Z_' <<<"$option")
+	expect_match "\b$variable\b" cat "$root/man/verbena.1"
+	expect_match "\`--${option}[ \`].*\`$variable\b" cat "$root/docs/cli.md"
+done
+
+# shellcheck source=../../completion/verbena.bash
+source "$root/completion/verbena.bash"
+
+# offers WORD...: the completions of the last word. Interactive shells do not use strict mode.
+offers() {
+	set +eu
+	COMP_WORDS=(verbena "$@") COMP_CWORD=$#
+	_verbena "$verbena"
+	echo "${COMPREPLY[*]}"
+}
+
+touch 'my faults.yaml'
+expect_output 'demo doctor' offers d
+expect_output --zero-copy offers run --z
+expect_output --prometheus offers stat --p
+expect_output 'roce ib iwarp' offers run --device ''
+expect_output 'ib iwarp' offers run --wire --device = i
+expect_output 'my faults.yaml' offers env --faults my
+expect_match '\blo\b' offers run --netdev l
+expect_match '\bprintenv\b' offers run --recovery strict -- printen
+expect_match '\bprintenv\b' offers run --wire printen
+expect_output 'my faults.yaml' offers run cat my
+expect_output --report offers lab fibre-cut --rep
+expect_output fibre-cut offers lab f

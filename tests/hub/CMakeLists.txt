@@ -1,0 +1,12 @@
+vb_unit_test(config SOURCES config.c LIBRARIES vb_control)
+
+vb_unit_test(hub_calls SOURCES calls.c fixture.c LIBRARIES vb_control)
+vb_unit_test(hub_life SOURCES life.c fixture.c LIBRARIES vb_control)
+add_dependencies(test_hub_calls verbena)
+add_dependencies(test_hub_life verbena)
+
+add_executable(path_hooks path_hooks.c)
+target_link_libraries(path_hooks PRIVATE cmocka ${CMAKE_DL_LIBS})
+
+vb_test(sysfs COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/sysfs.sh $<TARGET_FILE:path_hooks>)
+vb_test(hub_port COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/port.sh LABELS system)
