@@ -4,9 +4,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* The least time between two CNPs for one QP, as in DCQCN. */
-#define CNP_INTERVAL (50 * VB_US)
-
 static void set_lane(struct vb_connection *connection, uint8_t lane)
 {
 	connection->lane = lane;
@@ -95,7 +92,7 @@ static void notice_mark(struct vb_connection *connection, const struct vb_parsed
 	/* How fast READ responses come is decided here, by the window. */
 	if (parsed->traits & VB_IS_RESPONSE)
 		vb_peer_congested(connection->peer, now);
-	if (now - connection->receiver.notified_at < CNP_INTERVAL)
+	if (now - connection->receiver.notified_at < VB_CNP_INTERVAL)
 		return;
 	connection->receiver.notified_at = now;
 	vb_connection_send(connection, &headers, &draft, 0);

@@ -64,6 +64,8 @@ void vb_peer_put(struct vb_roce *roce, struct vb_peer *peer)
 /* The window doubles with each round trip up to the threshold, and then gains a packet. */
 void vb_peer_delivered(struct vb_peer *peer, uint32_t cost)
 {
+	if (peer->heard_at < peer->steady_until)
+		return;
 	if (peer->window < peer->threshold) {
 		peer->window = VB_MIN(peer->window + cost, peer->threshold);
 		return;
@@ -92,6 +94,8 @@ void vb_peer_lost(struct vb_peer *peer, vb_time now)
 /* A mark comes before anything is lost, so it calls for less. */
 void vb_peer_congested(struct vb_peer *peer, vb_time now)
 {
+	/* CNPs are rationed, so only a longer silence shows that the marks have stopped. */
+	peer->steady_until = now + 2 * VB_CNP_INTERVAL;
 	reduce(peer, peer->window - peer->window / 4, now);
 }
 

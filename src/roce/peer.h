@@ -7,6 +7,8 @@
 #include "roce/roce.h"
 
 #define VB_PACKET_COST 768
+/* The least time between two CNPs for one QP, as in DCQCN. */
+#define VB_CNP_INTERVAL (50 * VB_US)
 
 struct vb_peer {
 	struct vb_peer *next; /* in its bucket */
@@ -19,6 +21,7 @@ struct vb_peer {
 	uint32_t in_flight;
 	uint32_t growth;    /* acknowledged since the window last grew */
 	vb_time reduced_at; /* signs of congestion within a round trip of this are the same event */
+	vb_time steady_until;	/* the window does not grow before this */
 	struct vb_list waiting; /* connections that need room, in turn */
 	struct vb_list ready;	/* in vb_roce.ready_peers */
 

@@ -103,7 +103,7 @@ static void marks_bring_cnps_which_prevent_loss(void **state VB_UNUSED)
 {
 	start(8, 1, false);
 	rig.network.buffer = 0;
-	rig.network.mark_above = USUAL_BUFFER / 3;
+	rig.network.mark_above = USUAL_BUFFER / 2;
 	saturate(IBV_WR_RDMA_WRITE, 10 * VB_MS);
 	rig.network.buffer = USUAL_BUFFER;
 	assert_in_range(saturate(IBV_WR_RDMA_WRITE, 20 * VB_MS), 90, 110);
@@ -117,7 +117,7 @@ static void marked_read_responses_shrink_the_readers_window(void **state VB_UNUS
 {
 	start(8, 1, false);
 	rig.network.buffer = 0;
-	rig.network.mark_above = USUAL_BUFFER / 3;
+	rig.network.mark_above = USUAL_BUFFER / 2;
 	saturate(IBV_WR_RDMA_READ, 10 * VB_MS);
 	rig.network.buffer = USUAL_BUFFER;
 	assert_in_range(saturate(IBV_WR_RDMA_READ, 20 * VB_MS), 90, 110);

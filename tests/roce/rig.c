@@ -3,8 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
-#define SEGMENT_BYTES (64 << 20)
+#define SEGMENT_BYTES (16 << 20)
 #define MOST_QPS 2048
 #define NS_PER_PACKET 200
 #define BYTES_PER_NS 4
@@ -35,6 +36,7 @@ struct rig rig;
 static struct vb_list flights;
 static struct vb_qp *all_qps[MOST_QPS];
 static size_t qp_count;
+static struct vb_segment *segments[RIG_HOSTS];
 
 const struct terms usual_terms = {
 	.type = IBV_QPT_RC,
@@ -161,7 +163,20 @@ static void *map(size_t size)
 			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
 	must(memory != MAP_FAILED);
+	madvise(memory, size, MADV_NOHUGEPAGE);
 	return memory;
+}
+
+/* Zeroing the pages that were touched costs far less than faulting in new ones. */
+static void wipe(void *memory, size_t size)
+{
+	static uint8_t resident[SEGMENT_BYTES / 4096];
+	size_t page = getpagesize();
+
+	must(mincore(memory, size, resident) == 0);
+	for (size_t i = 0; i < size / page; i++)
+		if (resident[i] & 1)
+			memset((char *)memory + i * page, 0, page);
 }
 
 static void start_host(struct host *host, int index)
@@ -172,14 +187,18 @@ static void start_host(struct host *host, int index)
 	struct vb_cq_attr cq_attr = { .capacity = 4096 };
 	struct vb_region region = { .length = RIG_MEMORY, .access = RIGHTS };
 
+	if (!segments[index]) {
+		segments[index] = map(SEGMENT_BYTES);
+		host->memory = map(RIG_MEMORY);
+	}
 	*host = (struct host){
 		.hca = {
-			.view = { map(SEGMENT_BYTES), 0x101, &view_ops, host->atomic_locks },
+			.view = { segments[index], 0x101, &view_ops, host->atomic_locks },
 			.ops = &hca_ops,
 			.random = { vb_random_next(&rig.random) },
 		},
 		.roce = { &host->hca, &rig.timers, &roce_ops, rig.setup.strict, rig.setup.capacity },
-		.memory = map(RIG_MEMORY),
+		.memory = host->memory,
 		.attend.fire = attend,
 	};
 	must(vb_addr_parse(&host->addr, rig.setup.ipv6 ? "fd00::" : "10.0.0.0"));
@@ -215,8 +234,8 @@ static void stop_host(struct host *host)
 	vb_cq_fini(&host->recv_cq);
 	vb_hca_fini(&host->hca);
 	vb_timer_cancel(&rig.timers, &host->attend);
-	munmap(host->hca.view.segment, SEGMENT_BYTES);
-	munmap(host->memory, RIG_MEMORY);
+	wipe(host->hca.view.segment, vb_align_up(host->hca.arena.used, getpagesize()));
+	wipe(host->memory, RIG_MEMORY);
 }
 
 int rig_stop(void **state VB_UNUSED)
