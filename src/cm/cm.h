@@ -11,7 +11,7 @@
 #include "util/random.h"
 #include "util/timer.h"
 
-/* Requests from peers that are neither established nor refused. Any more are rejected. */
+/* Requests from peers that are neither established nor refused. Any more must ask again. */
 #define VB_CM_MAX_PENDING 4096
 /* Released connections that are remembered, to answer repeats. Beyond it the oldest go. */
 #define VB_CM_MAX_ORPHANS 4096
@@ -76,7 +76,8 @@ struct vb_cm_ops {
 	void (*send)(struct vb_cm *cm, const struct vb_cm_route *route, const uint8_t *mad);
 	/*
 	 * A new REQ or SIDR_REQ. Returning true takes `conn`, to answer and release later.
-	 * Otherwise set `reason` in `refusal`, which is a REJ for both kinds.
+	 * Otherwise set `reason` in `refusal`, which is a REJ for both kinds; or make it 0 to say
+	 * nothing, so that the peer asks again.
 	 */
 	bool (*request)(struct vb_cm_conn *conn, const struct vb_cm_msg *msg,
 			struct vb_cm_msg *refusal);

@@ -6,8 +6,10 @@
 #define FIRST_REPEAT (50 * VB_MS)
 /* How long a released connection repeats its DREQ. */
 #define FAREWELL (800 * VB_MS)
-/* How long it is remembered: past two of a Linux peer's retries. */
-#define MEMORY (10 * VB_SECOND)
+/* How long it is remembered: as long as its peer may repeat a request. */
+#define MEMORY                                                                                     \
+	(vb_cm_duration(VB_CM_RESPONSE_TIMEOUT) * (VB_CM_RETRIES + 1) +                            \
+	 vb_cm_duration(VB_CM_SERVICE_TIMEOUT))
 
 static size_t bucket(const struct vb_addr *peer, uint32_t number)
 {

@@ -20,7 +20,6 @@ enum vb_cm_kind {
 };
 
 enum vb_cm_reason {
-	VB_CM_NO_RESOURCES = 3,
 	VB_CM_TIMEOUT = 4,
 	VB_CM_INVALID_COMM_ID = 6,
 	VB_CM_INVALID_SERVICE_ID = 8,

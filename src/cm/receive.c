@@ -100,15 +100,10 @@ static struct vb_cm_conn *create_passive(const struct arrival *in)
 static enum vb_cm_fate on_request(const struct arrival *in)
 {
 	struct vb_cm_conn *conn = vb_cm_find_request(in->cm, &in->route->remote, in->msg.local_id);
-	struct vb_cm_msg refusal = { .reason = VB_CM_NO_RESOURCES };
+	struct vb_cm_msg refusal = { 0 };
 
-	/* Linux reuses the ID of a finished request, but not its transaction. */
-	if (conn && conn->transaction != in->msg.transaction && conn->state == VB_CM_CLOSED &&
-	    conn->sent_kind == VB_CM_SIDR_REP)
-		vb_list_remove(&conn->by_remote_id);
-	else if (conn)
+	if (conn)
 		return on_repeated_request(conn);
-
 	if (in->msg.kind == VB_CM_REQ && is_stale(in, in->msg.qpn)) {
 		refusal.reason = VB_CM_STALE_CONNECTION;
 	} else if ((conn = create_passive(in))) {
@@ -116,7 +111,8 @@ static enum vb_cm_fate on_request(const struct arrival *in)
 			return VB_CM_USED;
 		vb_cm_free(conn);
 	}
-	refuse(in, &refusal);
+	if (refusal.reason)
+		refuse(in, &refusal);
 	return VB_CM_USED;
 }
 

@@ -7,9 +7,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#pragma weak vb_gsi_open
-#pragma weak vb_gsi_check_route
-
 #define MAX_RETRIES 7
 #define PERMISSIVE_LID 0xffff
 

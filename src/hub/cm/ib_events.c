@@ -14,7 +14,7 @@ void vb_ib_attach(struct vb_id *id, struct vb_ib_link *link, struct vb_cm_conn *
 	};
 	id->cma.backend_data = link;
 	conn->owner = id;
-	conn->patient = id->cma.client->config.strict_recovery || !conn->route.wire;
+	conn->patient = id->cma.client->config.strict_recovery && conn->route.wire;
 }
 
 /* A program gets the whole field, whatever length its peer gave. */
@@ -151,8 +151,8 @@ bool vb_ib_on_request(struct vb_cm_conn *conn, const struct vb_cm_msg *msg,
 				   &(struct vb_endpoint){ ip.source, ip.source_port });
 	if (!cma) {
 		free(link);
-		/* So says Linux when the backlog is full. */
-		refusal->reason = VB_CM_CONSUMER_REJECT;
+		/* As on Linux, a full backlog delays a client rather than rejecting it. */
+		refusal->reason = 0;
 		return false;
 	}
 	vb_ib_attach(vb_id_of(cma), link, conn);

@@ -5,9 +5,6 @@
 
 #include <stdlib.h>
 
-#pragma weak vb_gsi_send
-#pragma weak vb_gsi_set_receiver
-
 struct letter {
 	struct vb_list link;
 	struct vb_cm_route route; /* as its receiver sees it */
@@ -104,8 +101,7 @@ void vb_ib_start(struct vb_hub *hub)
 	port.cm.random.state = vb_entropy();
 	port.cm.guid = be64toh(hub->host->port.guid);
 	vb_cm_init(&port.cm);
-	if (vb_gsi_set_receiver)
-		vb_gsi_set_receiver(hub, receive_packet);
+	vb_gsi_set_receiver(hub, receive_packet);
 }
 
 void vb_ib_stop(void)

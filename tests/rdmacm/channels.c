@@ -1,0 +1,207 @@
+/* An event channel as a descriptor, and ids moving between channels. */
+#include "support.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/stat.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+static struct rdma_cm_id *id_with_event(struct rdma_event_channel *channel)
+{
+	struct rdma_cm_id *id = new_id(channel, RDMA_PS_TCP);
+
+	assert_int_equal(rdma_resolve_addr(id, NULL, name_of(device_address, 7471).any, 2000), 0);
+	await_readable(channel);
+	return id;
+}
+
+static void a_channel_is_a_blocking_character_device(void **state)
+{
+	int fd = ((struct pair *)*state)->client_channel->fd;
+	struct stat status;
+
+	assert_int_equal(fstat(fd, &status), 0);
+	assert_true(S_ISCHR(status.st_mode));
+	assert_false(fcntl(fd, F_GETFL) & O_NONBLOCK);
+	assert_true(fcntl(fd, F_GETFD) & FD_CLOEXEC);
+	assert_fails(write(fd, "abc", 3), EINVAL);
+}
+
+static void other_pipes_are_left_alone(void **state VB_UNUSED)
+{
+	struct stat status;
+	int ends[2];
+
+	assert_int_equal(pipe(ends), 0);
+	assert_int_equal(fstat(ends[0], &status), 0);
+	assert_true(S_ISFIFO(status.st_mode));
+	assert_fails(write(ends[0], "abc", 3), EBADF);
+	close(ends[0]);
+	close(ends[1]);
+	assert_fails(write(ends[1], "abc", 3), EBADF);
+}
+
+static void it_is_readable_exactly_while_events_wait(void **state)
+{
+	struct pair *pair = *state;
+	struct rdma_event_channel *channel = pair->client_channel;
+	struct rdma_cm_event *event;
+
+	assert_int_equal(fcntl(channel->fd, F_SETFL, O_NONBLOCK), 0);
+	assert_false(is_readable(channel));
+	assert_fails(rdma_get_cm_event(channel, &event), EAGAIN);
+	pair->client = id_with_event(channel);
+	pair->server = id_with_event(channel);
+	assert_ptr_equal(expect(channel, RDMA_CM_EVENT_ADDR_RESOLVED).id, pair->client);
+	assert_ptr_equal(expect(channel, RDMA_CM_EVENT_ADDR_RESOLVED).id, pair->server);
+	assert_false(is_readable(channel));
+}
+
+static void destroying_an_id_takes_back_its_events(void **state)
+{
+	struct pair *pair = *state;
+
+	pair->client = id_with_event(pair->client_channel);
+	pair->server = id_with_event(pair->client_channel);
+	drop(&pair->client);
+	await_readable(pair->client_channel);
+	drop(&pair->server);
+	assert_false(is_readable(pair->client_channel));
+}
+
+static void ignore(int signal VB_UNUSED)
+{
+}
+
+static void a_signal_interrupts_the_wait(void **state)
+{
+	struct itimerval often = { { 0, 5000 }, { 0, 5000 } }, never = { 0 };
+	struct pair *pair = *state;
+	struct rdma_cm_event *event;
+	int result, err;
+
+	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = ignore }, NULL);
+	setitimer(ITIMER_REAL, &often, NULL);
+	result = rdma_get_cm_event(pair->client_channel, &event);
+	err = errno;
+	setitimer(ITIMER_REAL, &never, NULL);
+	assert_int_equal(result, -1);
+	assert_int_equal(err, EINTR);
+}
+
+static void *wait_for_event(void *channel)
+{
+	struct rdma_cm_event *event;
+
+	if (rdma_get_cm_event(channel, &event) < 0)
+		return NULL;
+	rdma_ack_cm_event(event);
+	return channel;
+}
+
+static void a_waiting_thread_can_be_cancelled(void **state)
+{
+	struct pair *pair = *state;
+	pthread_t thread;
+	void *result;
+
+	assert_int_equal(pthread_create(&thread, NULL, wait_for_event, pair->client_channel), 0);
+	/* Another thread's calls go on meanwhile. */
+	pair->server = id_with_event(pair->server_channel);
+	pthread_cancel(thread);
+	pthread_join(thread, &result);
+	assert_ptr_equal(result, PTHREAD_CANCELED);
+	pair->client = id_with_event(pair->client_channel);
+	expect(pair->client_channel, RDMA_CM_EVENT_ADDR_RESOLVED);
+}
+
+static void several_waiters_get_an_event_each(void **state)
+{
+	struct rdma_event_channel *channel = ((struct pair *)*state)->client_channel;
+	struct rdma_cm_id *ids[8];
+	pthread_t threads[VB_LEN(ids)];
+	void *result;
+
+	for (size_t i = 0; i < VB_LEN(ids); i++)
+		assert_int_equal(pthread_create(&threads[i], NULL, wait_for_event, channel), 0);
+	for (size_t i = 0; i < VB_LEN(ids); i++) {
+		ids[i] = new_id(channel, RDMA_PS_TCP);
+		rdma_resolve_addr(ids[i], NULL, name_of(device_address, 7471).any, 2000);
+	}
+	for (size_t i = 0; i < VB_LEN(ids); i++) {
+		pthread_join(threads[i], &result);
+		assert_ptr_equal(result, channel);
+	}
+	assert_false(is_readable(channel));
+	for (size_t i = 0; i < VB_LEN(ids); i++)
+		drop(&ids[i]);
+}
+
+static void ids_last_until_the_last_copy_is_closed(void **state)
+{
+	struct pair *pair = *state;
+	struct rdma_event_channel *channel = pair->server_channel;
+	int copy = dup(channel->fd), spare = dup(pair->client_channel->fd);
+	union name name;
+
+	pair_listen(pair, RDMA_PS_TCP, device_address);
+	name = name_of(device_address, port_of(pair->listener));
+	pair->listener = NULL;
+	dup2(spare, channel->fd);
+	close(spare);
+	pair->client = new_id(pair->client_channel, RDMA_PS_TCP);
+	assert_fails(rdma_bind_addr(pair->client, name.any), EADDRINUSE);
+	close(copy);
+	assert_int_equal(rdma_bind_addr(pair->client, name.any), 0);
+}
+
+static void events_migrate_with_their_id(void **state)
+{
+	struct pair *pair = *state;
+
+	pair->client = id_with_event(pair->server_channel);
+	assert_int_equal(rdma_migrate_id(pair->client, pair->client_channel), 0);
+	assert_false(is_readable(pair->server_channel));
+	expect(pair->client_channel, RDMA_CM_EVENT_ADDR_RESOLVED);
+
+	/* With no channel, its calls wait for their own events. */
+	assert_int_equal(rdma_migrate_id(pair->client, NULL), 0);
+	assert_int_equal(rdma_resolve_route(pair->client, 2000), 0);
+	assert_int_equal(pair->client->route.num_paths, 1);
+}
+
+static void unread_requests_migrate_with_their_listener(void **state)
+{
+	struct pair *pair = *state;
+	struct rdma_event_channel *old = pair->server_channel;
+
+	/* On Linux this hangs. */
+	need_verbena();
+	pair_listen(pair, RDMA_PS_TCP, device_address);
+	pair_aim(pair, device_address);
+	assert_int_equal(rdma_connect(pair->client, NULL), 0);
+	await_readable(old);
+	pair->server_channel = rdma_create_event_channel();
+	assert_int_equal(rdma_migrate_id(pair->listener, pair->server_channel), 0);
+	rdma_destroy_event_channel(old);
+	pair->server = expect(pair->server_channel, RDMA_CM_EVENT_CONNECT_REQUEST).id;
+	add_qp(pair->server);
+	pair_accept(pair, NULL);
+	pass_message(pair->client, pair->server, NULL);
+}
+
+static const struct CMUnitTest tests[] = {
+	TEST(a_channel_is_a_blocking_character_device),
+	TEST(other_pipes_are_left_alone),
+	TEST(it_is_readable_exactly_while_events_wait),
+	TEST(destroying_an_id_takes_back_its_events),
+	TEST(a_signal_interrupts_the_wait),
+	TEST(a_waiting_thread_can_be_cancelled),
+	TEST(several_waiters_get_an_event_each),
+	TEST(ids_last_until_the_last_copy_is_closed),
+	TEST(events_migrate_with_their_id),
+	TEST(unread_requests_migrate_with_their_listener),
+};
+const struct suite channels = { tests, VB_LEN(tests) };
