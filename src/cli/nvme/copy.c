@@ -1,0 +1,389 @@
+/* `verbena nvme read` and `verbena nvme write`: copying images, in order, a few chunks at once. */
+#include "cli/nvme/nvme.h"
+#include "cli/output.h"
+#include "util/log.h"
+#include "util/units.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define CHUNKS 8
+#define CHUNK_SIZE (512 << 10)
+#define UNKNOWN UINT64_MAX
+/* How often to tend the connection while a pipe keeps us waiting. */
+#define TEND_MS 500
+
+struct chunk {
+	struct vb_nvme_io io;
+	uint32_t length; /* bytes of the file; the last block may have more */
+	bool busy;
+};
+
+struct copy {
+	struct vb_nvme_client client;
+	const char *path;
+	int fd;
+	bool is_stream;
+	uint64_t offset, length;    /* in the namespace */
+	uint64_t started, finished; /* bytes */
+	uint32_t chunk_size;
+	struct chunk chunks[CHUNKS];
+	struct vb_progress progress;
+};
+
+#define OFFSET_OPTION                                                                              \
+	{                                                                                          \
+		"offset", required_argument, NULL, 'o'                                             \
+	}
+#define OFFSET_HELP "  --offset SIZE               where in the namespace to start (default 0)\n"
+
+static const struct vb_usage read_usage = {
+	.command = "nvme read",
+	.help = "Usage: verbena nvme read ADDRESS[:PORT] FILE [OPTIONS]\n\n"
+		"Copy a namespace to FILE, or with '-' to standard output.\n\n" OFFSET_HELP
+		"  --length SIZE               how much to copy (default: all the "
+		"rest)\n" VB_NVME_IO_HELP,
+	.options = (const struct option[]){ OFFSET_OPTION,
+					    { "length", required_argument, NULL, 'l' },
+					    VB_NVME_IO_OPTIONS,
+					    { 0 } },
+	.takes_operands = true,
+};
+
+static const struct vb_usage write_usage = {
+	.command = "nvme write",
+	.help = "Usage: verbena nvme write ADDRESS[:PORT] FILE [OPTIONS]\n\n"
+		"Copy FILE, or with '-' standard input, to a namespace, and flush it. The rest of\n"
+		"the namespace stays as it is.\n\n" OFFSET_HELP VB_NVME_IO_HELP,
+	.options = (const struct option[]){ OFFSET_OPTION, VB_NVME_IO_OPTIONS, { 0 } },
+	.takes_operands = true,
+};
+
+static int file_failed(const struct copy *copy, const char *verb)
+{
+	vb_log_failure(errno, "cannot %s %s", verb, copy->path);
+	return 1;
+}
+
+static int parse(struct copy *copy, const struct vb_usage *usage, int argc, char **argv)
+{
+	struct vb_nvme_line line = { .usage = usage, .argc = argc, .argv = argv };
+	int status;
+
+	*copy = (struct copy){ .fd = -1, .length = UNKNOWN };
+	copy->client.options.depth = CHUNKS;
+	copy->client.options.buffer_size = CHUNKS * CHUNK_SIZE + VB_NVME_MAX_BLOCK_SIZE;
+	for (int code; (code = vb_nvme_client_option(&copy->client, &line));) {
+		if (code == 'o')
+			copy->offset = vb_nvme_size_option(&line, "--offset");
+		else
+			copy->length = vb_nvme_size_option(&line, "--length");
+	}
+	status = vb_nvme_client_prepare(&copy->client, &line, "the file");
+	if (!status)
+		copy->path = argv[2];
+	return status;
+}
+
+static uint64_t room(const struct copy *copy)
+{
+	return copy->client.ns->blocks * copy->client.ns->block_size - copy->offset;
+}
+
+static int connect_and_check(struct copy *copy, bool to_write)
+{
+	const struct vb_nvme_namespace *ns;
+
+	if (vb_nvme_client_connect(&copy->client, to_write))
+		return 1;
+	ns = copy->client.ns;
+	copy->chunk_size = VB_MIN(CHUNK_SIZE, vb_nvme_get_info(copy->client.host)->max_transfer);
+	if (copy->offset % ns->block_size)
+		vb_warn("--offset must be a multiple of the block size, %u", ns->block_size);
+	else if (copy->offset / ns->block_size > ns->blocks)
+		vb_warn("--offset is past the end of namespace %u, which has %" PRIu64 " bytes",
+			ns->id, ns->blocks * ns->block_size);
+	else if (copy->length != UNKNOWN && copy->length > room(copy))
+		vb_warn("%" PRIu64 " bytes do not fit: namespace %u has %" PRIu64 "%s",
+			copy->length, ns->id, room(copy), copy->offset ? " after the offset" : "");
+	else
+		return 0;
+	return 1;
+}
+
+/* The chunk that holds the file's byte number `position`. */
+static struct chunk *chunk_at(struct copy *copy, uint64_t position)
+{
+	size_t index = position / copy->chunk_size % CHUNKS;
+	struct chunk *chunk = &copy->chunks[index];
+
+	chunk->io.data = (uint8_t *)vb_nvme_buffer(copy->client.host) + index * CHUNK_SIZE;
+	return chunk;
+}
+
+static int start(struct copy *copy, struct chunk *chunk, enum vb_nvme_op op)
+{
+	uint32_t block_size = copy->client.ns->block_size;
+
+	chunk->io.op = op;
+	chunk->io.nsid = copy->client.nsid;
+	chunk->io.lba = (copy->offset + copy->started) / block_size;
+	chunk->io.blocks = (chunk->length + block_size - 1) / block_size;
+	chunk->io.context = chunk;
+	chunk->busy = true;
+	copy->started += chunk->length;
+	return vb_nvme_submit(copy->client.host, &chunk->io) != 0;
+}
+
+static int collect(struct copy *copy, int timeout_ms)
+{
+	struct vb_nvme_io *done[CHUNKS];
+	int count = vb_nvme_wait(copy->client.host, done, CHUNKS, timeout_ms);
+
+	for (int i = 0; i < count; i++) {
+		struct chunk *chunk = done[i]->context;
+
+		if (done[i]->status) {
+			vb_progress_finish(&copy->progress);
+			return vb_nvme_check_status(done[i]);
+		}
+		chunk->busy = false;
+		copy->finished += chunk->length;
+	}
+	vb_progress_update(&copy->progress, copy->finished);
+	return count < 0;
+}
+
+static int await_chunk(struct copy *copy, const struct chunk *chunk)
+{
+	while (chunk->busy) {
+		if (collect(copy, -1))
+			return 1;
+	}
+	return 0;
+}
+
+static int await_stream(struct copy *copy, short events)
+{
+	struct pollfd fd = { .fd = copy->fd, .events = events };
+
+	while (copy->is_stream && poll(&fd, 1, TEND_MS) == 0) {
+		if (collect(copy, 0))
+			return 1;
+	}
+	return 0;
+}
+
+static int save_chunk(struct copy *copy, const struct chunk *chunk)
+{
+	for (uint32_t done = 0; done < chunk->length;) {
+		ssize_t count;
+
+		if (await_stream(copy, POLLOUT))
+			return 1;
+		count = write(copy->fd, (uint8_t *)chunk->io.data + done, chunk->length - done);
+		if (count < 0 && errno != EINTR && errno != EAGAIN)
+			return file_failed(copy, "write");
+		done += (uint32_t)VB_MAX(count, 0);
+	}
+	return 0;
+}
+
+static int download(struct copy *copy)
+{
+	for (uint64_t saved = 0; saved < copy->length; saved += copy->chunk_size) {
+		struct chunk *oldest = chunk_at(copy, saved);
+
+		while (copy->started < VB_MIN(copy->length, saved + CHUNKS * copy->chunk_size)) {
+			struct chunk *chunk = chunk_at(copy, copy->started);
+
+			chunk->length =
+				(uint32_t)VB_MIN(copy->chunk_size, copy->length - copy->started);
+			if (start(copy, chunk, VB_NVME_READ))
+				return 1;
+		}
+		if (await_chunk(copy, oldest) || save_chunk(copy, oldest))
+			return 1;
+	}
+	return 0;
+}
+
+/* Leaves the chunk short only at the end of the file. */
+static int load_chunk(struct copy *copy, struct chunk *chunk)
+{
+	for (chunk->length = 0; chunk->length < copy->chunk_size;) {
+		ssize_t count;
+
+		if (await_stream(copy, POLLIN))
+			return 1;
+		count = read(copy->fd, (uint8_t *)chunk->io.data + chunk->length,
+			     copy->chunk_size - chunk->length);
+		if (count == 0)
+			break;
+		if (count < 0 && errno != EINTR && errno != EAGAIN)
+			return file_failed(copy, "read");
+		chunk->length += (uint32_t)VB_MAX(count, 0);
+	}
+	return 0;
+}
+
+/* Waits for all the chunks, and then does one I/O. */
+static int execute(struct copy *copy, struct vb_nvme_io io)
+{
+	for (size_t i = 0; i < CHUNKS; i++) {
+		if (await_chunk(copy, &copy->chunks[i]))
+			return 1;
+	}
+	io.nsid = copy->client.nsid;
+	return vb_nvme_execute(copy->client.host, &io) < 0 || vb_nvme_check_status(&io);
+}
+
+/* A file that ends within a block leaves the rest of that block as it was. */
+static int complete_last_block(struct copy *copy, struct chunk *chunk)
+{
+	uint32_t block_size = copy->client.ns->block_size, used = chunk->length % block_size;
+	uint8_t *old = (uint8_t *)vb_nvme_buffer(copy->client.host) + CHUNKS * CHUNK_SIZE;
+	uint64_t lba = (copy->offset + copy->started + chunk->length) / block_size;
+
+	if (!used)
+		return 0;
+	if (execute(copy, (struct vb_nvme_io){
+				  .op = VB_NVME_READ, .lba = lba, .blocks = 1, .data = old }))
+		return 1;
+	memcpy((uint8_t *)chunk->io.data + chunk->length, old + used, block_size - used);
+	return 0;
+}
+
+static int upload(struct copy *copy)
+{
+	struct chunk *chunk;
+
+	do {
+		chunk = chunk_at(copy, copy->started);
+		if (await_chunk(copy, chunk) || load_chunk(copy, chunk))
+			return 1;
+		if (chunk->length > room(copy) - copy->started) {
+			vb_warn("%s does not fit: namespace %u has room for %" PRIu64 " bytes",
+				copy->path, copy->client.nsid, room(copy));
+			return 1;
+		}
+		if (chunk->length && (complete_last_block(copy, chunk) ||
+				      start(copy, chunk, VB_NVME_WRITE) || collect(copy, 0)))
+			return 1;
+	} while (chunk->length == copy->chunk_size);
+	return execute(copy, (struct vb_nvme_io){ .op = VB_NVME_FLUSH });
+}
+
+static int open_file(struct copy *copy, int flags, int standard_fd, struct stat *info)
+{
+	bool standard = strcmp(copy->path, "-") == 0;
+
+	copy->fd = standard ? dup(standard_fd) : open(copy->path, flags | O_CLOEXEC, 0666);
+	if (standard)
+		copy->path = standard_fd == STDIN_FILENO ? "standard input" : "standard output";
+	if (copy->fd < 0 || fstat(copy->fd, info) < 0)
+		return file_failed(copy, "open");
+	if (S_ISDIR(info->st_mode)) {
+		errno = EISDIR;
+		return file_failed(copy, "read");
+	}
+	copy->is_stream = !S_ISREG(info->st_mode) && !S_ISBLK(info->st_mode);
+	return 0;
+}
+
+static int run(struct copy *copy, const char *label, int (*transfer)(struct copy *copy))
+{
+	vb_time began = vb_now(), took;
+	int status;
+
+	vb_progress_start(&copy->progress, label,
+			  copy->length == UNKNOWN ? room(copy) : copy->length);
+	status = transfer(copy);
+	vb_progress_finish(&copy->progress);
+	took = vb_now() - began;
+	if (!status)
+		fprintf(stderr, "Copied %s in %s (%s)\n", vb_format_size(copy->finished).text,
+			vb_format_duration(took).text,
+			vb_format_quantity((double)copy->finished * 1e9 / (double)took, "B/s")
+				.text);
+	return status;
+}
+
+static int finish(struct copy *copy, int status)
+{
+	vb_nvme_disconnect(copy->client.host);
+	if (copy->fd >= 0 && close(copy->fd) < 0 && !status)
+		return file_failed(copy, "close");
+	return status;
+}
+
+/* The file is cut to length only at the end, since it may be the very one that is served. */
+static int read_to_file(struct copy *copy)
+{
+	bool named = strcmp(copy->path, "-") != 0;
+	struct stat info;
+
+	if (copy->length == UNKNOWN)
+		copy->length = room(copy);
+	if (!named && isatty(STDOUT_FILENO)) {
+		vb_warn("will not write an image to a terminal; name a file, or use a pipe");
+		return 1;
+	}
+	if (open_file(copy, O_WRONLY | O_CREAT, STDOUT_FILENO, &info))
+		return 1;
+	named &= S_ISREG(info.st_mode);
+	if (named && flock(copy->fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) {
+		vb_warn("will not overwrite %s: a target or another program has locked it",
+			copy->path);
+		return 1;
+	}
+	if (run(copy, "Reading", download))
+		return 1;
+	return named && ftruncate(copy->fd, (off_t)copy->length) < 0 ? file_failed(copy, "write")
+								     : 0;
+}
+
+int vb_nvme_read_main(int argc, char **argv)
+{
+	struct copy copy;
+	int status = parse(&copy, &read_usage, argc, argv);
+
+	if (!status)
+		status = connect_and_check(&copy, false);
+	return finish(&copy, status ? status : read_to_file(&copy));
+}
+
+static int open_source(struct copy *copy)
+{
+	struct stat info;
+	off_t here, end;
+
+	if (open_file(copy, O_RDONLY, STDIN_FILENO, &info))
+		return 1;
+	if (copy->is_stream)
+		return 0;
+	here = lseek(copy->fd, 0, SEEK_CUR);
+	end = lseek(copy->fd, 0, SEEK_END);
+	if (here < 0 || end < 0 || lseek(copy->fd, here, SEEK_SET) < 0)
+		return file_failed(copy, "measure");
+	copy->length = (uint64_t)VB_MAX(end - here, 0);
+	return 0;
+}
+
+int vb_nvme_write_main(int argc, char **argv)
+{
+	struct copy copy;
+	int status = parse(&copy, &write_usage, argc, argv);
+
+	if (!status)
+		status = open_source(&copy);
+	if (!status)
+		status = connect_and_check(&copy, true);
+	return finish(&copy, status ? status : run(&copy, "Writing", upload));
+}

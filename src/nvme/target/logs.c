@@ -1,0 +1,182 @@
+/* Get Log Page. Each page is built whole, and the part that the host asks for is copied out. */
+#include "nvme/target/handlers.h"
+
+#include <stdio.h>
+
+#define DATA_UNIT UINT64_C(512000)
+
+union page {
+	struct nvme_error_log_page errors[VB_NVME_ERROR_LOG_ENTRIES];
+	struct nvme_smart_log health;
+	struct nvme_firmware_slot firmware;
+	struct nvme_ns_list changed;
+	struct nvme_cmd_effects_log effects;
+	struct nvmf_discovery_log discovery;
+};
+
+/* The newest comes first. */
+static size_t build_errors(struct vb_nvme_controller *controller, union page *page)
+{
+	pthread_mutex_lock(&controller->subsystem->lock);
+	for (uint64_t i = 0; i < VB_MIN(controller->error_count, VB_NVME_ERROR_LOG_ENTRIES); i++)
+		page->errors[i] = controller->errors[(controller->error_count - 1 - i) %
+						     VB_NVME_ERROR_LOG_ENTRIES];
+	pthread_mutex_unlock(&controller->subsystem->lock);
+	return sizeof(page->errors);
+}
+
+static void put_counter(uint8_t field[16], uint64_t value)
+{
+	__le64 low = htole64(value);
+
+	memcpy(field, &low, sizeof(low));
+}
+
+static void put_traffic(uint8_t commands[16], uint8_t units[16], struct vb_nvme_traffic *traffic)
+{
+	put_counter(commands, vb_load(&traffic->commands));
+	put_counter(units, (vb_load(&traffic->bytes) + DATA_UNIT - 1) / DATA_UNIT);
+}
+
+static size_t build_health(struct vb_nvme_controller *controller, struct nvme_smart_log *log)
+{
+	struct vb_nvme_subsystem *subsystem = controller->subsystem;
+
+	vb_nvme_subsystem_watch(subsystem);
+	log->critical_warning = subsystem->critical_warning;
+	log->avail_spare = 100;
+	put_traffic(log->host_reads, log->data_units_read, &subsystem->read);
+	put_traffic(log->host_writes, log->data_units_written, &subsystem->written);
+	put_counter(log->media_errors, vb_load(&subsystem->media_errors));
+	pthread_mutex_lock(&subsystem->lock);
+	put_counter(log->num_err_log_entries, controller->error_count);
+	pthread_mutex_unlock(&subsystem->lock);
+	return sizeof(*log);
+}
+
+static size_t build_firmware(struct nvme_firmware_slot *log)
+{
+	log->afi = 1;
+	vb_nvme_pad(log->frs[0], sizeof(log->frs[0]), VB_VERSION);
+	return sizeof(*log);
+}
+
+static size_t build_changed(const struct vb_nvme_controller *controller, struct nvme_ns_list *log)
+{
+	unsigned count = 0;
+
+	for (uint32_t i = 0; i < controller->subsystem->disk_count; i++) {
+		if (controller->resized[i])
+			log->ns[count++] = htole32(i + 1);
+	}
+	return sizeof(*log);
+}
+
+static __le32 effects_of(const struct vb_nvme_handler *handler)
+{
+	return handler ? htole32(NVME_CMD_EFFECTS_CSUPP | handler->effects) : 0;
+}
+
+static size_t build_effects(struct nvme_cmd_effects_log *log)
+{
+	for (unsigned opcode = 0; opcode <= UINT8_MAX; opcode++) {
+		log->acs[opcode] = effects_of(vb_nvme_admin_handler((uint8_t)opcode, false));
+		log->iocs[opcode] = effects_of(vb_nvme_io_handler((uint8_t)opcode));
+	}
+	return sizeof(*log);
+}
+
+/* It names the address by which this host came, which is right for a wildcard listener too. */
+static size_t build_discovery(const struct vb_nvme_sq *sq, struct nvmf_discovery_log *log)
+{
+	struct nvmf_disc_log_entry *entry = (void *)(log + 1);
+	char port[8];
+
+	log->genctr = htole64(1);
+	if (!vb_nvme_subsystem_allows(sq->subsystem, sq->controller->host_nqn))
+		return sizeof(*log);
+	log->numrec = htole64(1);
+	entry->trtype = NVMF_TRTYPE_RDMA;
+	entry->adrfam =
+		vb_addr_is_ipv4(&sq->local.addr) ? NVMF_ADDR_FAMILY_IP4 : NVMF_ADDR_FAMILY_IP6;
+	entry->subtype = NVME_NQN_NVME;
+	entry->portid = htole16(1);
+	entry->cntlid = htole16(VB_NVME_ANY_CONTROLLER);
+	entry->asqsz = htole16(VB_NVME_ADMIN_DEPTH);
+	snprintf(port, sizeof(port), "%u", sq->local.port);
+	vb_nvme_pad(entry->trsvcid, sizeof(entry->trsvcid), port);
+	vb_nvme_pad(entry->traddr, sizeof(entry->traddr), vb_addr_format(&sq->local.addr).text);
+	memcpy(entry->subnqn, sq->subsystem->nqn, sizeof(entry->subnqn));
+	entry->tsas.rdma.qptype = NVMF_RDMA_QPTYPE_CONNECTED;
+	entry->tsas.rdma.prtype = sq->provider;
+	entry->tsas.rdma.cms = NVMF_RDMA_CMS_RDMA_CM;
+	return sizeof(*log) + sizeof(*entry);
+}
+
+/* Returns the page's size, or 0 if there is no such page. */
+static size_t build(const struct vb_nvme_sq *sq, uint8_t id, union page *page)
+{
+	if (sq->controller->is_discovery)
+		return id == NVME_LOG_LID_DISCOVER ? build_discovery(sq, &page->discovery) : 0;
+	switch (id) {
+	case NVME_LOG_LID_ERROR:
+		return build_errors(sq->controller, page);
+	case NVME_LOG_LID_SMART:
+		return build_health(sq->controller, &page->health);
+	case NVME_LOG_LID_FW_SLOT:
+		return build_firmware(&page->firmware);
+	case NVME_LOG_LID_CHANGED_NS:
+		return build_changed(sq->controller, &page->changed);
+	case NVME_LOG_LID_CMD_EFFECTS:
+		return build_effects(&page->effects);
+	default:
+		return 0;
+	}
+}
+
+static void acknowledge_event(struct vb_nvme_controller *controller, uint8_t id)
+{
+	unsigned kind = id == NVME_LOG_LID_SMART ? VB_NVME_EVENT_HEALTH : 0;
+
+	if (id == NVME_LOG_LID_CHANGED_NS) {
+		kind = VB_NVME_EVENT_NAMESPACES;
+		memset(controller->resized, 0, sizeof(controller->resized));
+	}
+	controller->events_pending &= ~kind;
+	controller->events_masked &= ~kind;
+}
+
+bool vb_nvme_get_log_prepare(struct vb_nvme_request *request)
+{
+	const struct vb_nvme_command *command = &request->command;
+	uint32_t last_dword = (uint32_t)le16toh(command->log.last_dword_high) << 16 |
+			      le16toh(command->log.last_dword_low);
+	uint32_t nsid = le32toh(command->nsid);
+
+	if (last_dword >= VB_NVME_MAX_TRANSFER / 4)
+		return vb_nvme_refuse(request, NVME_SC_INVALID_FIELD,
+				      VB_NVME_FIELD(log.last_dword_low));
+	if (command->log.id == NVME_LOG_LID_SMART && nsid != 0 && nsid != NVME_NSID_ALL)
+		return vb_nvme_refuse(request, NVME_SC_INVALID_FIELD, VB_NVME_FIELD(nsid));
+	request->length = (last_dword + 1) * 4;
+	return true;
+}
+
+enum vb_nvme_next vb_nvme_get_log(struct vb_nvme_request *request)
+{
+	const struct vb_nvme_command *command = &request->command;
+	uint64_t offset = le64toh(command->log.offset);
+	union page page;
+	size_t size = build(request->sq, command->log.id, memset(&page, 0, sizeof(page)));
+
+	if (!size)
+		return vb_nvme_fail(request, VB_NVME_SPECIFIC(NVME_SC_INVALID_LOG_PAGE),
+				    VB_NVME_FIELD(log.id));
+	if (offset > size || offset % 4)
+		return vb_nvme_fail(request, NVME_SC_INVALID_FIELD, VB_NVME_FIELD(log.offset));
+	memset(request->data, 0, request->length);
+	memcpy(request->data, (uint8_t *)&page + offset, VB_MIN(size - offset, request->length));
+	if (!(command->log.flags & VB_NVME_LOG_RETAIN_EVENT))
+		acknowledge_event(request->sq->controller, command->log.id);
+	return VB_NVME_RESPOND;
+}
