@@ -22,9 +22,12 @@ static bool serve(struct vb_inlet *inlet, vb_time now)
 	return true;
 }
 
+/* The loop polls next. */
 static void readable(struct vb_watch *watch, uint32_t events VB_UNUSED)
 {
-	serve(vb_container_of(watch, struct vb_inlet, watch), vb_now());
+	struct vb_inlet *inlet = vb_container_of(watch, struct vb_inlet, watch);
+
+	inlet->wire->busiest = inlet;
 }
 
 static bool poll_inlets(struct vb_poller *poller, vb_time now)

@@ -3,14 +3,17 @@
 #include "util/log.h"
 
 #include <errno.h>
-#include <sched.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
 /* How long after another thread's last poll the loop's thread takes over. */
 #define HANDOVER (250 * VB_US)
 /* How long the loop's thread keeps polling after it last found work. */
-#define LINGER (20 * VB_US)
+#define LINGER (30 * VB_US)
+/* It does so only if no other thread has polled for this long: that one may want the processor. */
+#define UNATTENDED (20 * VB_MS)
+/* So many polls in a row show a thread that spins, and not one that looks before it blocks. */
+#define BUSY_STREAK 8
 
 static void alarm_rang(struct vb_watch *watch, uint32_t events VB_UNUSED)
 {
@@ -72,7 +75,9 @@ void vb_loop_unlock(struct vb_loop *loop)
 {
 	int cancel_state = loop->cancel_state;
 
-	wake_by(loop, vb_timers_next(&loop->timers));
+	/* Setting the alarm takes microseconds, so timers are left to a thread that spins. */
+	if (!loop->relieved)
+		wake_by(loop, vb_timers_next(&loop->timers));
 	pthread_mutex_unlock(&loop->lock);
 	pthread_setcancelstate(cancel_state, NULL);
 }
@@ -132,33 +137,41 @@ void vb_loop_remove_poller(struct vb_loop *loop, struct vb_poller *poller)
 	vb_store(&loop->has_pollers, !vb_list_empty(&loop->pollers));
 }
 
-/* Gives the pollers their turn on the loop's thread. Returns whether that thread may block. */
+/* Returns whether a busy thread still does the polling, and runs the timers. */
+static bool is_relieved(struct vb_loop *loop, vb_time now)
+{
+	loop->relieved &= now < loop->assisted_at + HANDOVER;
+	if (loop->relieved)
+		wake_by(loop, loop->assisted_at + HANDOVER);
+	return loop->relieved;
+}
+
+/* Gives the pollers their turn on the loop's thread. Returns whether that thread must stay up. */
 static bool serve_pollers(struct vb_loop *loop, vb_time now)
 {
-	if (vb_list_empty(&loop->pollers))
-		return true;
-	if (now < loop->assisted_at + HANDOVER) {
-		wake_by(loop, loop->assisted_at + HANDOVER);
+	bool worked = run_pollers(loop, now);
+
+	if (worked && now >= loop->assisted_at + UNATTENDED)
+		loop->linger_until = vb_now() + LINGER;
+	if (now < loop->linger_until) {
+		set_asleep(loop, false);
 		return true;
 	}
-	set_asleep(loop, now >= loop->worked_at + LINGER);
-	if (!run_pollers(loop, now))
-		return loop->asleep;
-	loop->worked_at = now;
-	return false;
+	if (worked || loop->asleep)
+		return worked;
+	set_asleep(loop, true);
+	return run_pollers(loop, now);
 }
 
 void vb_loop_wait(struct vb_loop *loop)
 {
 	struct epoll_event events[VB_LOOP_BATCH];
-	bool may_block = serve_pollers(loop, vb_now());
 	uint32_t unwatched = loop->unwatched;
-	int count;
+	int timeout = loop->busy ? 0 : -1, count;
+	vb_time now;
 
 	vb_loop_unlock(loop);
-	if (!may_block)
-		sched_yield();
-	count = epoll_wait(loop->epoll_fd, events, VB_LOOP_BATCH, may_block ? -1 : 0);
+	count = epoll_wait(loop->epoll_fd, events, VB_LOOP_BATCH, timeout);
 	vb_loop_lock(loop);
 
 	/* Events that are skipped here are reported again. */
@@ -167,7 +180,13 @@ void vb_loop_wait(struct vb_loop *loop)
 
 		watch->ready(watch, events[i].events);
 	}
-	vb_timers_run(&loop->timers, vb_now());
+	now = vb_now();
+	loop->busy = false;
+	if (is_relieved(loop, now))
+		return;
+	/* Pollers come first: what a timer is about to miss may have arrived. */
+	loop->busy = serve_pollers(loop, now);
+	vb_timers_run(&loop->timers, now);
 }
 
 bool vb_loop_assist(struct vb_loop *loop)
@@ -179,8 +198,10 @@ bool vb_loop_assist(struct vb_loop *loop)
 		return false;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &loop->cancel_state);
 	now = vb_now();
+	loop->streak = now < loop->assisted_at + HANDOVER ? loop->streak + 1 : 0;
 	loop->assisted_at = now;
-	if (loop->asleep) {
+	if (!loop->relieved && loop->streak >= BUSY_STREAK) {
+		loop->relieved = true;
 		set_asleep(loop, false);
 		wake_by(loop, now + HANDOVER);
 	}
@@ -192,9 +213,10 @@ bool vb_loop_assist(struct vb_loop *loop)
 
 void vb_loop_stop_assisting(struct vb_loop *loop)
 {
-	loop->assisted_at = 0;
-	if (loop->asleep)
+	loop->streak = 0;
+	if (!loop->relieved)
 		return;
+	loop->relieved = false;
 	set_asleep(loop, true);
 	if (run_pollers(loop, vb_now()))
 		wake_by(loop, 0);

@@ -43,9 +43,12 @@ struct vb_loop {
 
 	struct vb_list pollers;
 	atomic_bool has_pollers;
-	bool asleep;	     /* what the pollers were last told */
-	vb_time assisted_at; /* when another thread last polled */
-	vb_time worked_at;   /* when this loop's thread last found work in a poller */
+	bool asleep;	 /* what the pollers were last told */
+	bool busy;	 /* the loop's thread must not block */
+	bool relieved;	 /* another thread spins, so the loop's only checks that it still does */
+	uint32_t streak; /* of that thread's polls */
+	vb_time assisted_at; /* when it last polled */
+	vb_time linger_until;
 
 	uint32_t unwatched; /* counts removals, which make a batch of events stale */
 };
