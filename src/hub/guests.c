@@ -28,15 +28,20 @@ int vb_hub_explain(struct vb_client *client, int err, const char *format, ...)
 	return -err;
 }
 
+static void ring(struct vb_client *client)
+{
+	if (client->id)
+		vb_eventfd_signal(vb_guest_of(client)->doorbell_fd);
+}
+
 void vb_hub_ring(struct vb_hub *hub, struct vb_client *client)
 {
 	if (client) {
-		if (client->id)
-			vb_eventfd_signal(vb_guest_of(client)->doorbell_fd);
+		ring(client);
 		return;
 	}
 	vb_list_for_each(node, &hub->clients)
-		vb_hub_ring(hub, vb_container_of(node, struct vb_client, link));
+		ring(vb_container_of(node, struct vb_client, link));
 }
 
 /* Tells the services that come before `end`. */

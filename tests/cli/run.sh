@@ -17,7 +17,7 @@ expect_refusal 2 "unknown option '--walk'" "$verbena" --walk
 spawn own "$verbena" run -- sh -c 'echo $$; exit 42'
 finish "$pid" || expect_output 42 echo $?
 expect_output "$pid" cat own.log
-expect_output "$(grep ^Sig[BI] /proc/self/status)" "$verbena" run -- grep '^Sig[BI]' /proc/self/status
+expect_output "$(grep '^Sig[BI]' /proc/self/status)" "$verbena" run -- grep '^Sig[BI]' /proc/self/status
 expect_output "$(ls /proc/self/fd)" "$verbena" run -- ls /proc/self/fd
 expect_output input "$verbena" run cat <<<input
 expect_output '--wire|a b|' "$verbena" run printf '%s|' --wire 'a b'
