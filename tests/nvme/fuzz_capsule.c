@@ -158,6 +158,8 @@ static void mend_fields(struct vb_nvme_command *command)
 	command->nsid &= htole32(7);
 	if (command->opcode != nvme_admin_fabrics)
 		command->opcode &= 0x1f;
+	else if (command->fctype != nvme_fabrics_type_connect)
+		command->property.offset &= htole32(0x1c);
 	command->cdw10 &= htole32(0x1ff01ff);
 	command->cdw12 &= htole32(0xffff00ff);
 }

@@ -117,10 +117,10 @@ static int connect_and_check(struct copy *copy, bool to_write)
 	return 1;
 }
 
-/* The chunk that holds the file's byte number `position`. */
-static struct chunk *chunk_at(struct copy *copy, uint64_t position)
+/* Where the file's chunk of this number goes. */
+static struct chunk *chunk_at(struct copy *copy, uint64_t number)
 {
-	size_t index = position / copy->chunk_size % CHUNKS;
+	size_t index = number % CHUNKS;
 	struct chunk *chunk = &copy->chunks[index];
 
 	chunk->io.data = (uint8_t *)vb_nvme_buffer(copy->client.host) + index * CHUNK_SIZE;
@@ -197,18 +197,15 @@ static int save_chunk(struct copy *copy, const struct chunk *chunk)
 
 static int download(struct copy *copy)
 {
-	for (uint64_t saved = 0; saved < copy->length; saved += copy->chunk_size) {
-		struct chunk *oldest = chunk_at(copy, saved);
+	for (uint64_t asked = 0, saved = 0; saved < asked || copy->started < copy->length;) {
+		uint64_t left = copy->length - copy->started;
+		bool ask = left && asked - saved < CHUNKS;
+		struct chunk *chunk = chunk_at(copy, ask ? asked++ : saved++);
 
-		while (copy->started < VB_MIN(copy->length, saved + CHUNKS * copy->chunk_size)) {
-			struct chunk *chunk = chunk_at(copy, copy->started);
-
-			chunk->length =
-				(uint32_t)VB_MIN(copy->chunk_size, copy->length - copy->started);
-			if (start(copy, chunk, VB_NVME_READ))
-				return 1;
-		}
-		if (await_chunk(copy, oldest) || save_chunk(copy, oldest))
+		if (ask)
+			chunk->length = (uint32_t)VB_MIN(copy->chunk_size, left);
+		if (ask ? start(copy, chunk, VB_NVME_READ)
+			: await_chunk(copy, chunk) || save_chunk(copy, chunk))
 			return 1;
 	}
 	return 0;
@@ -262,10 +259,11 @@ static int complete_last_block(struct copy *copy, struct chunk *chunk)
 
 static int upload(struct copy *copy)
 {
+	uint64_t number = 0;
 	struct chunk *chunk;
 
 	do {
-		chunk = chunk_at(copy, copy->started);
+		chunk = chunk_at(copy, number++);
 		if (await_chunk(copy, chunk) || load_chunk(copy, chunk))
 			return 1;
 		if (chunk->length > room(copy) - copy->started) {

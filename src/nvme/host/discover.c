@@ -56,8 +56,13 @@ static int read_entry(struct vb_nvme_session *session, uint64_t index,
 	return err;
 }
 
-/* Returns the number of entries, or -EAGAIN if the log changed meanwhile. */
-static int read_log(struct vb_nvme_session *session, struct vb_nvme_subsystem_entry **entries)
+struct log {
+	struct vb_nvme_subsystem_entry *entries;
+	int count;
+};
+
+/* Returns -EAGAIN if the log changed meanwhile. */
+static int read_log(struct vb_nvme_session *session, struct log *log)
 {
 	struct nvmf_discovery_log before, after;
 	int err = read_record(session, 0, &before);
@@ -68,82 +73,85 @@ static int read_log(struct vb_nvme_session *session, struct vb_nvme_subsystem_en
 	if (count > MAX_ENTRIES)
 		return vb_nvme_path_fail(&session->path, -E2BIG, "its log has over %d entries",
 					 MAX_ENTRIES);
-	free(*entries);
-	*entries = calloc(count + 1, sizeof(**entries));
-	if (!*entries)
+	free(log->entries);
+	*log = (struct log){ .entries = calloc(count + 1, sizeof(*log->entries)) };
+	if (!log->entries)
 		return vb_nvme_path_fail(&session->path, -ENOMEM, "out of memory");
-	for (uint64_t i = 0; i < count && !err; i++)
-		err = read_entry(session, i, &(*entries)[i]);
+	for (; log->count < (int)count && !err; log->count++)
+		err = read_entry(session, (uint64_t)log->count, &log->entries[log->count]);
 	if (!err)
 		err = read_record(session, 0, &after);
 	if (!err && after.genctr != before.genctr)
 		return vb_nvme_path_fail(&session->path, -EAGAIN, "its log keeps changing");
-	return err ? err : (int)count;
+	return err;
 }
 
-/* Whatever the result, the caller finishes the session. */
+/* Whatever the result, the caller finishes the session and frees the entries. */
 static int discover(struct vb_nvme_session *session, const struct vb_nvme_options *options,
-		    struct vb_nvme_subsystem_entry **entries)
+		    struct log *log)
 {
-	int result = vb_nvme_session_init(session, options, VB_NVME_DISCOVERY_NQN, 0);
+	int err = vb_nvme_session_init(session, options, VB_NVME_DISCOVERY_NQN, 0);
+	int tries = TRIES;
 
-	*entries = NULL;
-	if (result)
-		return result;
-	result = vb_nvme_session_open(session);
-	for (int try = 0; result == (try ? -EAGAIN : 0) && try < TRIES; try++)
-		result = read_log(session, entries);
-	if (result >= 0)
-		return result;
-	free(*entries);
-	*entries = NULL;
-	vb_nvme_session_report(session, result, "cannot connect to");
-	return result;
+	if (err)
+		return err;
+	err = vb_nvme_session_open(session);
+	if (!err) {
+		do
+			err = read_log(session, log);
+		while (err == -EAGAIN && --tries);
+	}
+	return err ? vb_nvme_session_report(session, err, "cannot connect to") : 0;
 }
 
 int vb_nvme_discover(const struct vb_nvme_options *options,
 		     struct vb_nvme_subsystem_entry **entries)
 {
 	struct vb_nvme_session session;
-	int result = discover(&session, options, entries);
+	struct log log = { 0 };
+	int err = discover(&session, options, &log);
 
 	vb_nvme_session_fini(&session);
-	return result;
+	if (err)
+		free(log.entries);
+	*entries = err ? NULL : log.entries;
+	return err ? err : log.count;
 }
 
-/* Returns how many different subsystems there are: 0, 1, or 2 for several. */
-static int choose(const struct vb_nvme_subsystem_entry *entries, int count, uint16_t port,
+static int choose(const struct vb_nvme_session *session, const struct log *log,
 		  char nqn[NVME_NQN_LENGTH])
 {
-	int found = 0;
+	const struct vb_nvme_endpoint *target = &session->path.target;
 
-	for (int i = 0; i < count; i++) {
-		if (entries[i].is_discovery || strcmp(entries[i].transport, "rdma") != 0 ||
-		    strtoul(entries[i].port, NULL, 10) != port)
+	nqn[0] = '\0';
+	for (int i = 0; i < log->count; i++) {
+		const struct vb_nvme_subsystem_entry *entry = &log->entries[i];
+
+		if (entry->is_discovery || strcmp(entry->transport, "rdma") != 0 ||
+		    strtoul(entry->port, NULL, 10) != target->port)
 			continue;
-		if (found && strcmp(nqn, entries[i].nqn) != 0)
-			return 2;
-		snprintf(nqn, NVME_NQN_LENGTH, "%.255s", entries[i].nqn);
-		found = 1;
+		if (nqn[0] && strcmp(nqn, entry->nqn) != 0) {
+			vb_warn("%s has several subsystems, so name one by its NQN", target->text);
+			return -ENOTUNIQ;
+		}
+		snprintf(nqn, NVME_NQN_LENGTH, "%.255s", entry->nqn);
 	}
-	return found;
+	if (nqn[0])
+		return 0;
+	vb_warn("%s offers no subsystem to the host %s; does the target allow that host?",
+		target->text, session->identity.hostnqn);
+	return -ENOENT;
 }
 
 int vb_nvme_find_subsystem(const struct vb_nvme_options *options, char nqn[NVME_NQN_LENGTH])
 {
-	struct vb_nvme_subsystem_entry *entries;
 	struct vb_nvme_session session;
-	int found = discover(&session, options, &entries);
+	struct log log = { 0 };
+	int err = discover(&session, options, &log);
 
-	if (found >= 0)
-		found = choose(entries, found, session.path.target.port, nqn);
-	if (found == 0)
-		vb_warn("%s offers no subsystem to the host %s; does the target allow that host?",
-			session.path.target.text, session.identity.hostnqn);
-	if (found > 1)
-		vb_warn("%s has several subsystems, so name one by its NQN",
-			session.path.target.text);
-	free(entries);
+	if (!err)
+		err = choose(&session, &log, nqn);
+	free(log.entries);
 	vb_nvme_session_fini(&session);
-	return found < 0 ? found : found == 1 ? 0 : found ? -ENOTUNIQ : -ENOENT;
+	return err;
 }

@@ -1,15 +1,25 @@
-/* Carries out disk operations for one thread: through io_uring, or else by plain system calls. */
+/* Carries out disk operations for one thread. */
 #pragma once
 
 #include "nvme/target/disk.h"
 
-struct vb_nvme_engine {
-	struct io_uring *ring; /* NULL for plain calls, so a zeroed engine works */
-	unsigned in_flight;
+enum vb_nvme_engine_kind {
+	VB_NVME_ENGINE_PLAIN, /* blocking system calls; this is what a zeroed engine does */
+	VB_NVME_ENGINE_RING,
+	VB_NVME_ENGINE_THREADS, /* a short-lived thread for each operation */
 };
 
-/* Makes room for `depth` operations at once. A negative errno leaves it on plain calls. */
-int vb_nvme_engine_init(struct vb_nvme_engine *engine, unsigned depth);
+struct vb_nvme_engine {
+	enum vb_nvme_engine_kind kind;
+	unsigned in_flight;
+	struct io_uring *ring;
+	int finished[2]; /* a pipe on which threads report */
+};
+
+/* Both take a zeroed engine, and leave it plain if they return a negative errno. */
+int vb_nvme_engine_use_ring(struct vb_nvme_engine *engine, unsigned depth);
+/* For rare operations that must not block the caller, even where io_uring is refused. */
+int vb_nvme_engine_use_threads(struct vb_nvme_engine *engine);
 
 /* Waits for what is in flight, and drops the results. */
 void vb_nvme_engine_fini(struct vb_nvme_engine *engine);

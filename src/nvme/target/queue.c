@@ -319,9 +319,13 @@ static void init_engine(struct vb_nvme_queue *queue, unsigned task_count)
 
 	for (unsigned i = 0; i < subsystem->disk_count; i++)
 		wanted |= !subsystem->disks[i].in_memory;
-	err = wanted ? vb_nvme_engine_init(&queue->engine, task_count) : 0;
+	if (!wanted)
+		return;
+	/* An admin queue only ever syncs, and shares its thread with every other host's. */
+	err = queue->sq.qid ? vb_nvme_engine_use_ring(&queue->engine, task_count)
+			    : vb_nvme_engine_use_threads(&queue->engine);
 	if (err)
-		vb_debug("io_uring is refused (%s): using plain reads and writes", strerror(-err));
+		vb_debug("queue %u uses plain reads and writes: %s", queue->sq.qid, strerror(-err));
 }
 
 int vb_nvme_queue_open(struct vb_nvme_queue *queue)
