@@ -5,7 +5,9 @@
 source "$(dirname "${BASH_SOURCE[0]}")/../../lib/ways.sh"
 need ibv_rc_pingpong ib_write_bw ss
 
+# shellcheck disable=SC2034 # for the caller
 programs=("$VB_BUILD"/tests/roce/{lesser_kernel.so,wire_suite,incast})
+# shellcheck disable=SC2034
 lesser=(env "LD_PRELOAD=$tmp/bin/lesser_kernel.so")
 
 # pair COMMAND...: runs a program that takes -p PORT as server and as client.
