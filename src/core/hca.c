@@ -7,9 +7,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* QP numbers 0 and 1 are special, and a zeroed key must never find a slot in use. */
-#define FIRST_SLOT 16
-
 /* The slots of a table that takes at most an eighth of the segment. */
 static uint32_t table_slots(uint64_t segment_size, size_t entry_size, uint32_t most)
 {
@@ -62,7 +59,7 @@ int vb_hca_init(struct vb_hca *hca, uint64_t size)
 
 	hca->qps = calloc(segment->qp_slots, sizeof(*hca->qps));
 	err = vb_slots_init(&hca->key_slots, 1, segment->key_slots);
-	err |= vb_slots_init(&hca->qp_slots, VB_MIN(FIRST_SLOT, segment->qp_slots / 4),
+	err |= vb_slots_init(&hca->qp_slots, VB_MIN(VB_FIRST_QP_SLOT, segment->qp_slots / 4),
 			     segment->qp_slots);
 	if (hca->qps && !err)
 		return 0;

@@ -29,6 +29,7 @@ enum vb_kind {
 /* A QP number is the slot of its process, then 16 bits of that process's choosing. */
 #define VB_SLOTS 256
 #define VB_QPS_PER_SLOT 65536
+#define VB_FIRST_QP_SLOT 16 /* low numbers are special, whatever the slot */
 #define VB_MULTICAST_QPN 0xffffff
 #define VB_PSN_MASK 0xffffff
 

@@ -348,3 +348,26 @@ bool vb_qp_attend(struct vb_qp *qp)
 	}
 	return settled;
 }
+
+void vb_xrc_srq_fini(struct vb_qp *slot)
+{
+	struct vb_hca *hca = slot->hca;
+	vb_offset rq = slot->shared->rq;
+
+	/* From here on no responder finds the SRQ; one that has may still hold a request of it. */
+	__atomic_store_n(&slot->shared->type, 0, __ATOMIC_SEQ_CST);
+	for (uint32_t i = 0; i < hca->qp_slots.used; i++) {
+		struct vb_qp *qp = hca->qps[i];
+
+		if (!qp || qp->type != IBV_QPT_XRC_RECV)
+			continue;
+		if (!lock_patiently(qp)) {
+			slot->srq->haunted = slot->recv_cq->haunted = true;
+			continue;
+		}
+		if (qp->shared->held.rq == rq)
+			forget_held(qp->shared);
+		vb_unlock(&qp->shared->lock);
+	}
+	vb_qp_fini(slot);
+}

@@ -85,6 +85,8 @@ int vb_qp_modify(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask);
 void vb_qp_query(struct vb_qp *qp, struct ibv_qp_attr *attr);
 /* If a stopped peer is inside the QP, its shared part stays as a zombie until that peer leaves. */
 void vb_qp_fini(struct vb_qp *qp);
+/* The same for a slot of type VB_QPT_XRC_SRQ. */
+void vb_xrc_srq_fini(struct vb_qp *slot);
 
 /*
  * Puts a QP in error for a reason that no request carries, such as a lost connection, and has

@@ -61,6 +61,7 @@ struct vb_key {
 /* Pages that lie in a file which peers can map. Its id modulo VB_EXTENTS is its index. */
 struct vb_extent_shared {
 	_Atomic uint32_t id; /* 0 when free or withdrawn */
+	atomic_bool closing; /* no new copy may start; one that is under way still counts */
 	uint64_t addr, length;
 };
 

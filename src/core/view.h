@@ -27,6 +27,7 @@ struct vb_view {
 	vb_process_id self; /* who is looking */
 	const struct vb_view_ops *ops;
 	struct vb_atomic_lock *atomic_locks; /* VB_ATOMIC_LOCKS, common to the whole device */
+	void *context;			     /* for `ops` */
 };
 
 /* Asks the segment's owner to look at a QP: it has events, or work that others cannot do. */

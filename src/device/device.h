@@ -3,6 +3,7 @@
 
 #include "control/link.h"
 #include "core/qp.h"
+#include "fabric/gate.h"
 #include "util/loop.h"
 
 struct vb_shm;
@@ -22,19 +23,23 @@ struct vb_device {
 	struct vb_wire *wire;	  /* device/wire.h */
 	struct vb_stream *stream; /* device/stream.h */
 	struct vb_faults *faults; /* device/faults.h */
+	struct vb_gate gate;
 
 	/* Called under the lock for each asynchronous event. */
 	void (*announce)(struct vb_device *device, const struct vb_event *event);
 
 	atomic_bool dead; /* after a fatal event, or in a forked child */
 	bool inherited;	  /* this is a forked child's copy of its parent's device */
-	int segment_fd;
+	uint64_t segment_bytes;
 	struct vb_watch doorbell, hub_watch;
 	struct vb_timer attend_again;
 	uint32_t departures, port_version; /* of the host's, as last acted on */
 	pthread_t thread;
 	bool thread_started, stopping;
 	uint32_t users;
+	_Atomic vb_time
+		explained_at; /* the second in which failures were last explained, and how many */
+	atomic_uint explained;
 };
 
 static inline struct vb_device *vb_device_of(const struct vb_hca *hca)
@@ -43,11 +48,15 @@ static inline struct vb_device *vb_device_of(const struct vb_hca *hca)
 }
 
 /* The process's device, opened for its first user and closed after its last. */
-int vb_device_get(struct vb_device **device);
+int vb_device_get(struct vb_device **device,
+		  void (*announce)(struct vb_device *, const struct vb_event *));
 void vb_device_put(struct vb_device *device);
 
-/* Under the lock: starts the progress thread unless it runs. Creating a QP does this. */
-int vb_device_start_thread(struct vb_device *device);
+/*
+ * For hooks on libc, with no lock held: makes a range of the address space ordinary memory again
+ * before the program discards or moves it.
+ */
+void vb_device_release_pages(uint64_t addr, uint64_t length);
 
 /* Under the lock: raises IBV_EVENT_DEVICE_FATAL, and flushes every QP. There is no way back. */
 void vb_device_fail(struct vb_device *device, const char *reason);

@@ -1,0 +1,10 @@
+/* One line on stderr when a QP fails: the peer, the operation, the wait and the likely cause. */
+#pragma once
+
+#include "device/device.h"
+
+/* For vb_hca_ops.failed. */
+void vb_explain_request(struct vb_hca *hca, struct vb_qp *qp, enum ibv_wc_status status);
+
+/* For the events that end a QP or a CQ; it says nothing of others. */
+void vb_explain_event(struct vb_device *device, const struct vb_event *event);

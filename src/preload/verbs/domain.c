@@ -1,0 +1,205 @@
+/* Protection, parent, thread and XRC domains. */
+#include "preload/verbs/exports.h"
+#include "util/log.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+/* Every verb is safe from any thread, so a thread domain has nothing to switch off. */
+struct vb_verbs_td {
+	struct ibv_td ibv;
+	struct vb_object object;
+	uint32_t users;
+};
+
+static int destroy_pd(struct vb_object *object)
+{
+	struct vb_verbs_pd *pd = object->memory;
+
+	if (pd->own.users || pd->users)
+		return vb_refuse(EBUSY, "a PD is still used by %u objects",
+				 pd->own.users + pd->users);
+	return 0;
+}
+
+/* A parent domain or an imported PD. */
+static int destroy_alias(struct vb_object *object)
+{
+	struct vb_verbs_pd *pd = object->memory;
+
+	if (pd->users)
+		return vb_refuse(EBUSY, "a parent domain is still used by %u CQs", pd->users);
+	if (pd->td)
+		pd->td->users--;
+	pd->pd->users--;
+	return 0;
+}
+
+VB_EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
+{
+	struct vb_verbs_pd *pd = vb_object_begin(context, __func__, sizeof(*pd));
+
+	if (!pd)
+		return NULL;
+	pd->pd = &pd->own;
+	vb_pd_init(pd->pd, &vb_context_of(context)->device->hca);
+	pd->ibv = (struct ibv_pd){ context, vb_object_add(&pd->object, context, pd, destroy_pd) };
+	return vb_object_finish(context, pd, 0);
+}
+
+VB_EXPORT int ibv_dealloc_pd(struct ibv_pd *ibv)
+{
+	return vb_object_destroy(&vb_pd_of(ibv)->object, __func__, ibv->handle);
+}
+
+/* It answers to the handle of the PD that it stands for. */
+static void make_alias(struct vb_verbs_pd *alias, struct ibv_context *context,
+		       const struct vb_verbs_pd *real)
+{
+	vb_object_add(&alias->object, context, alias, destroy_alias);
+	alias->object.handle = real->object.handle;
+	alias->ibv = (struct ibv_pd){ context, real->object.handle };
+	alias->pd = real->pd;
+	alias->pd->users++;
+}
+
+VB_EXPORT struct ibv_pd *ibv_import_pd(struct ibv_context *context, uint32_t handle)
+{
+	struct vb_verbs_pd *pd = vb_object_begin(context, __func__, sizeof(*pd));
+	struct vb_object *real;
+
+	if (!pd)
+		return NULL;
+	real = vb_object_find(vb_context_of(context), handle, destroy_pd);
+	if (real)
+		make_alias(pd, context, real->memory);
+	return vb_object_finish(context, pd, real ? 0 : -ENOENT);
+}
+
+VB_EXPORT void ibv_unimport_pd(struct ibv_pd *ibv)
+{
+	struct vb_object *object = &vb_pd_of(ibv)->object;
+
+	/* The PD itself stays, for those who have imported it. */
+	if (object->destroy == destroy_alias)
+		vb_object_destroy(object, __func__, object->handle);
+}
+
+/* Queues must lie in memory that peers can map, so a program's allocators are never asked. */
+static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
+					  struct ibv_parent_domain_init_attr *attr)
+{
+	const uint32_t known =
+		IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
+	struct vb_verbs_pd *pd = vb_object_begin(context, "ibv_alloc_parent_domain", sizeof(*pd));
+
+	if (!pd)
+		return NULL;
+	if ((attr->comp_mask & ~known) ||
+	    !VB_IS_VALID(vb_pd_of(attr->pd), vb_context_of(context)->device))
+		return vb_object_finish(context, pd, -EINVAL);
+	make_alias(pd, context, vb_pd_of(attr->pd));
+	pd->td = (struct vb_verbs_td *)attr->td;
+	if (pd->td)
+		pd->td->users++;
+	return vb_object_finish(context, pd, 0);
+}
+
+static int destroy_td(struct vb_object *object)
+{
+	return ((struct vb_verbs_td *)object->memory)->users ? -EBUSY : 0;
+}
+
+static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
+{
+	struct vb_verbs_td *td = vb_object_begin(context, "ibv_alloc_td", sizeof(*td));
+
+	if (!td)
+		return NULL;
+	if (attr->comp_mask)
+		return vb_object_finish(context, td, -EINVAL);
+	td->ibv.context = context;
+	vb_object_add(&td->object, context, td, destroy_td);
+	return vb_object_finish(context, td, 0);
+}
+
+static int dealloc_td(struct ibv_td *ibv)
+{
+	struct vb_object *object = &((struct vb_verbs_td *)ibv)->object;
+
+	return vb_object_destroy(object, "ibv_dealloc_td", object->handle);
+}
+
+static int destroy_xrcd(struct vb_object *object)
+{
+	struct vb_verbs_xrcd *xrcd = object->memory;
+
+	return xrcd->pd.users ? vb_refuse(EBUSY, "an XRC domain is still in use") : 0;
+}
+
+static bool is_open(uint32_t domain)
+{
+	vb_list_for_each(member, vb_contexts()) {
+		vb_list_for_each(node, &vb_container_of(member, struct vb_context, link)->objects) {
+			const struct vb_object *object =
+				vb_container_of(node, struct vb_object, link);
+
+			if (object->destroy == destroy_xrcd &&
+			    vb_xrcd_of(object->memory)->domain == domain)
+				return true;
+		}
+	}
+	return false;
+}
+
+/* A domain that a file names is the same wherever that file is opened. */
+static int find_domain(const struct ibv_xrcd_init_attr *attr, uint32_t *domain)
+{
+	const uint32_t needed = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS;
+	struct stat status;
+
+	if (attr->comp_mask != needed)
+		return attr->comp_mask > needed ? -EOPNOTSUPP : -EINVAL;
+	*domain = (uint32_t)vb_entropy();
+	if (attr->fd == -1)
+		return 0;
+	if (fstat(attr->fd, &status) < 0)
+		return -errno;
+	*domain = (uint32_t)vb_mix64(vb_mix64(status.st_dev) ^ status.st_ino);
+	if (is_open(*domain))
+		return attr->oflags & O_EXCL ? -EINVAL : 0;
+	return attr->oflags & O_CREAT ? 0 : -EAGAIN;
+}
+
+static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *attr)
+{
+	struct vb_verbs_xrcd *xrcd = vb_object_begin(context, "ibv_open_xrcd", sizeof(*xrcd));
+	struct vb_hca *hca = &vb_context_of(context)->device->hca;
+	int err;
+
+	if (!xrcd)
+		return NULL;
+	err = hca->kind == VB_KIND_IWARP ? -EOPNOTSUPP : find_domain(attr, &xrcd->domain);
+	if (!err) {
+		xrcd->ibv.context = context;
+		vb_pd_init(&xrcd->pd, hca);
+		vb_object_add(&xrcd->object, context, xrcd, destroy_xrcd);
+	}
+	return vb_object_finish(context, xrcd, err);
+}
+
+static int close_xrcd(struct ibv_xrcd *ibv)
+{
+	struct vb_object *object = &vb_xrcd_of(ibv)->object;
+
+	return vb_object_destroy(object, "ibv_close_xrcd", object->handle);
+}
+
+void vb_domain_fill_ops(struct verbs_context *verbs)
+{
+	verbs->alloc_parent_domain = alloc_parent_domain;
+	verbs->alloc_td = alloc_td;
+	verbs->dealloc_td = dealloc_td;
+	verbs->open_xrcd = open_xrcd;
+	verbs->close_xrcd = close_xrcd;
+}

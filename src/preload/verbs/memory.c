@@ -1,0 +1,381 @@
+/* Memory regions and windows, and device memory. */
+#include "core/access.h"
+#include "device/regions.h"
+#include "preload/verbs/exports.h"
+#include "util/log.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* "Device memory" is pages of ours, which the program reaches by copying. */
+struct verbs_dm {
+	union {
+		struct ibv_dm ibv;
+		char room_for_newer_headers[sizeof(struct ibv_dm) + 32];
+	};
+	struct vb_object object;
+	struct verbs_dm *real; /* itself, unless it was imported */
+	char *bytes;
+	size_t length;
+	uint32_t users;
+};
+
+struct verbs_mr {
+	struct ibv_mr ibv;
+	struct vb_object object;
+	struct vb_mr mr;
+	struct vb_region region;
+	struct verbs_dm *dm;
+};
+
+struct verbs_mw {
+	struct ibv_mw ibv;
+	struct vb_object object;
+	struct vb_mw mw;
+};
+
+/* Under the device's lock. */
+static uint64_t device_memory_used;
+
+static int destroy_mr(struct vb_object *object)
+{
+	struct verbs_mr *mr = object->memory;
+	int err = vb_region_deregister(&mr->mr);
+
+	if (!err && mr->dm)
+		mr->dm->users--;
+	return err;
+}
+
+static struct ibv_mr *register_region(struct ibv_pd *ibv_pd, const struct vb_region *region,
+				      struct verbs_dm *dm)
+{
+	struct ibv_context *context = ibv_pd->context;
+	struct vb_verbs_pd *pd = vb_pd_of(ibv_pd);
+	struct verbs_mr *mr = vb_object_begin(context, "ibv_reg_mr", sizeof(*mr));
+	int err;
+
+	if (!mr)
+		return NULL;
+	err = VB_IS_VALID(pd, vb_context_of(context)->device) ? vb_region_validate(region)
+							      : -EINVAL;
+	if (!err)
+		err = vb_region_register(&mr->mr, pd->pd, region);
+	if (err)
+		return vb_object_finish(context, mr, err);
+	mr->region = *region;
+	mr->dm = dm;
+	if (dm)
+		dm->users++;
+	mr->ibv = (struct ibv_mr){
+		.context = context,
+		.pd = ibv_pd,
+		.addr = dm ? NULL : vb_pointer(region->addr),
+		.length = region->length,
+		.handle = vb_object_add(&mr->object, context, mr, destroy_mr),
+		.lkey = mr->mr.key,
+		.rkey = mr->mr.key,
+	};
+	return vb_object_finish(context, mr, 0);
+}
+
+VB_EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length,
+					  uint64_t iova, unsigned access)
+{
+	struct vb_region region = { (uintptr_t)addr, length, iova, access };
+
+	/* As on hardware, whose page tables translate whole pages. */
+	if ((iova ^ region.addr) % (uint64_t)getpagesize())
+		return vb_null_with_errno(
+			vb_refuse(EINVAL, "a region's iova and address differ within a page"));
+	return register_region(pd, &region, NULL);
+}
+
+VB_EXPORT struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t length,
+					 uint64_t iova, int access)
+{
+	return ibv_reg_mr_iova2(pd, addr, length, iova, (unsigned)access);
+}
+
+VB_EXPORT struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
+{
+	return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, (unsigned)access);
+}
+
+static int destroy_imported(struct vb_object *object VB_UNUSED)
+{
+	return 0;
+}
+
+VB_EXPORT int ibv_dereg_mr(struct ibv_mr *ibv)
+{
+	struct vb_object *object = &((struct verbs_mr *)ibv)->object, *real = NULL;
+
+	/* Through an imported handle, this ends the region for everyone. */
+	if (object->destroy == destroy_imported && vb_verb_lock(object->device, __func__) == 0) {
+		real = vb_object_find(object->context, ibv->handle, destroy_mr);
+		if (real && destroy_mr(real) == 0)
+			real->destroy = destroy_imported;
+		vb_verb_unlock(object->device);
+	}
+	return vb_object_destroy(object, __func__, ibv->handle);
+}
+
+VB_EXPORT struct ibv_mr *ibv_import_mr(struct ibv_pd *pd, uint32_t handle)
+{
+	struct verbs_mr *mr = vb_object_begin(pd->context, __func__, sizeof(*mr));
+	struct vb_object *real;
+
+	if (!mr)
+		return NULL;
+	real = vb_object_find(vb_context_of(pd->context), handle, destroy_mr);
+	if (!real)
+		return vb_object_finish(pd->context, mr, -ENOENT);
+	vb_object_add(&mr->object, pd->context, mr, destroy_imported);
+	mr->object.handle = handle;
+	mr->ibv = ((struct verbs_mr *)real->memory)->ibv;
+	mr->ibv.context = pd->context;
+	mr->ibv.pd = pd;
+	mr->ibv.addr = NULL;
+	return vb_object_finish(pd->context, mr, 0);
+}
+
+VB_EXPORT void ibv_unimport_mr(struct ibv_mr *ibv)
+{
+	struct vb_object *object = &((struct verbs_mr *)ibv)->object;
+
+	if (object->destroy == destroy_imported)
+		vb_object_destroy(object, __func__, object->handle);
+}
+
+static int reregister(struct verbs_mr *mr, struct vb_verbs_pd *pd, const struct vb_region *region)
+{
+	struct vb_device *device = mr->object.device;
+	int err = vb_verb_lock(device, "ibv_rereg_mr");
+
+	if (err)
+		return err;
+	err = VB_IS_VALID(mr, device) && VB_IS_VALID(pd, device) ? vb_region_validate(region)
+								 : -EINVAL;
+	if (!err)
+		err = vb_region_change(&mr->mr, pd->pd, region);
+	vb_verb_unlock(device);
+	return err;
+}
+
+VB_EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *addr,
+			   size_t length, int access)
+{
+	struct verbs_mr *mr = (struct verbs_mr *)ibv;
+	struct vb_region region = mr->region;
+	bool moves = flags & IBV_REREG_MR_CHANGE_TRANSLATION;
+
+	if (mr->dm || mr->object.destroy != destroy_mr || (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) ||
+	    (moves && (!addr || !length)) || (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS))) {
+		errno = EINVAL;
+		return IBV_REREG_MR_ERR_INPUT;
+	}
+	if (moves)
+		region = (struct vb_region){ (uintptr_t)addr, length, (uintptr_t)addr,
+					     region.access };
+	if (flags & IBV_REREG_MR_CHANGE_ACCESS)
+		region.access = (uint32_t)access;
+	if (!(flags & IBV_REREG_MR_CHANGE_PD))
+		pd = ibv->pd;
+	if (vb_positive_errno(reregister(mr, vb_pd_of(pd), &region)))
+		return IBV_REREG_MR_ERR_CMD;
+	mr->region = region;
+	ibv->pd = pd;
+	ibv->addr = vb_pointer(region.addr);
+	ibv->length = region.length;
+	return 0;
+}
+
+static int prefetch(struct vb_verbs_pd *pd, enum ibv_advise_mr_advice advice,
+		    const struct ibv_sge *range)
+{
+	const struct vb_view *view = &pd->object.device->hca.view;
+	const struct vb_key *entry = vb_segment_key(view->segment, range->lkey);
+	bool writing = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
+	struct vb_access access = { pd->pd->id, 0,
+				    VB_ACCESS_LOCAL | (writing ? IBV_ACCESS_LOCAL_WRITE : 0) };
+	struct ibv_sge checked = *range;
+	struct vb_span span;
+	enum vb_cause cause;
+
+	/* Checking a range of an on-demand region is what pages it in. */
+	if (advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
+		checked.length = 0;
+	cause = vb_key_check(view, access, &checked, &span);
+	if (cause == VB_CAUSE_KEY)
+		return -ENOENT;
+	if (!(entry->access & IBV_ACCESS_ON_DEMAND))
+		return -EINVAL;
+	if (cause == VB_CAUSE_DOMAIN || cause == VB_CAUSE_RIGHTS)
+		return -EPERM;
+	return cause ? -EFAULT : 0;
+}
+
+static int advise_mr(struct ibv_pd *ibv, enum ibv_advise_mr_advice advice, uint32_t flags,
+		     struct ibv_sge *ranges, uint32_t count)
+{
+	struct vb_verbs_pd *pd = vb_pd_of(ibv);
+	int err = vb_verb_check(pd->object.device, "ibv_advise_mr");
+
+	if (!err && advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
+		err = -EOPNOTSUPP;
+	if (!err && (flags & ~(uint32_t)IBV_ADVISE_MR_FLAG_FLUSH))
+		err = -EINVAL;
+	for (uint32_t i = 0; !err && i < count; i++)
+		err = prefetch(pd, advice, &ranges[i]);
+	return vb_positive_errno(err);
+}
+
+static int destroy_mw(struct vb_object *object)
+{
+	vb_mw_fini(&((struct verbs_mw *)object->memory)->mw);
+	vb_region_await_peers(object->device);
+	return 0;
+}
+
+static struct ibv_mw *alloc_mw(struct ibv_pd *ibv_pd, enum ibv_mw_type type)
+{
+	struct ibv_context *context = ibv_pd->context;
+	struct vb_verbs_pd *pd = vb_pd_of(ibv_pd);
+	struct verbs_mw *mw = vb_object_begin(context, "ibv_alloc_mw", sizeof(*mw));
+	int err;
+
+	if (!mw)
+		return NULL;
+	err = VB_IS_VALID(pd, vb_context_of(context)->device) ? vb_mw_init(&mw->mw, pd->pd, type)
+							      : -EINVAL;
+	if (!err)
+		mw->ibv = (struct ibv_mw){ context, ibv_pd, mw->mw.key,
+					   vb_object_add(&mw->object, context, mw, destroy_mw),
+					   type };
+	return vb_object_finish(context, mw, err);
+}
+
+static int dealloc_mw(struct ibv_mw *ibv)
+{
+	return vb_object_destroy(&((struct verbs_mw *)ibv)->object, "ibv_dealloc_mw", ibv->handle);
+}
+
+/* Where a range of device memory lies, or NULL. */
+static char *dm_range(const struct ibv_dm *ibv, uint64_t offset, size_t length)
+{
+	const struct verbs_dm *dm = ((const struct verbs_dm *)ibv)->real;
+
+	return offset <= dm->length && length <= dm->length - offset ? dm->bytes + offset : NULL;
+}
+
+static int copy_to_dm(struct ibv_dm *dm, uint64_t offset, const void *data, size_t length)
+{
+	char *place = dm_range(dm, offset, length);
+
+	if (place)
+		memcpy(place, data, length);
+	return vb_positive_errno(place ? 0 : -EFAULT);
+}
+
+static int copy_from_dm(void *data, struct ibv_dm *dm, uint64_t offset, size_t length)
+{
+	const char *place = dm_range(dm, offset, length);
+
+	if (place)
+		memcpy(data, place, length);
+	return vb_positive_errno(place ? 0 : -EFAULT);
+}
+
+static int destroy_dm(struct vb_object *object)
+{
+	struct verbs_dm *dm = object->memory;
+
+	if (dm->users)
+		return vb_refuse(EBUSY, "device memory is still registered or imported");
+	if (dm->real != dm) {
+		dm->real->users--;
+		return 0;
+	}
+	munmap(dm->bytes, dm->length);
+	device_memory_used -= dm->length;
+	return 0;
+}
+
+static void add_dm(struct verbs_dm *dm, struct ibv_context *context, struct verbs_dm *real)
+{
+	vb_object_add(&dm->object, context, dm, destroy_dm);
+	dm->real = real;
+	dm->object.handle = real->object.handle;
+	dm->ibv = (struct ibv_dm){ context, copy_to_dm, copy_from_dm, IBV_DM_MASK_HANDLE,
+				   dm->object.handle };
+}
+
+static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
+{
+	struct verbs_dm *dm = vb_object_begin(context, "ibv_alloc_dm", sizeof(*dm));
+
+	if (!dm)
+		return NULL;
+	if (attr->comp_mask || !attr->length || attr->log_align_req > 12)
+		return vb_object_finish(context, dm, -EINVAL);
+	if (attr->length > VB_MAX_DEVICE_MEMORY - device_memory_used)
+		return vb_object_finish(context, dm,
+					attr->length > VB_MAX_DEVICE_MEMORY ? -EINVAL : -ENOMEM);
+	dm->length = attr->length;
+	dm->bytes =
+		mmap(NULL, dm->length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (dm->bytes == MAP_FAILED)
+		return vb_object_finish(context, dm, -ENOMEM);
+	device_memory_used += dm->length;
+	add_dm(dm, context, dm);
+	return vb_object_finish(context, dm, 0);
+}
+
+static int free_dm(struct ibv_dm *ibv)
+{
+	return vb_object_destroy(&((struct verbs_dm *)ibv)->object, "ibv_free_dm", ibv->handle);
+}
+
+VB_EXPORT struct ibv_dm *ibv_import_dm(struct ibv_context *context, uint32_t handle)
+{
+	struct verbs_dm *dm = vb_object_begin(context, __func__, sizeof(*dm));
+	struct vb_object *found;
+
+	if (!dm)
+		return NULL;
+	found = vb_object_find(vb_context_of(context), handle, destroy_dm);
+	if (found) {
+		add_dm(dm, context, ((struct verbs_dm *)found->memory)->real);
+		dm->real->users++;
+	}
+	return vb_object_finish(context, dm, found ? 0 : -ENOENT);
+}
+
+VB_EXPORT void ibv_unimport_dm(struct ibv_dm *ibv)
+{
+	struct verbs_dm *dm = (struct verbs_dm *)ibv;
+
+	if (dm->real != dm)
+		vb_object_destroy(&dm->object, __func__, dm->object.handle);
+}
+
+static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset,
+				size_t length, unsigned access)
+{
+	struct vb_region region = { (uintptr_t)dm_range(dm, offset, length), length, 0, access };
+
+	if (!region.addr || !(access & IBV_ACCESS_ZERO_BASED))
+		return vb_null_with_errno(-EINVAL);
+	return register_region(pd, &region, ((struct verbs_dm *)dm)->real);
+}
+
+void vb_memory_fill_ops(struct verbs_context *verbs)
+{
+	verbs->advise_mr = advise_mr;
+	verbs->alloc_dm = alloc_dm;
+	verbs->free_dm = free_dm;
+	verbs->reg_dm_mr = reg_dm_mr;
+	verbs->context.ops.alloc_mw = alloc_mw;
+	verbs->context.ops.dealloc_mw = dealloc_mw;
+}

@@ -1,0 +1,1 @@
+vb_layer(shm vb_control vb_core)

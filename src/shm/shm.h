@@ -1,0 +1,78 @@
+/*
+ * The transport between processes on one host. The initiator does the responder's work itself,
+ * on the peer's segment, and reaches the peer's memory by the fastest way that is safe: mapped,
+ * by a cross-process copy, or through a ring that the peer serves.
+ *
+ * Functions run under the device's lock, which is the loop's, unless noted.
+ */
+#pragma once
+
+#include "control/link.h"
+#include "core/sq.h"
+#include "util/loop.h"
+
+struct vb_shm;
+struct vb_peer;
+
+struct vb_shm_setup {
+	struct vb_hca *hca;
+	struct vb_loop *loop;
+	struct vb_link *link;
+	int doorbell_fd;
+	bool strict; /* retry only when the specification's timers say so */
+};
+
+/* Also makes `hca->view` work. */
+int vb_shm_open(struct vb_shm **shm, const struct vb_shm_setup *setup);
+void vb_shm_close(struct vb_shm *shm);
+
+/* In a forked child, with no lock: closes descriptors. */
+void vb_shm_disown(struct vb_shm *shm);
+
+/* The progress thread calls these first and last. Peers take its end for the process's. */
+void vb_shm_thread_began(struct vb_shm *shm);
+void vb_shm_thread_ends(struct vb_shm *shm);
+
+/* The doorbell has rung; `departures` says that processes have gone since the last call. */
+void vb_shm_attend(struct vb_shm *shm, bool departures);
+
+/* While the port is down, nothing is answered. */
+void vb_shm_set_port(struct vb_shm *shm, bool up);
+
+/* Gives a connected QP, which is entering RTR, this transport. */
+int vb_shm_connect(struct vb_shm *shm, struct vb_qp *qp);
+
+/* What a sender remembers of the peer it last reached. Zero it; use it under its QP's lock. */
+struct vb_shm_route {
+	struct vb_peer *peer;
+	struct vb_mapping *mappings[4];
+};
+
+void vb_shm_route_clear(struct vb_shm_route *route);
+
+enum vb_shm_sent {
+	VB_SHM_SENT,	   /* or dropped, as a datagram may be */
+	VB_SHM_NEEDS_LOCK, /* call again under the device's lock */
+	VB_SHM_LATER,	   /* the receiver is busy */
+};
+
+struct vb_shm_datagram {
+	struct vb_qp *qp;
+	const struct vb_wqe *wqe;
+	const struct vb_spans *data;
+	uint32_t dest_qpn;
+	bool locked; /* the device's lock is held besides the QP's */
+};
+
+enum vb_shm_sent vb_shm_send_datagram(struct vb_shm *shm, struct vb_shm_route *route,
+				      const struct vb_shm_datagram *datagram);
+
+/* A completion channel's eventfd, which peers signal directly. */
+struct vb_shm_channel {
+	struct vb_list link;
+	uint32_t name; /* for vb_cq_attr.channel */
+	int fd;
+};
+
+int vb_shm_add_channel(struct vb_shm *shm, struct vb_shm_channel *channel, int fd);
+void vb_shm_remove_channel(struct vb_shm *shm, struct vb_shm_channel *channel);
