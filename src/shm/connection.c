@@ -114,7 +114,7 @@ static struct outcome run_directly(struct connection *connection, const struct v
 				   const struct vb_spans *local)
 {
 	uint32_t dest_qpn = connection->qp->attr.dest_qp_num;
-	struct vb_peer *peer = vb_route_peer(connection->shm, &connection->route, dest_qpn);
+	struct vb_shm_peer *peer = vb_route_peer(connection->shm, &connection->route, dest_qpn);
 	struct outcome outcome = { .verdict = VB_DROP };
 	struct vb_responder responder;
 	struct vb_spans remote;
@@ -272,7 +272,7 @@ static uint32_t ring_data_length(const struct vb_request *request)
 static bool submit_piece(struct connection *connection, const struct vb_wqe *wqe)
 {
 	struct vb_qp *qp = connection->qp;
-	struct vb_peer *peer = connection->route.peer;
+	struct vb_shm_peer *peer = connection->route.peer;
 	uint32_t rest = ring_data_length(&wqe->request) - connection->offset;
 	uint32_t length = VB_MIN(rest, VB_RING_CHUNK);
 	struct vb_record *record = vb_ring_reserve(peer, length);
@@ -314,7 +314,7 @@ static void fill_ring(struct connection *connection)
 {
 	struct vb_qp *qp = connection->qp;
 
-	if (connection->rewound || !vb_peer_alive(connection->route.peer))
+	if (connection->rewound || !vb_shm_peer_alive(connection->route.peer))
 		return;
 	while ((int32_t)(vb_sq_limit(qp) - connection->position) > 0) {
 		const struct vb_wqe *wqe = vb_sq_at(&qp->sq, connection->position);
@@ -335,7 +335,8 @@ static void send_requests(struct vb_qp *qp)
 	struct outcome stuck;
 
 	/* A long message may be half sent while the ring holds none of it. */
-	if (connection->in_ring || (connection->offset && vb_peer_alive(connection->route.peer))) {
+	if (connection->in_ring ||
+	    (connection->offset && vb_shm_peer_alive(connection->route.peer))) {
 		fill_ring(connection);
 		if (connection->in_ring || connection->offset)
 			return;

@@ -57,7 +57,8 @@ static enum vb_moved place(struct vb_shm_route *route, struct vb_responder *resp
 	return moved;
 }
 
-static enum vb_shm_sent send_by_ring(struct vb_peer *peer, const struct vb_shm_datagram *datagram,
+static enum vb_shm_sent send_by_ring(struct vb_shm_peer *peer,
+				     const struct vb_shm_datagram *datagram,
 				     const struct vb_sender *sender, const struct vb_origin *origin)
 {
 	const struct vb_request *request = &datagram->wqe->request;
@@ -98,7 +99,7 @@ static enum vb_moved send_directly(struct vb_shm_route *route,
 enum vb_shm_sent vb_shm_send_datagram(struct vb_shm *shm, struct vb_shm_route *route,
 				      const struct vb_shm_datagram *datagram)
 {
-	struct vb_peer *peer = vb_route_peer(shm, route, datagram->dest_qpn);
+	struct vb_shm_peer *peer = vb_route_peer(shm, route, datagram->dest_qpn);
 	enum vb_moved moved = VB_MOVE_BY_RING;
 	struct vb_sender sender;
 	struct vb_origin origin;

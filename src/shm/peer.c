@@ -10,7 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static struct vb_peer *peer_of(struct vb_view *view)
+static struct vb_shm_peer *peer_of(struct vb_view *view)
 {
 	return view->context;
 }
@@ -32,7 +32,7 @@ static void ring_doorbell(struct vb_view *view)
 }
 
 /* With no descriptor to spare, say, the owner is asked to signal its channel itself. */
-static void leave_signal(struct vb_peer *peer, uint32_t name)
+static void leave_signal(struct vb_shm_peer *peer, uint32_t name)
 {
 	for (size_t i = 0; i < VB_LOST_SIGNALS; i++) {
 		uint32_t none = 0;
@@ -45,7 +45,7 @@ static void leave_signal(struct vb_peer *peer, uint32_t name)
 
 static void signal_channel(struct vb_view *view, uint32_t name)
 {
-	struct vb_peer *peer = peer_of(view);
+	struct vb_shm_peer *peer = peer_of(view);
 	size_t index = name % VB_PEER_CHANNELS;
 
 	if (peer->is_self) {
@@ -81,10 +81,10 @@ static const struct vb_view_ops peer_view_ops = {
 	.now = read_clock,
 };
 
-void vb_peer_init(struct vb_peer *peer, struct vb_shm *shm, struct vb_segment *segment,
-		  int doorbell_fd)
+void vb_shm_peer_init(struct vb_shm_peer *peer, struct vb_shm *shm, struct vb_segment *segment,
+		      int doorbell_fd)
 {
-	*peer = (struct vb_peer){
+	*peer = (struct vb_shm_peer){
 		.view = { segment, shm->hca->view.self, &peer_view_ops, shm->host->atomic_locks,
 			  peer },
 		.shm = shm,
@@ -117,11 +117,11 @@ static struct vb_segment *map_segment(int fd, vb_process_id owner)
 	return NULL;
 }
 
-static struct vb_peer *attach(struct vb_shm *shm, uint32_t slot)
+static struct vb_shm_peer *attach(struct vb_shm *shm, uint32_t slot)
 {
 	struct vb_peer_info info;
 	struct vb_segment *segment;
-	struct vb_peer *peer;
+	struct vb_shm_peer *peer;
 	uint64_t namespace = shm->self.block->pid_namespace;
 
 	if (vb_link_find_peer(shm->link, slot, &info) < 0)
@@ -134,16 +134,16 @@ static struct vb_peer *attach(struct vb_shm *shm, uint32_t slot)
 		free(peer);
 		return NULL;
 	}
-	vb_peer_init(peer, shm, segment, info.doorbell_fd);
+	vb_shm_peer_init(peer, shm, segment, info.doorbell_fd);
 	/* In another PID namespace, its thread's id would name a stranger. */
 	vb_store(&peer->cross_copy, namespace && peer->block->pid_namespace == namespace);
 	return peer;
 }
 
-struct vb_peer *vb_peer_get(struct vb_shm *shm, uint32_t slot)
+struct vb_shm_peer *vb_shm_peer_get(struct vb_shm *shm, uint32_t slot)
 {
 	vb_process_id id = vb_load(&shm->host->processes[slot].id);
-	struct vb_peer *peer, *stale = NULL;
+	struct vb_shm_peer *peer, *stale = NULL;
 
 	if (slot == vb_process_slot(shm->self.id)) {
 		atomic_fetch_add(&shm->self.references, 1);
@@ -157,12 +157,12 @@ struct vb_peer *vb_peer_get(struct vb_shm *shm, uint32_t slot)
 		stale = peer;
 		peer = shm->peers[slot] = attach(shm, slot);
 	}
-	if (peer && vb_peer_alive(peer))
+	if (peer && vb_shm_peer_alive(peer))
 		atomic_fetch_add(&peer->references, 1);
 	else
 		peer = NULL;
 	pthread_mutex_unlock(&shm->peers_lock);
-	vb_peer_put(stale);
+	vb_shm_peer_put(stale);
 	return peer;
 }
 
@@ -175,7 +175,7 @@ static void put_mapping(struct vb_mapping *mapping)
 	free(mapping);
 }
 
-void vb_peer_close_descriptors(struct vb_peer *peer)
+void vb_shm_peer_close_descriptors(struct vb_shm_peer *peer)
 {
 	for (size_t i = 0; i < VB_PEER_CHANNELS; i++) {
 		if (peer->channels[i].name)
@@ -184,24 +184,24 @@ void vb_peer_close_descriptors(struct vb_peer *peer)
 	close_now(peer->doorbell_fd);
 }
 
-void vb_peer_put(struct vb_peer *peer)
+void vb_shm_peer_put(struct vb_shm_peer *peer)
 {
 	if (!peer || atomic_fetch_sub(&peer->references, 1) != 1 || peer->is_self)
 		return;
 	for (size_t i = 0; i < VB_EXTENTS; i++)
 		put_mapping(peer->mappings[i]);
-	vb_peer_close_descriptors(peer);
+	vb_shm_peer_close_descriptors(peer);
 	munmap(peer->view.segment, peer->view.segment->size);
 	pthread_mutex_destroy(&peer->lock);
 	free(peer);
 }
 
-void vb_peers_prune(struct vb_shm *shm, bool all)
+void vb_shm_peers_prune(struct vb_shm *shm, bool all)
 {
 	pthread_mutex_lock(&shm->peers_lock);
 	for (size_t slot = 0; slot < VB_SLOTS; slot++) {
-		if (shm->peers[slot] && (all || !vb_peer_alive(shm->peers[slot]))) {
-			vb_peer_put(shm->peers[slot]);
+		if (shm->peers[slot] && (all || !vb_shm_peer_alive(shm->peers[slot]))) {
+			vb_shm_peer_put(shm->peers[slot]);
 			shm->peers[slot] = NULL;
 		}
 	}
@@ -212,19 +212,19 @@ void vb_shm_route_clear(struct vb_shm_route *route)
 {
 	for (size_t i = 0; i < VB_LEN(route->mappings); i++)
 		put_mapping(route->mappings[i]);
-	vb_peer_put(route->peer);
+	vb_shm_peer_put(route->peer);
 	*route = (struct vb_shm_route){ 0 };
 }
 
-struct vb_peer *vb_route_find(struct vb_shm *shm, struct vb_shm_route *route, uint32_t qpn)
+struct vb_shm_peer *vb_route_find(struct vb_shm *shm, struct vb_shm_route *route, uint32_t qpn)
 {
 	vb_shm_route_clear(route);
-	route->peer = vb_peer_get(shm, vb_qpn_slot(qpn));
+	route->peer = vb_shm_peer_get(shm, vb_qpn_slot(qpn));
 	return route->peer;
 }
 
 /* A failure is remembered, so that the slower way is not slowed further by asking again. */
-static struct vb_mapping *map_extent(struct vb_peer *peer, uint32_t id)
+static struct vb_mapping *map_extent(struct vb_shm_peer *peer, uint32_t id)
 {
 	const struct vb_extent_shared *extent = &peer->view.segment->extents[id % VB_EXTENTS];
 	struct vb_mapping *mapping = malloc(sizeof(*mapping));
@@ -244,7 +244,7 @@ static struct vb_mapping *map_extent(struct vb_peer *peer, uint32_t id)
 
 const struct vb_mapping *vb_route_map(struct vb_shm_route *route, uint32_t extent)
 {
-	struct vb_peer *peer = route->peer;
+	struct vb_shm_peer *peer = route->peer;
 	struct vb_mapping **ours = &route->mappings[extent % VB_LEN(route->mappings)];
 	struct vb_mapping **common = &peer->mappings[extent % VB_EXTENTS];
 

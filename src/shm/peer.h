@@ -42,7 +42,7 @@ struct vb_mapping {
 
 struct vb_ring_shared;
 
-struct vb_peer {
+struct vb_shm_peer {
 	struct vb_view view;
 	struct vb_shm *shm;
 	struct vb_shm_block *block;
@@ -74,10 +74,10 @@ struct vb_shm {
 	struct vb_host *host;
 	bool strict;
 	atomic_bool port_down;
-	struct vb_peer self;
+	struct vb_shm_peer self;
 
 	pthread_mutex_t peers_lock;
-	struct vb_peer *peers[VB_SLOTS];
+	struct vb_shm_peer *peers[VB_SLOTS];
 
 	struct vb_list channels;
 	uint32_t channel_serial, connection_serial;
@@ -88,7 +88,7 @@ struct vb_shm {
 	bool asleep;
 };
 
-static inline bool vb_peer_alive(const struct vb_peer *peer)
+static inline bool vb_shm_peer_alive(const struct vb_shm_peer *peer)
 {
 	int word = __atomic_load_n(&peer->block->life.__data.__lock, __ATOMIC_RELAXED);
 
@@ -96,27 +96,28 @@ static inline bool vb_peer_alive(const struct vb_peer *peer)
 }
 
 /* None of these needs the device's lock. */
-void vb_peer_init(struct vb_peer *peer, struct vb_shm *shm, struct vb_segment *segment,
-		  int doorbell_fd);
+void vb_shm_peer_init(struct vb_shm_peer *peer, struct vb_shm *shm, struct vb_segment *segment,
+		      int doorbell_fd);
 
 /* A reference to the living process in a slot, or NULL. */
-struct vb_peer *vb_peer_get(struct vb_shm *shm, uint32_t slot);
-void vb_peer_put(struct vb_peer *peer);
+struct vb_shm_peer *vb_shm_peer_get(struct vb_shm *shm, uint32_t slot);
+void vb_shm_peer_put(struct vb_shm_peer *peer);
 
 /* Drops the table's references: to those that have died, or to all. */
-void vb_peers_prune(struct vb_shm *shm, bool all);
-void vb_peer_close_descriptors(struct vb_peer *peer);
+void vb_shm_peers_prune(struct vb_shm *shm, bool all);
+void vb_shm_peer_close_descriptors(struct vb_shm_peer *peer);
 
-struct vb_peer *vb_route_find(struct vb_shm *shm, struct vb_shm_route *route, uint32_t qpn);
+struct vb_shm_peer *vb_route_find(struct vb_shm *shm, struct vb_shm_route *route, uint32_t qpn);
 const struct vb_mapping *vb_route_map(struct vb_shm_route *route, uint32_t extent);
 
 /* The living process that has this QP number, or NULL. */
-static inline struct vb_peer *vb_route_peer(struct vb_shm *shm, struct vb_shm_route *route,
-					    uint32_t qpn)
+static inline struct vb_shm_peer *vb_route_peer(struct vb_shm *shm, struct vb_shm_route *route,
+						uint32_t qpn)
 {
-	struct vb_peer *peer = route->peer;
+	struct vb_shm_peer *peer = route->peer;
 
-	if (vb_likely(peer && vb_process_slot(peer->id) == vb_qpn_slot(qpn) && vb_peer_alive(peer)))
+	if (vb_likely(peer && vb_process_slot(peer->id) == vb_qpn_slot(qpn) &&
+		      vb_shm_peer_alive(peer)))
 		return peer;
 	return vb_route_find(shm, route, qpn);
 }

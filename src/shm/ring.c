@@ -10,9 +10,9 @@ struct vb_ring_shared {
 	alignas(VB_CACHE_LINE) uint8_t bytes[RING_BYTES];
 };
 
-static struct vb_peer *ringed_peer(struct vb_list *node)
+static struct vb_shm_peer *ringed_peer(struct vb_list *node)
 {
-	return vb_container_of(node, struct vb_peer, ringed);
+	return vb_container_of(node, struct vb_shm_peer, ringed);
 }
 
 /* The record at `*position`, which then moves past it. */
@@ -28,7 +28,7 @@ static struct vb_record *next_record(struct vb_ring_shared *ring, uint32_t *posi
 	return record;
 }
 
-static void wake(struct vb_peer *peer)
+static void wake(struct vb_shm_peer *peer)
 {
 	/* Pairs with the fence in poll_rings: it sees our position, or we see it asleep. */
 	atomic_thread_fence(memory_order_seq_cst);
@@ -36,7 +36,7 @@ static void wake(struct vb_peer *peer)
 		peer->view.ops->wake_owner(&peer->view);
 }
 
-static bool serve(struct vb_peer *peer)
+static bool serve(struct vb_shm_peer *peer)
 {
 	/* Pairs with the release in vb_ring_submit. */
 	uint32_t tail = peer->in ? vb_load_acquire(&peer->in->tail) : 0;
@@ -52,7 +52,7 @@ static bool serve(struct vb_peer *peer)
 	return true;
 }
 
-static bool reap(struct vb_peer *peer)
+static bool reap(struct vb_shm_peer *peer)
 {
 	uint32_t served = peer->out ? vb_load_acquire(&peer->out->served) : 0;
 
@@ -98,7 +98,7 @@ static void set_asleep(struct vb_poller *poller, bool asleep)
 	vb_store(&shm->self.block->asleep, asleep);
 }
 
-static void start_polling(struct vb_peer *peer)
+static void start_polling(struct vb_shm_peer *peer)
 {
 	struct vb_shm *shm = peer->shm;
 
@@ -113,7 +113,7 @@ static void start_polling(struct vb_peer *peer)
 	vb_list_append(&shm->ringed, &peer->ringed);
 }
 
-static bool open_ring(struct vb_peer *peer)
+static bool open_ring(struct vb_shm_peer *peer)
 {
 	struct vb_hca *hca = peer->shm->hca;
 	vb_process_id self = hca->view.self;
@@ -129,7 +129,7 @@ static bool open_ring(struct vb_peer *peer)
 	return true;
 }
 
-struct vb_record *vb_ring_reserve(struct vb_peer *peer, uint32_t length)
+struct vb_record *vb_ring_reserve(struct vb_shm_peer *peer, uint32_t length)
 {
 	uint32_t size = (uint32_t)vb_align_up(sizeof(struct vb_record) + length, VB_CACHE_LINE);
 	uint32_t start = peer->out_tail, reaped = peer->out_reaped;
@@ -150,7 +150,7 @@ struct vb_record *vb_ring_reserve(struct vb_peer *peer, uint32_t length)
 	return record;
 }
 
-void vb_ring_submit(struct vb_peer *peer, const struct vb_record *record)
+void vb_ring_submit(struct vb_shm_peer *peer, const struct vb_record *record)
 {
 	peer->out_tail = (uint32_t)((const uint8_t *)record - peer->out->bytes) + record->size;
 	/* Pairs with the acquire in serve: publishes the record. */
@@ -168,18 +168,18 @@ void vb_rings_discover(struct vb_shm *shm)
 	shm->rings_version = version;
 	for (uint32_t slot = 0; slot < VB_SLOTS; slot++) {
 		uint64_t entry = atomic_load(&block->rings[slot]);
-		struct vb_peer *peer = entry ? vb_peer_get(shm, slot) : NULL;
+		struct vb_shm_peer *peer = entry ? vb_shm_peer_get(shm, slot) : NULL;
 
 		if (peer && peer->id == entry >> 32 && !peer->in) {
 			peer->in = vb_segment_at(peer->view.segment, (vb_offset)entry);
 			start_polling(peer);
 		}
-		vb_peer_put(peer);
+		vb_shm_peer_put(peer);
 	}
 }
 
 /* What the peer answered before it went stands; the rest gets no answer. */
-static void abandon(struct vb_peer *peer)
+static void abandon(struct vb_shm_peer *peer)
 {
 	uint32_t tail;
 
@@ -198,7 +198,7 @@ static void abandon(struct vb_peer *peer)
 void vb_rings_drop(struct vb_shm *shm, bool all)
 {
 	vb_list_for_each_safe(node, &shm->ringed) {
-		struct vb_peer *peer = ringed_peer(node);
+		struct vb_shm_peer *peer = ringed_peer(node);
 
 		/* Only the hub's word will do: until then, the peer may still write to the ring. */
 		if (!all && vb_host_alive(shm->host, peer->id))
@@ -213,6 +213,6 @@ void vb_rings_drop(struct vb_shm *shm, bool all)
 		vb_list_remove(node);
 		if (vb_list_empty(&shm->ringed))
 			vb_loop_remove_poller(shm->loop, &shm->poller);
-		vb_peer_put(peer);
+		vb_shm_peer_put(peer);
 	}
 }

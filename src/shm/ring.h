@@ -26,8 +26,8 @@ struct vb_record {
 };
 
 /* Room for a record with `length` bytes of data, or NULL. vb_ring_submit sends it. */
-struct vb_record *vb_ring_reserve(struct vb_peer *peer, uint32_t length);
-void vb_ring_submit(struct vb_peer *peer, const struct vb_record *record);
+struct vb_record *vb_ring_reserve(struct vb_shm_peer *peer, uint32_t length);
+void vb_ring_submit(struct vb_shm_peer *peer, const struct vb_record *record);
 
 /* Starts serving rings that peers have announced. */
 void vb_rings_discover(struct vb_shm *shm);

@@ -48,7 +48,7 @@ int vb_shm_open(struct vb_shm **opened, const struct vb_shm_setup *setup)
 	vb_list_init(&shm->ringed);
 	init_block(block);
 	__atomic_store_n(&segment->transport, vb_segment_offset(segment, block), __ATOMIC_RELEASE);
-	vb_peer_init(&shm->self, shm, segment, setup->doorbell_fd);
+	vb_shm_peer_init(&shm->self, shm, segment, setup->doorbell_fd);
 	shm->self.is_self = true;
 	hca->view = shm->self.view;
 	*opened = shm;
@@ -58,7 +58,7 @@ int vb_shm_open(struct vb_shm **opened, const struct vb_shm_setup *setup)
 void vb_shm_close(struct vb_shm *shm)
 {
 	vb_rings_drop(shm, true);
-	vb_peers_prune(shm, true);
+	vb_shm_peers_prune(shm, true);
 	free(shm);
 }
 
@@ -69,7 +69,7 @@ void vb_shm_disown(struct vb_shm *shm)
 		return;
 	for (size_t slot = 0; slot < VB_SLOTS; slot++) {
 		if (shm->peers[slot] && pthread_mutex_trylock(&shm->peers[slot]->lock) == 0)
-			vb_peer_close_descriptors(shm->peers[slot]);
+			vb_shm_peer_close_descriptors(shm->peers[slot]);
 	}
 }
 
@@ -105,7 +105,7 @@ void vb_shm_attend(struct vb_shm *shm, bool departures)
 	}
 	if (departures) {
 		vb_rings_drop(shm, false);
-		vb_peers_prune(shm, false);
+		vb_shm_peers_prune(shm, false);
 	}
 	vb_rings_discover(shm);
 }

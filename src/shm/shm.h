@@ -12,7 +12,7 @@
 #include "util/loop.h"
 
 struct vb_shm;
-struct vb_peer;
+struct vb_shm_peer;
 
 struct vb_shm_setup {
 	struct vb_hca *hca;
@@ -44,7 +44,7 @@ int vb_shm_connect(struct vb_shm *shm, struct vb_qp *qp);
 
 /* What a sender remembers of the peer it last reached. Zero it; use it under its QP's lock. */
 struct vb_shm_route {
-	struct vb_peer *peer;
+	struct vb_shm_peer *peer;
 	struct vb_mapping *mappings[4];
 };
 

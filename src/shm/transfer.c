@@ -9,7 +9,7 @@
 /* Whether the owner still allows what was checked when the request began. */
 static bool still_allowed(const struct vb_transfer *transfer, uint32_t key)
 {
-	const struct vb_peer *peer = transfer->route->peer;
+	const struct vb_shm_peer *peer = transfer->route->peer;
 	uint32_t state = vb_load(&transfer->target->state);
 
 	return vb_key_is_live(peer->view.segment, key) && state != IBV_QPS_RESET &&
@@ -18,11 +18,11 @@ static bool still_allowed(const struct vb_transfer *transfer, uint32_t key)
 
 static enum vb_moved explain_shortfall(const struct vb_transfer *transfer, ssize_t copied, int err)
 {
-	struct vb_peer *peer = transfer->route->peer;
+	struct vb_shm_peer *peer = transfer->route->peer;
 
 	if (copied >= 0 || err == EFAULT)
 		return vb_load(&transfer->target->copy[0].length) ? VB_MOVE_FAULT : VB_MOVE_AGAIN;
-	if (err == ESRCH || err == ENOMEM || !vb_peer_alive(peer))
+	if (err == ESRCH || err == ENOMEM || !vb_shm_peer_alive(peer))
 		return VB_MOVE_AGAIN;
 	vb_debug("cross-process copies are refused (%s), so a ring will be used", strerror(err));
 	vb_store(&peer->cross_copy, false);
@@ -36,7 +36,7 @@ static enum vb_moved explain_shortfall(const struct vb_transfer *transfer, ssize
 static enum vb_moved cross_copy(const struct vb_transfer *transfer, const struct vb_span *there,
 				char *here)
 {
-	struct vb_peer *peer = transfer->route->peer;
+	struct vb_shm_peer *peer = transfer->route->peer;
 	struct vb_qp_shared *target = transfer->target;
 	uint32_t last = transfer->watched && there->length > 8 ? 8 : 0;
 	struct iovec local = { here, there->length };

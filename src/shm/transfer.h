@@ -50,7 +50,7 @@ static inline void vb_stats_note(struct vb_qp_stats *stats, enum vb_way way, uin
 static inline enum vb_moved vb_transfer_mapped(const struct vb_transfer *transfer, char *there,
 					       char *here, uint32_t length, uint32_t extent)
 {
-	struct vb_peer *peer = transfer->route->peer;
+	struct vb_shm_peer *peer = transfer->route->peer;
 
 	if (transfer->reading)
 		vb_copy_in_order(here, there, length);
