@@ -110,6 +110,8 @@ static int inspect(struct vb_nvme_disk *disk, const char *path, const char *scop
 	disk->path = stable_path(path, disk->is_device);
 	if (!disk->path)
 		return vb_fail(errno, "cannot resolve %s", path);
+	/* It saves a look at the clock in every read. Only the file's owner may ask for it. */
+	fcntl(disk->fd, F_SETFL, fcntl(disk->fd, F_GETFL) | O_NOATIME);
 	disk->uuid = vb_nvme_uuid_derive("namespace", scope, disk->path);
 	if (disk->is_device)
 		err = inspect_device(disk);
