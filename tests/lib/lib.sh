@@ -102,11 +102,12 @@ finish() {
 	wait "$1"
 }
 
-kill_tree() {
+# family PID: prints it and its descendants.
+family() {
 	local children child
 	children=$(cat "/proc/$1/task/"*/children 2>/dev/null) || true
-	kill -KILL "$1" 2>/dev/null || true
-	for child in $children; do kill_tree "$child"; done
+	echo "$1"
+	for child in $children; do family "$child"; done
 }
 
 # stop PID: kills a spawned process and its descendants.
@@ -115,7 +116,7 @@ stop() {
 	started=$(cat "$tmp/.spawned/$1" 2>/dev/null) || return 0
 	rm -f "$tmp/.spawned/$1"
 	{
-		[[ $(process_field "$1" 22) != "$started" ]] || kill_tree "$1"
+		[[ $(process_field "$1" 22) != "$started" ]] || family "$1" | xargs kill -KILL || true
 		wait "$1" || true
 	} 2>/dev/null
 }
@@ -141,16 +142,23 @@ wait_for_port() {
 	wait_until is_listening "$1" "$2"
 }
 
-has_settled() {
+is_cm_listening() {
+	local enter=() directory report pid
 	is_running "$1" || fail "process $1 ended before it listened"
-	[[ $(process_field "$1" 3) == S ]] && grep -qs 'memfd:' "/proc/$1/maps"
+	directory=$(grep -saz '^VERBENA_DIR=' "/proc/$1/environ" | tr -d '\0') || return 1
+	# A hub answers only its own user, in its own network namespace.
+	((EUID != 0)) || enter=(nsenter -t "$1" -n -S "$(stat -c %u "/proc/$1")")
+	report=$("${enter[@]}" env "$directory" "$verbena" stat --json 2>/dev/null) || return 1
+	report=${report//[[:space:]]/}
+	for pid in $(family "$1"); do
+		[[ ! $report =~ \"pid\":$pid,[^{}]*\"state\":\"listening\" ]] || return 0
+	done
+	return 1
 }
 
-# wait_for_cm_listener PID: until a librdmacm server has opened the device and waits for an event.
+# wait_for_cm_listener PID: until it, or a descendant, listens with librdmacm.
 wait_for_cm_listener() {
-	wait_until has_settled "$1"
-	sleep 0.05
-	wait_until has_settled "$1"
+	wait_until is_cm_listening "$1"
 }
 
 # wait_for_log NAME PATTERN: until a spawned process has printed it (mind stdio's buffering).
