@@ -10,6 +10,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -20,6 +21,8 @@
 #define DEPTH 8
 #define PHASE_TIME (300 * VB_MS)
 #define PATIENCE (30 * VB_SECOND)
+#define PINGS_PER_RUN 16
+#define MAX_RUNS 65536
 #define LAST_PING UINT64_MAX
 
 static const struct vb_usage usage = {
@@ -216,15 +219,30 @@ static int round_trip(struct side *side, uint64_t ping)
 	return err || echo == ping ? err : vb_fail(EBADMSG, "a SEND came back changed");
 }
 
+static int compare_times(const void *left, const void *right)
+{
+	vb_time a = *(const vb_time *)left, b = *(const vb_time *)right;
+
+	return (a > b) - (a < b);
+}
+
+/* The median of short runs, so that other work on the machine does not count. */
 static int measure_latency(struct side *side, double *one_way_ns)
 {
-	vb_time start = vb_now();
-	uint64_t rounds = 0;
+	static vb_time runs[MAX_RUNS];
+	vb_time start = vb_now(), now = start;
+	uint64_t ping = 0;
+	size_t count = 0;
 	int err = 0;
 
-	while (!err && (rounds % 16 || !rounds || vb_now() < start + PHASE_TIME))
-		err = round_trip(side, ++rounds);
-	*one_way_ns = (double)(vb_now() - start) / (double)rounds / 2;
+	while (!err && count < MAX_RUNS && now < start + PHASE_TIME) {
+		for (int i = 0; !err && i < PINGS_PER_RUN; i++)
+			err = round_trip(side, ++ping);
+		runs[count] = vb_now() - now;
+		now += runs[count++];
+	}
+	qsort(runs, count, sizeof(*runs), compare_times);
+	*one_way_ns = (double)runs[count / 2] / PINGS_PER_RUN / 2;
 	return err ? err : round_trip(side, LAST_PING);
 }
 

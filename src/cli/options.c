@@ -66,8 +66,10 @@ int vb_usage_error(const char *command, const char *format, ...)
 
 int vb_option_error(const char *command, int code, char **argv)
 {
-	const char *word = argv[optind - 1];
-	bool is_long = strncmp(word, "--", 2) == 0;
+	const char *word = argv[optind - 1], *next = argv[optind];
+	/* In the middle of "-xy", getopt has not yet moved on from the word before. */
+	bool in_cluster = next && next[0] == '-' && next[1] == optopt;
+	bool is_long = !in_cluster && strncmp(word, "--", 2) == 0;
 
 	if (code == ':')
 		return vb_usage_error(command, "%s needs a value", word);

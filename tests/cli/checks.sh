@@ -36,7 +36,7 @@ holds() {
 }
 
 expect_json() {
-	holds "$1" || fail "'$1' is not true of: $(cat "$tmp/json")"
+	holds "$1" || fail "'$1' is not true of: $(jq -c 'del(.. | .counters?)' "$tmp/json")"
 }
 
 is_empty() {

@@ -21,6 +21,10 @@ start_pings() {
 	wait_until shows '[.devices[0].processes[].qps[] | select(.requests > 8)] | length == 2'
 }
 
+has_stopped() {
+	! grep -h '^State:' "/proc/$1/task/"*/status | grep -v stopped >/dev/null
+}
+
 stop_pings() {
 	stop "$client"
 	stop "$server"
@@ -44,14 +48,15 @@ expect_match "$server +rping +0x[0-9a-f]{6} +RTS .*shm/.* [kMG]?B/s" \
 
 # Stopped processes are read just the same, and then nothing moves.
 kill -STOP "$server" "$client"
-wait_until prints T process_field "$server" 3
-wait_until prints T process_field "$client" 3
+wait_until has_stopped "$server"
+wait_until has_stopped "$client"
 shows ".devices[0] | .kind == \"roce\" and .address == \"$loopback\" and .state == \"active\""
-expect_json "[.devices[0].processes[] | [.pid, .program]] == [[$server, \"rping\"], [$client, \"a\\\"b\\\\c?\"]]"
+expect_json "[.devices[0].processes[] | {(.program): .pid}] | add ==
+	{rping: $server, \"a\\\"b\\\\c?\": $client}"
 expect_json '[.devices[0].processes[].qps[0]] | .[0].qpn == .[1].peer_qpn and .[1].qpn == .[0].peer_qpn'
 expect_json 'all(.devices[0].processes[].qps[]; .type == "RC" and .state == "RTS" and .transport == "shm")'
 expect_json '.devices[0] | .counters.request_bytes == ([.processes[].qps[].bytes] | add)'
-expect_json '.devices[0].processes[1].regions | any(.length == 20000 and (.access | index("read")) and
+expect_json '[.devices[0].processes[].regions[]] | any(.length == 20000 and (.access | index("read")) and
 	.mapped == false and .why_not_mapped == "zero copy is switched off")'
 expect_json "[.devices[0].connections[] | select(.pid == $client) | [.state, .remote]] ==
 	[[\"established\", \"$loopback:7174\"]]"

@@ -3,7 +3,7 @@
 
 #include "cli/command.h"
 #include "cli/output.h"
-#include "control/link.h"
+#include "control/cm.h"
 #include "control/rundir.h"
 
 #include <errno.h>
@@ -266,14 +266,16 @@ static bool port_is_taken(const struct vb_addr *address)
 static bool hub_has_programs(const struct vb_config *config)
 {
 	struct vb_process_info processes[VB_SLOTS];
+	struct vb_connection *ids = NULL;
 	struct vb_link *link;
-	int count;
+	bool found_any;
 
 	if (vb_link_visit(&link, config))
 		return false;
-	count = vb_link_processes(link, processes);
+	found_any = vb_link_processes(link, processes) > 1 || vb_link_connections(link, &ids) > 0;
 	vb_link_close(link);
-	return count > 1;
+	free(ids);
+	return found_any;
 }
 
 static void check_roce_port(struct vb_finding *finding, const struct vb_config *config)
