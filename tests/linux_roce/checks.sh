@@ -7,7 +7,7 @@
 source "$(dirname "$0")/../lib/lib.sh"
 
 pattern=${1:-.}
-patience=90
+patience=60
 port=20000
 failures=()
 checks=0
@@ -81,7 +81,7 @@ check_ucmatose() {
 }
 
 check_udaddy() {
-	local options="-p $port -c 2 -C 5 -S 1000"
+	local options="-c 2 -C 5 -S 1000" port=7174
 	exchange cm 'return status 0' "udaddy -b $target $options" "udaddy -s $target $options"
 }
 
@@ -103,9 +103,20 @@ perftest() {
 }
 
 check_write() { perftest write -s 32768; }
-check_read() { perftest read -s 32768; }
 check_send() { perftest send -s 32768; }
-check_atomic() { perftest atomic; }
+# A client takes its depth from the server, and rxe's default is more than Verbena's limit.
+check_read() { perftest read -s 32768 -o 16; }
+check_atomic() { perftest atomic -o 16; }
+
+# A program that exits on its last message cannot acknowledge it twice, so on any device a run
+# fails when that very acknowledgement is lost.
+try_again() {
+	((lossy)) || return 1
+	echo "once more, after:"
+	tail -v -n 3 "$tmp"/{server,client}.log | cut -c -160
+	port=$((port + 1))
+	"check_$1"
+}
 
 # run_all ipv4|ipv6 PROGRAM...
 run_all() {
@@ -118,7 +129,7 @@ run_all() {
 			name="$program, $server serving, $family$( ((!lossy)) || echo ', with loss')"
 			[[ $name =~ $pattern ]] || continue
 			port=$((port + 1)) checks=$((checks + 1))
-			if "check_$program"; then
+			if "check_$program" || try_again "$program"; then
 				echo "ok at $SECONDS s: $name"
 			else
 				failures+=("$name")

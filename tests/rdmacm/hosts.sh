@@ -76,7 +76,7 @@ only_netdev_lets_other_hosts_in() {
 		rping -s -p 7002
 	wait_until has_ids 2 listening on-host 2
 	refused 'REJECTED, error 8' on-host 1 "$verbena" run -- rping -c -a 10.88.0.2 -p 7002 -C 1
-	on-host 1 "$verbena" run -- rping -c -a 10.88.0.2 -p 7001 -C 1 -V
+	on-host 1 "$verbena" run -- rping -c -a 10.88.0.2 -p 7001 -C 1 -V 2>"$tmp/client.log"
 	stop "$pid"
 	stop "$open"
 	wait_until has_ids 0 listening on-host 2
