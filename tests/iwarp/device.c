@@ -226,6 +226,25 @@ static void ports_are_those_of_tcp(void **state)
 	end_free(end);
 }
 
+static void a_listener_that_is_a_moment_late_is_reached(void **state)
+{
+	struct sockaddr_in same = { .sin_family = AF_INET,
+				    .sin_port = rdma_get_src_port(listener) };
+	struct end client = end_towards(port_of(listener));
+	struct rdma_event_channel *channel = listener->channel;
+
+	(void)state;
+	assert_int_equal(rdma_destroy_id(listener), 0);
+	assert_int_equal(rdma_create_id(channel, &listener, NULL, RDMA_PS_TCP), 0);
+	assert_int_equal(rdma_bind_addr(listener, (struct sockaddr *)&same), 0);
+	assert_int_equal(rdma_connect(client.id, NULL), 0);
+	usleep(5000);
+	assert_int_equal(rdma_listen(listener, 1), 0);
+	end_free(end_from(listener, NULL));
+	expect_event(client.id->channel, RDMA_CM_EVENT_REJECTED);
+	end_free(client);
+}
+
 static void a_send_without_a_receive_ends_the_connection(void **state)
 {
 	struct end client, server;
@@ -381,6 +400,7 @@ int main(void)
 		TEST(a_reply_that_cannot_be_met_fails_the_connect),
 		TEST(a_rejection_carries_private_data),
 		TEST(ports_are_those_of_tcp),
+		TEST(a_listener_that_is_a_moment_late_is_reached),
 		TEST(a_send_invalidates_a_window),
 		TEST(what_was_sent_arrives_before_the_disconnect),
 		TEST(a_peer_that_stops_reading_stalls_only_itself),

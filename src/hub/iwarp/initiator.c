@@ -4,9 +4,19 @@
 #include "iwarp/fpdu.h"
 
 #include <errno.h>
+#include <unistd.h>
 
 /* For TCP's handshake, and again for the listening program to accept. */
 #define PATIENCE (20 * VB_SECOND)
+
+/*
+ * A closed port is tried again after 2, 4, ... 256 ms. Programs such as perftest let the client go
+ * before the server listens, and count on the client being the slower.
+ */
+#define REDIALS 8
+#define FIRST_REDIAL (2 * VB_MS)
+
+static void connected(struct vb_watch *watch, uint32_t events);
 
 static void fail(struct vb_session *session, int err, const struct vb_mpa_frame *reply)
 {
@@ -77,6 +87,28 @@ static void reply_came(struct vb_watch *watch, uint32_t events VB_UNUSED)
 		fail(session, err, NULL);
 }
 
+static void redial(struct vb_timer *timer, vb_time now VB_UNUSED)
+{
+	struct vb_session *session = vb_container_of(timer, struct vb_session, timer);
+	int fd = vb_iwarp_dial(session->id);
+
+	if (fd < 0) {
+		fail(session, fd, NULL);
+		return;
+	}
+	close(session->watch.fd);
+	session->watch.fd = fd;
+	vb_session_await(session, VB_SESSION_AWAIT_TCP, connected, EPOLLOUT, PATIENCE);
+}
+
+static void redial_later(struct vb_session *session)
+{
+	vb_session_rest(session, VB_SESSION_AWAIT_TCP);
+	session->timer.fire = redial;
+	vb_timer_set(&session->hub->loop.timers, &session->timer,
+		     vb_now() + (FIRST_REDIAL << session->redials++));
+}
+
 static void connected(struct vb_watch *watch, uint32_t events VB_UNUSED)
 {
 	struct vb_session *session = vb_container_of(watch, struct vb_session, watch);
@@ -84,7 +116,9 @@ static void connected(struct vb_watch *watch, uint32_t events VB_UNUSED)
 	/* If TCP's handshake has failed, this returns the reason. */
 	int err = vb_session_write(session, request->bytes, request->length);
 
-	if (err)
+	if (err == -ECONNREFUSED && session->redials < REDIALS)
+		redial_later(session);
+	else if (err)
 		fail(session, err, NULL);
 	else
 		vb_session_await(session, VB_SESSION_AWAIT_REPLY, reply_came, EPOLLIN, PATIENCE);

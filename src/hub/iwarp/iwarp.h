@@ -35,6 +35,7 @@ struct vb_session {
 	struct vb_watch watch;
 	struct vb_timer timer;
 	uint32_t qpn;
+	uint8_t redials;
 	struct vb_mpa_wish wish;
 	struct vb_iwarp_loan loan;
 	struct vb_iwarp_exchange exchange;

@@ -33,7 +33,6 @@ struct vb_session *vb_session_new(struct vb_hub *hub, enum vb_iwarp_role role, i
 	session->role = role;
 	session->hub = hub;
 	session->watch.fd = fd;
-	session->timer.fire = give_up;
 	session->loan.serial = ++last_serial;
 	vb_list_init(&session->pending);
 	vb_list_append(&sessions, &session->link);
@@ -47,6 +46,7 @@ void vb_session_await(struct vb_session *session, enum vb_session_state state,
 
 	session->state = state;
 	session->watch.ready = ready;
+	session->timer.fire = give_up;
 	if (vb_loop_watch(loop, &session->watch, events) < 0)
 		patience = 0;
 	vb_timer_set(&loop->timers, &session->timer, vb_now() + patience);
