@@ -88,8 +88,8 @@ run_suite() {
 	esac
 	spawn suite "${prefix[@]}" "$verbena" run -- "$tmp/bin/$1" "${options[@]}" "${@:2}"
 	patience=${suite_patience:-280} finish "$pid" || status=$?
-	awk '/^\[ +OK \]/ { held = ""; next } { held = held $0 "\n" }
-		/^\[(=| +FAILED| +PASSED| +ERROR)|^figure/ { printf "%s", held; held = "" }
+	awk '/^(\[=|\[ +PASSED|figure)/ { print; next } /^\[ +OK \]/ { held = ""; next }
+		{ held = held $0 "\n" } /^\[ +(FAILED|ERROR)/ { printf "%s", held; held = "" }
 		END { printf "%s", held }' "$tmp/suite.log"
 	rm "$tmp/suite.log"
 	return "$status"

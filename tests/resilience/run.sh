@@ -11,7 +11,7 @@ if [[ $way != mapped ]]; then
 fi
 start_hub hub "${server[@]}"
 hub=$pid
-VB_HUB_PID=$hub suite_patience=380 run_suite resilience "${2:-@($topics)/*}"
+VERBENA_LOG=off VB_HUB_PID=$hub suite_patience=380 run_suite resilience "${2:-@($topics)/*}"
 stop "$hub"
 
 # A hub that starts on demand takes over from the killed one, and leaves nothing when it goes.

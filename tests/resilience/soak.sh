@@ -151,7 +151,8 @@ touch "$tmp/server.log"
 
 start_hub kills-hub "${server[@]}" "VERBENA_DIR=$tmp/kills"
 spawn kills "${server[@]}" "VERBENA_DIR=$tmp/kills" "VB_HUB_PID=$pid" "VB_SECONDS=$duration" \
-	"VB_SEED=$seed" VB_KILLS=100 nice "$verbena" run -- bin/resilience 'kills/*'
+	"VB_SEED=$seed" VB_KILLS=100 VERBENA_LOG=off \
+	nice "$verbena" run -- bin/resilience 'kills/*'
 kills=$pid
 
 # The baseline is taken once every transport has been used, a quarter of the way through.

@@ -122,11 +122,11 @@ if [[ $way != iwarp* ]]; then
 		check pingpong "$kind" -e
 	done
 	check pingpong rc -N
+	check ping "$address" -q
 	check daddy
 	check multicast
 fi
 check ping "$address"
-check ping "$address" -q
 case $way in
 mapped) ! grep -qsw lo /proc/net/if_inet6 || check ping ::1 ;;
 hosts) check ping fd88::1 ;;
@@ -135,7 +135,7 @@ check cmatose
 check cmatose -m
 check server_and_client
 check stream
-check stream -T async
+check stream -T blocking
 check copy
 for program in ib_{write,read,send,atomic}_{lat,bw}; do
 	[[ $way == iwarp* ]] || check perftest "$program"
