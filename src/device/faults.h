@@ -3,13 +3,13 @@
 
 #include "device/device.h"
 
-/* As the device opens. */
+/* Under the device's lock, as it opens. */
 int vb_faults_open(struct vb_device *device);
 
 /* Under the device's lock, when the doorbell has rung: applies new device faults. */
 void vb_faults_attend(struct vb_device *device);
 
-/* If `device->inherited`, it only closes descriptors. */
+/* If `device->inherited`, it does nothing. */
 void vb_faults_close(struct vb_device *device);
 
 /*

@@ -124,6 +124,11 @@ static int run_client(struct vb_trial *trial, const struct vb_lab_workload *work
 					    .file = &client.file,
 					    .count = count };
 	vb_script_start(&client.script, vb_now());
+	while (!err && !trial->finished && client.script.stage != VB_STAGE_OUTAGE)
+		err = step(&client, workload, connection);
+	/* The library explains a failed connection, and this one fails on purpose. */
+	if (!err && !trial->finished && !freopen("/dev/null", "w", stderr))
+		err = -errno;
 	while (!err && !trial->finished)
 		err = step(&client, workload, connection);
 	/* Its goodbye must get through, or its hub would linger to repeat it. */
@@ -182,8 +187,6 @@ static void become(const struct bench *bench, bool server, pid_t parent)
 		_exit(1);
 	for (size_t i = 0; i < VB_LEN(foreign); i++)
 		unsetenv(foreign[i]);
-	/* Connections fail here on purpose. */
-	setenv("VERBENA_EXPLAIN", "off", 0);
 	setenv("VERBENA_DIR", bench->dir, 1);
 	setenv("VERBENA_ADDRESS", bench->addresses[!server], 1);
 	setenv(SERVER_VARIABLE, bench->addresses[0], 1);
