@@ -39,11 +39,22 @@ static void count(struct vb_station *station, enum vb_counter counter, uint64_t 
 	vb_hca_count(&wire_of(station)->device->hca, counter, amount);
 }
 
+static void release(struct vb_gate *gate, const struct vb_envelope *envelope, uint8_t *bytes,
+		    uint32_t length, vb_time now)
+{
+	struct vb_wire *wire = vb_container_of(gate, struct vb_device, gate)->wire;
+
+	if (wire)
+		vb_station_release(&wire->station, envelope, bytes, length, now);
+}
+
 static int open_station(struct vb_wire *wire, struct vb_device *device)
 {
 	static const struct vb_station_ops ops = { receive, received, count };
-	int err = vb_station_init(&wire->station, &ops, &device->gate, &device->loop.timers);
+	int err = vb_station_init(&wire->station, &ops, &device->gate);
 
+	device->gate.timers = &device->loop.timers;
+	device->gate.release = release;
 	if (err || !*device->config->capture)
 		return err;
 	err = vb_station_capture(&wire->station, device->config->capture);
@@ -100,7 +111,7 @@ static int check_path(const struct vb_device *device, const struct vb_qp *qp)
 	char reason[256];
 	int err;
 
-	if (path->local)
+	if (path->local && vb_addr_is_ipv4(&path->source) == vb_addr_is_ipv4(&path->dest))
 		return 0;
 	err = vb_wire_check_route(device->config, &path->source, &path->dest, reason,
 				  sizeof(reason));

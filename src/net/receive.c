@@ -4,6 +4,8 @@
 #include <netinet/in.h>
 #include <netinet/udp.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #define SLOTS 8
 #define SLOT_BYTES 65536
@@ -17,6 +19,7 @@ struct slot {
 };
 
 struct vb_inbox {
+	int flowing_fd; /* the socket that had packets when it was last tried */
 	struct mmsghdr messages[SLOTS];
 	struct slot slots[SLOTS];
 	alignas(VB_CACHE_LINE) uint8_t bytes[SLOTS][SLOT_BYTES];
@@ -41,7 +44,10 @@ struct vb_inbox *vb_inbox_new(void)
 {
 	struct vb_inbox *inbox = aligned_alloc(alignof(struct vb_inbox), sizeof(*inbox));
 
-	for (int i = 0; inbox && i < SLOTS; i++)
+	if (!inbox)
+		return NULL;
+	inbox->flowing_fd = -1;
+	for (int i = 0; i < SLOTS; i++)
 		prepare(inbox, i);
 	return inbox;
 }
@@ -109,6 +115,25 @@ static void take_message(struct vb_station *station, struct mmsghdr *message,
 	} while (left);
 }
 
+/* A packet that ends a silence is likely to be alone, and looking for a second would delay it. */
+static int fill_inbox(struct vb_inbox *inbox, int fd)
+{
+	long result;
+
+	if (inbox->flowing_fd == fd) {
+		result = syscall(SYS_recvmmsg, fd, inbox->messages, SLOTS, MSG_DONTWAIT, NULL);
+		if (result < 0)
+			inbox->flowing_fd = -1;
+		return (int)result;
+	}
+	result = syscall(SYS_recvmsg, fd, &inbox->messages[0].msg_hdr, MSG_DONTWAIT);
+	if (result < 0)
+		return 0;
+	inbox->messages[0].msg_len = result;
+	inbox->flowing_fd = fd;
+	return 1;
+}
+
 bool vb_station_receive(struct vb_station *station, int fd, const struct vb_addr *addr, vb_time now)
 {
 	struct vb_inbox *inbox = station->inbox;
@@ -116,7 +141,7 @@ bool vb_station_receive(struct vb_station *station, int fd, const struct vb_addr
 	int count = SLOTS, taken = 0;
 
 	for (int round = 0; count == SLOTS && bytes < SLOT_BYTES && round < MOST_ROUNDS; round++) {
-		count = recvmmsg(fd, inbox->messages, SLOTS, MSG_DONTWAIT, NULL);
+		count = fill_inbox(inbox, fd);
 		for (int i = 0; i < count; i++, taken++) {
 			bytes += inbox->messages[i].msg_len;
 			if (vb_likely(!station->down))

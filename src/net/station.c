@@ -4,9 +4,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* A process has one station, and the gate has no room for a pointer to it. */
-static struct vb_station *gated;
-
 static struct vb_envelope envelope_of(const struct vb_flow *flow, bool inbound)
 {
 	return (struct vb_envelope){
@@ -40,8 +37,8 @@ void vb_station_hold(struct vb_station *station, const struct vb_packet *packet,
 	vb_gate_hold(station->gate, &envelope, packet->bytes, packet->length, vb_now(), fate);
 }
 
-static void release(struct vb_gate *gate VB_UNUSED, const struct vb_envelope *envelope,
-		    uint8_t *bytes, uint32_t length, vb_time now)
+void vb_station_release(struct vb_station *station, const struct vb_envelope *envelope,
+			const uint8_t *bytes, uint32_t length, vb_time now)
 {
 	struct vb_packet packet = {
 		.flow = {
@@ -57,19 +54,19 @@ static void release(struct vb_gate *gate VB_UNUSED, const struct vb_envelope *en
 		.ip_id_guessed = true,
 	};
 
-	if (!gated || gated->down)
+	if (station->down)
 		return;
 	if (!envelope->inbound) {
-		vb_station_send_alone(gated, &packet);
+		vb_station_send_alone(station, &packet);
 		return;
 	}
-	vb_station_deliver(gated, &packet, now);
-	if (gated->ops->received)
-		gated->ops->received(gated, now);
+	vb_station_deliver(station, &packet, now);
+	if (station->ops->received)
+		station->ops->received(station, now);
 }
 
 int vb_station_init(struct vb_station *station, const struct vb_station_ops *ops,
-		    struct vb_gate *gate, struct vb_timers *timers)
+		    struct vb_gate *gate)
 {
 	station->ops = ops;
 	station->gate = gate;
@@ -80,16 +77,11 @@ int vb_station_init(struct vb_station *station, const struct vb_station_ops *ops
 		vb_station_fini(station);
 		return -ENOMEM;
 	}
-	gate->timers = timers;
-	gate->release = release;
-	gated = station;
 	return 0;
 }
 
 void vb_station_fini(struct vb_station *station)
 {
-	if (gated == station)
-		gated = NULL;
 	for (uint32_t i = 0; i < station->sender_count; i++)
 		close(station->senders[i].fd);
 	vb_capture_close(station->capture);
@@ -111,4 +103,10 @@ int vb_station_capture(struct vb_station *station, const char *path)
 		vb_capture_claim(station->capture, &station->senders[i].addr,
 				 station->senders[i].port);
 	return 0;
+}
+
+void vb_station_stop_capturing(struct vb_station *station)
+{
+	vb_capture_close(station->capture);
+	station->capture = NULL;
 }

@@ -56,19 +56,24 @@ struct vb_station {
 	struct vb_inbox *inbox;
 };
 
-/* `station` is zeroed. It takes over the gate's `timers` and `release`. Returns 0 or -ENOMEM. */
+/* `station` is zeroed.  Returns 0 or -ENOMEM. */
 int vb_station_init(struct vb_station *station, const struct vb_station_ops *ops,
-		    struct vb_gate *gate, struct vb_timers *timers);
+		    struct vb_gate *gate);
 
 /* Sends nothing, so a forked child may call it too. */
 void vb_station_fini(struct vb_station *station);
 
 /* From now on, records packets in this file. Reports its failures. */
 int vb_station_capture(struct vb_station *station, const char *path);
+void vb_station_stop_capturing(struct vb_station *station);
 
 /* The packet may wait for others until vb_station_flush. A failure is counted, and is a loss. */
 void vb_station_send(struct vb_station *station, const struct vb_draft *draft);
 void vb_station_flush(struct vb_station *station);
+
+/* For the gate's `release`: sends or receives a packet that the fabric has held. */
+void vb_station_release(struct vb_station *station, const struct vb_envelope *envelope,
+			const uint8_t *bytes, uint32_t length, vb_time now);
 
 /* Takes some of what waits at a socket that is bound to `addr`. Returns whether there was any. */
 bool vb_station_receive(struct vb_station *station, int fd, const struct vb_addr *addr,

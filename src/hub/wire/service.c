@@ -47,6 +47,12 @@ static void receive(struct vb_station *station, const struct vb_packet *packet,
 		wire.receiver(wire.hub, &route, mad);
 }
 
+static void release(struct vb_gate *gate VB_UNUSED, const struct vb_envelope *envelope,
+		    uint8_t *bytes, uint32_t length, vb_time now)
+{
+	vb_station_release(&wire.station, envelope, bytes, length, now);
+}
+
 static void readable(struct vb_watch *watch, uint32_t events VB_UNUSED)
 {
 	struct vb_group *group = vb_container_of(watch, struct vb_group, watch);
@@ -54,13 +60,14 @@ static void readable(struct vb_watch *watch, uint32_t events VB_UNUSED)
 	vb_station_receive(&wire.station, watch->fd, &group->addr, vb_now());
 }
 
-static int check_address(struct vb_hub *hub, const struct vb_addr *addr, struct vb_client *client)
+static int check_address(struct vb_hub *hub, const struct vb_config *config,
+			 const struct vb_addr *addr, struct vb_client *client)
 {
 	const char *fault = NULL;
 
 	if (!vb_port_has_gid(&hub->host->port, addr) || vb_addr_is_any(addr))
 		fault = "is not one of the device's addresses ('ibv_devinfo -v' lists them)";
-	else if (!*hub->config.netdev && !vb_addr_is_loopback(addr))
+	else if (!*config->netdev && !vb_addr_is_loopback(addr))
 		fault = "can be reached from other hosts, so packets to it need --netdev";
 	if (fault && client)
 		vb_hub_explain(client, 0, "%s %s", vb_addr_format(addr).text, fault);
@@ -78,7 +85,7 @@ static int get_group(struct vb_hub *hub, const struct vb_addr *addr, struct vb_c
 		if (vb_addr_equal(&(*group)->addr, addr))
 			return 0;
 	}
-	err = check_address(hub, addr, client);
+	err = check_address(hub, &hub->config, addr, client);
 	if (!err)
 		err = vb_group_open(group, addr, hub->host->port.ifindex, client);
 	if (err)
@@ -154,13 +161,17 @@ void vb_gsi_send(struct vb_hub *hub VB_UNUSED, const struct vb_gsi_route *route,
 static int lend(struct vb_hub *hub, struct vb_serve *call)
 {
 	const struct vb_wire_lending *lending = call->request;
-	struct vb_client *client = call->client;
+	struct vb_client *client = call->client, *told;
 	struct vb_group *group;
 	int err, fd;
 
 	if (call->type != VB_WIRE_LEND || call->request_size != sizeof(*lending) || !client->id)
 		return -EINVAL;
-	err = get_group(hub, &lending->addr, lending->optional ? NULL : client, &group);
+	told = lending->optional ? NULL : client;
+	/* Another process's --netdev does not expose this one. */
+	err = check_address(hub, &client->config, &lending->addr, told);
+	if (!err)
+		err = get_group(hub, &lending->addr, told, &group);
 	if (err)
 		return err;
 	fd = vb_group_socket(group, vb_process_slot(client->id), hub->host->port.ifindex);
@@ -171,12 +182,32 @@ static int lend(struct vb_hub *hub, struct vb_serve *call)
 	return 0;
 }
 
-/* The hub's packets go to the capture of the latest client that has one. */
-static int client_came(struct vb_hub *hub, struct vb_client *client)
+static bool is_capturing(const struct vb_client *client)
 {
-	if (!client->visitor && *client->config.capture && hub->config.kind == VB_KIND_ROCE)
+	return !client->visitor && *client->config.capture && client->config.kind == VB_KIND_ROCE;
+}
+
+/* The hub's packets go to the capture of the latest client that has one. */
+static int client_came(struct vb_hub *hub VB_UNUSED, struct vb_client *client)
+{
+	if (is_capturing(client))
 		vb_station_capture(&wire.station, client->config.capture);
 	return 0;
+}
+
+static void client_left(struct vb_hub *hub, struct vb_client *client)
+{
+	if (!is_capturing(client))
+		return;
+	vb_station_stop_capturing(&wire.station);
+	for (struct vb_list *node = hub->clients.prev; node != &hub->clients; node = node->prev) {
+		struct vb_client *other = vb_container_of(node, struct vb_client, link);
+
+		if (other != client && is_capturing(other)) {
+			vb_station_capture(&wire.station, other->config.capture);
+			return;
+		}
+	}
 }
 
 static void port_changed(struct vb_hub *hub)
@@ -195,7 +226,9 @@ static int start(struct vb_hub *hub)
 	wire.port_salt = vb_entropy();
 	vb_list_init(&wire.groups);
 	port_changed(hub);
-	return vb_station_init(&wire.station, &ops, &hub->gate, &hub->loop.timers);
+	hub->gate.timers = &hub->loop.timers;
+	hub->gate.release = release;
+	return vb_station_init(&wire.station, &ops, &hub->gate);
 }
 
 static void stop(struct vb_hub *hub)
@@ -218,6 +251,7 @@ static struct vb_hub_service service = {
 	.start = start,
 	.serve = lend,
 	.client_came = client_came,
+	.client_left = client_left,
 	.port_changed = port_changed,
 	.stop = stop,
 };
