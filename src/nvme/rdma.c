@@ -5,13 +5,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sched.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define SPIN_TIME (20 * VB_US)
-#define POLL_TIME (200 * VB_US)
+/* It ends in sleep and never in sched_yield, which gives a busy neighbour a whole time slice. */
+#define POLL_TIME (100 * VB_US)
 
 int vb_nvme_region_map(struct vb_nvme_region *region, size_t size)
 {
@@ -145,10 +144,6 @@ bool vb_nvme_keep_polling(vb_time *idle_since)
 
 	if (!*idle_since)
 		*idle_since = now;
-	/* The peer may be waiting for this very processor. */
-	if (now - *idle_since > SPIN_TIME)
-		sched_yield();
-	else
-		vb_cpu_relax();
+	vb_cpu_relax();
 	return now - *idle_since < POLL_TIME;
 }
