@@ -38,7 +38,7 @@ linux_serves() {
 }
 
 ping='-V -C 10 -S 65000'
-for options in "--capture $tmp/siw.pcap" '--mpa 2 --mpa-crc off' '--mpa 1'; do
+for options in "--capture $tmp/siw.pcap" '--mpa 2 --mpa-crc off'; do
 	linux_serves "$options" "rping -s $ping" "rping -c -a 10.77.0.2 $ping"
 done
 for options in "--capture $tmp/siw.pcap" '--mpa-crc off'; do
@@ -53,6 +53,8 @@ for verb in write read send; do
 	we_serve '' "$perftest" "$perftest 10.77.0.1"
 	linux_serves '' "$perftest" "$perftest 10.77.0.2"
 done
+# Not rping: under revision 1, siw gives its server no READs.
+linux_serves '--mpa 1' "$perftest" "$perftest 10.77.0.2"
 
 nqn=nqn.2014-08.org.example:iwarp
 truncate -s 16M "$tmp/disk"
