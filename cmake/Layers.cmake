@@ -34,3 +34,18 @@ function(vb_layer name)
   add_library(vb_${name} STATIC ${sources})
   target_link_libraries(vb_${name} PUBLIC ${ARGN})
 endfunction()
+
+# vb_optimise_together(TARGET): a posted request passes through many small functions in several
+# layers, and calls between them would take a third of its time. The library is therefore
+# optimised as a whole. Everything else links the same objects in the ordinary, quicker way.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND NOT VERBENA_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
+  set(VB_WHOLE_PROGRAM ON)
+  add_link_options($<$<NOT:$<BOOL:$<TARGET_PROPERTY:VB_LINK_WHOLE>>>:-fno-lto>)
+endif()
+function(vb_optimise_together target)
+  if(VB_WHOLE_PROGRAM)
+    target_compile_options(${target} PRIVATE -flto -ffat-lto-objects)
+    target_link_options(${target} PRIVATE -flto=auto)
+    set_target_properties(${target} PROPERTIES VB_LINK_WHOLE ON)
+  endif()
+endfunction()

@@ -251,6 +251,17 @@ static void take_send(struct vb_cq *cq, struct ibv_wc *wc, vb_time *stamp)
 	vb_store(&cq->send_count, vb_load(&cq->send_count) - 1);
 }
 
+/* The QP outlives this: destroying it takes its completions away under the CQ's lock. */
+static void note_consumed(const struct vb_cq *cq, const struct vb_cqe *cqe, struct ibv_wc *wc)
+{
+	struct vb_qp *qp = vb_hca_find_qp(cq->hca, cqe->qpn);
+
+	if (vb_unlikely(!qp) || qp->type == IBV_QPT_UD)
+		return;
+	wc->src_qp = qp->attr.dest_qp_num;
+	vb_store_release(qp->srq ? &qp->srq->rq.consumed : &qp->rq.consumed, cqe->consumed);
+}
+
 static void take_receive(struct vb_cq *cq, uint32_t position, struct ibv_wc *wc, vb_time *stamp)
 {
 	const struct vb_segment *segment = cq->hca->view.segment;
@@ -275,6 +286,8 @@ static void take_receive(struct vb_cq *cq, uint32_t position, struct ibv_wc *wc,
 		.slid = cqe->slid,
 		.sl = cqe->sl,
 	};
+	if (vb_likely(cqe->status == IBV_WC_SUCCESS && !cq->has_xrc))
+		note_consumed(cq, cqe, wc);
 	if (stamp)
 		*stamp = cq->stamped ? *vb_cq_stamp(segment, cq->shared, position) : 0;
 }

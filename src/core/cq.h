@@ -31,6 +31,7 @@ struct vb_cq {
 	uint32_t send_head;
 	_Atomic uint32_t send_count;
 	bool stamped;
+	bool has_xrc; /* its completions may name QPs that do not use it */
 	struct vb_cqe *entries;
 	struct vb_send_cqe *sends;
 	struct vb_cq_shared *shared;

@@ -18,6 +18,8 @@ enum vb_kind {
 #define VB_MAX_INLINE 1024
 #define VB_MIN_INLINE 64
 #define VB_MAX_RD_ATOMIC 16
+/* A requester may be allowed more than it will use: programs pass on what their peer offers. */
+#define VB_MAX_INIT_RD_ATOMIC 128
 #define VB_MAX_MESSAGE (UINT32_C(1) << 31)
 #define VB_KEY_INDEX_BITS 18
 #define VB_MAX_KEYS (1 << VB_KEY_INDEX_BITS)

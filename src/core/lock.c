@@ -4,7 +4,7 @@
 
 #define PATIENCE_US 2000
 
-enum vb_locking vb_lock_wait(struct vb_view *view, vb_shared_lock *lock)
+VB_COLD enum vb_locking vb_lock_wait(struct vb_view *view, vb_shared_lock *lock)
 {
 	uint32_t rounds = 0;
 

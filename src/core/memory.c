@@ -17,7 +17,7 @@
 #define OPTIONAL_RIGHTS 0x3ff00000u
 #define KEY_SPARE_BITS (24 - VB_KEY_INDEX_BITS)
 
-bool vb_page_in(uint64_t addr, uint64_t length, bool for_writing)
+VB_OUT_OF_LINE bool vb_page_in(uint64_t addr, uint64_t length, bool for_writing)
 {
 	uint64_t start = vb_align_down(addr, (uint64_t)getpagesize());
 	int advice = for_writing ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
@@ -77,8 +77,6 @@ int vb_region_check(const struct vb_region *region)
 		return vb_refuse(EINVAL, "remote write and atomic access need local write access");
 	if (region->addr + region->length < region->addr)
 		return vb_refuse(EINVAL, "a region wraps around the address space");
-	if (!region->length)
-		return vb_refuse(EINVAL, "a region is empty");
 	return 0;
 }
 
@@ -190,7 +188,8 @@ bool vb_window_bind(const struct vb_pd *pd, uint32_t qpn, const struct vb_bind *
 	return true;
 }
 
-bool vb_window_invalidate(struct vb_segment *segment, uint32_t key, uint32_t pd, uint32_t qpn)
+VB_OUT_OF_LINE bool vb_window_invalidate(struct vb_segment *segment, uint32_t key, uint32_t pd,
+					 uint32_t qpn)
 {
 	struct vb_key *window = vb_segment_key(segment, key);
 

@@ -1,6 +1,8 @@
 /* Turns what a program posts into send requests. */
 #include "core/sq.h"
 
+#include "core/access.h"
+
 #include <errno.h>
 
 /* A Q_Key with its top bit set stands for the QP's own. */
@@ -89,8 +91,7 @@ int vb_wqe_add_inline(const struct vb_qp *qp, struct vb_wqe *wqe, const void *da
 	if (vb_unlikely(wqe->request.op > VB_OP_WRITE ||
 			length > qp->attr.cap.max_inline_data - used))
 		return -EINVAL;
-	if (length)
-		memcpy((char *)wqe->sge + used, data, length);
+	vb_copy_in_order((char *)wqe->sge + used, data, length);
 	wqe->is_inline = true;
 	set_length(qp, wqe, used + length);
 	return 0;
@@ -206,6 +207,8 @@ int vb_sq_post(struct vb_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **ba
 	uint32_t count = 0;
 	int err = 0;
 
+	if (vb_likely(wr))
+		vb_sq_warm(&qp->sq, wr->opcode, wr->wr.rdma.remote_addr);
 	vb_spin_lock(&qp->lock);
 	for (; wr; wr = wr->next, count++) {
 		struct vb_wqe *wqe;

@@ -123,8 +123,10 @@ static void publish(struct vb_qp *qp, uint32_t xrcd)
 	shared->xrcd = xrcd;
 	shared->rq = rq ? vb_segment_offset(segment, rq) : 0;
 	shared->cq = qp->recv_cq ? vb_segment_offset(segment, qp->recv_cq->shared) : 0;
-	if (rq && shared->type == VB_QPT_XRC_SRQ)
+	if (rq && qp->recv_cq && shared->type == VB_QPT_XRC_SRQ) {
 		rq->xrc = vb_segment_offset(segment, shared);
+		qp->recv_cq->has_xrc = true;
+	}
 	vb_store(&shared->receives, 0);
 	vb_store(&shared->events, 0);
 	memset(&shared->stats, 0, sizeof(shared->stats));
@@ -141,7 +143,7 @@ int vb_qp_init(struct vb_qp *qp, struct vb_pd *pd, const struct vb_qp_attr *attr
 		.type = attr->type,
 		.hca = hca,
 		.pd = pd,
-		.sq.signal_all = attr->signal_all,
+		.sq = { .signal_all = attr->signal_all, .next_completion = qp, .last_written = qp },
 	};
 	vb_hca_bury_zombies(hca, false);
 	err = operations_of(hca->kind, attr->type, &qp->sq.operations);
@@ -276,7 +278,7 @@ void vb_qp_break(struct vb_qp *qp, int event)
 	vb_qp_shared_break(&qp->hca->view, qp->shared, event);
 }
 
-static bool settle_receives(struct vb_qp *qp)
+VB_COLD static bool settle_receives(struct vb_qp *qp)
 {
 	struct vb_view *view = &qp->hca->view;
 	bool settled;

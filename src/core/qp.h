@@ -37,6 +37,10 @@ struct vb_sq {
 	uint8_t retries_left, rnr_retries_left;
 	bool signal_all;
 	bool announce_drain;
+
+	/* What a transport expects the next request to write to: see vb_sq_warm. */
+	const void *_Atomic next_completion, *_Atomic last_written;
+	_Atomic uint64_t last_write_addr;
 };
 
 struct vb_qp {

@@ -1,12 +1,13 @@
 #include "core/receive.h"
 
-void vb_qp_shared_raise(struct vb_view *view, struct vb_qp_shared *qp, enum ibv_event_type event)
+VB_COLD void vb_qp_shared_raise(struct vb_view *view, struct vb_qp_shared *qp,
+				enum ibv_event_type event)
 {
 	atomic_fetch_or(&qp->events, UINT32_C(1) << event);
 	vb_view_call_owner(view, qp);
 }
 
-void vb_qp_shared_break(struct vb_view *view, struct vb_qp_shared *qp, int event)
+VB_COLD void vb_qp_shared_break(struct vb_view *view, struct vb_qp_shared *qp, int event)
 {
 	uint32_t state = vb_load(&qp->state);
 
@@ -173,6 +174,7 @@ static void publish(struct vb_view *view, struct vb_cq_shared *cq, struct vb_qp_
 	vb_store_release(&held->state, VB_HELD_NOTHING);
 	atomic_signal_fence(memory_order_seq_cst);
 	cq->tail = tail + 1;
+	held->next_cqe = cq->entries + ((tail + 1) & cq->mask);
 }
 
 static bool deliver(struct vb_view *view, struct vb_qp_shared *qp)
@@ -244,7 +246,7 @@ void vb_receive_fail(struct vb_view *view, struct vb_qp_shared *qp, enum ibv_wc_
 	vb_receive_complete(view, qp);
 }
 
-bool vb_receive_settle(struct vb_view *view, struct vb_qp_shared *qp)
+VB_COLD bool vb_receive_settle(struct vb_view *view, struct vb_qp_shared *qp)
 {
 	const struct vb_rq_shared *rq = vb_segment_at(view->segment, qp->rq);
 	bool flushing = vb_load_acquire(&qp->state) == IBV_QPS_ERR;

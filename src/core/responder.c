@@ -45,7 +45,7 @@ VB_COLD static enum vb_verdict fail_receive(struct vb_responder *responder, enum
 	return vb_type_is_reliable(qp->type) ? verdict : VB_DROP;
 }
 
-enum vb_verdict vb_responder_reject(struct vb_responder *responder, enum vb_verdict verdict)
+VB_COLD enum vb_verdict vb_responder_reject(struct vb_responder *responder, enum vb_verdict verdict)
 {
 	struct vb_qp_shared *qp = responder->qp;
 	bool access = verdict == VB_ACCESS_ERROR;
@@ -186,9 +186,9 @@ static enum vb_cause check_operation(const struct vb_qp_shared *qp,
 	return VB_CAUSE_NONE;
 }
 
-static enum vb_verdict locate_flush(struct vb_responder *responder,
-				    const struct vb_request *request, uint64_t *addr,
-				    uint64_t *length)
+VB_COLD static enum vb_verdict locate_flush(struct vb_responder *responder,
+					    const struct vb_request *request, uint64_t *addr,
+					    uint64_t *length)
 {
 	const struct vb_key *entry = vb_segment_key(responder->view->segment, request->rkey);
 	struct vb_request range = *request;
@@ -205,7 +205,7 @@ static enum vb_verdict locate_flush(struct vb_responder *responder,
 	return verdict;
 }
 
-static void note_first_request(struct vb_responder *responder)
+VB_COLD static void note_first_request(struct vb_responder *responder)
 {
 	struct vb_qp_shared *qp = responder->qp;
 
@@ -281,7 +281,7 @@ static enum vb_verdict complete_receive(struct vb_responder *responder,
 	if (!datagram) {
 		cqe->flags = cqe->sl = 0;
 		cqe->slid = 0;
-		cqe->source_qpn = qp->dest_qpn;
+		cqe->consumed = qp->held.position + 1;
 	}
 	cqe->flags |= (request->flags & VB_WITH_IMMEDIATE ? IBV_WC_WITH_IMM : 0) |
 		      (request->flags & VB_WITH_INVALIDATE ? IBV_WC_WITH_INV : 0);

@@ -5,6 +5,8 @@
 
 #include <errno.h>
 
+#define PREFETCH_AHEAD 4
+
 static uint64_t ring_bytes(const struct vb_rq *rq)
 {
 	return (rq->mask + UINT64_C(1)) * rq->stride;
@@ -22,7 +24,8 @@ int vb_rq_init(struct vb_rq *rq, struct vb_pd *pd, uint32_t capacity, uint32_t m
 	*rq = (struct vb_rq){
 		.capacity = capacity ? size : 0,
 		.max_sge = VB_MAX(max_sge, 1),
-		.mask = size - 1,
+		/* Twice the size keeps a full queue's two ends in different cache lines. */
+		.mask = 2 * VB_MAX(size, 2 * PREFETCH_AHEAD) - 1,
 	};
 	rq->stride = (uint32_t)(sizeof(struct vb_recv) + rq->max_sge * sizeof(struct ibv_sge));
 	rq->entries = vb_arena_alloc(&hca->arena, ring_bytes(rq));
@@ -54,18 +57,36 @@ void vb_rq_discard(struct vb_rq *rq)
 	vb_spin_unlock(&rq->lock);
 }
 
+static struct vb_recv *entry_at(const struct vb_rq *rq, uint32_t position)
+{
+	return (void *)(rq->entries + (size_t)(position & rq->mask) * rq->stride);
+}
+
+/* Reading the true head would take its cache line from the sender, so that comes last. */
+static bool has_room(struct vb_rq *rq)
+{
+	uint32_t consumed = vb_load_acquire(&rq->consumed);
+
+	if (consumed - rq->head_seen <= rq->tail - rq->head_seen)
+		rq->head_seen = consumed;
+	/* Pairs with a responder's release: it has read the entry that we will reuse. */
+	if (rq->tail - rq->head_seen >= rq->capacity)
+		rq->head_seen = vb_load_acquire(&rq->shared->head);
+	/* Left alone, it would seem recent again once the positions have wrapped. */
+	if (consumed != rq->head_seen)
+		vb_store(&rq->consumed, rq->head_seen);
+	return rq->tail - rq->head_seen < rq->capacity;
+}
+
 static int post_one(struct vb_rq *rq, const struct ibv_recv_wr *wr)
 {
-	struct vb_recv *recv = (void *)(rq->entries + (size_t)(rq->tail & rq->mask) * rq->stride);
+	struct vb_recv *recv = entry_at(rq, rq->tail);
 
 	if (vb_unlikely((uint32_t)wr->num_sge > rq->max_sge))
 		return -EINVAL;
-	if (rq->tail - rq->head_seen >= rq->capacity) {
-		/* Pairs with a responder's release: it has read the entry that we will reuse. */
-		rq->head_seen = vb_load_acquire(&rq->shared->head);
-		if (rq->tail - rq->head_seen >= rq->capacity)
-			return -ENOMEM;
-	}
+	if (vb_unlikely(!has_room(rq)))
+		return -ENOMEM;
+	vb_prefetch_write(entry_at(rq, rq->tail + PREFETCH_AHEAD));
 	recv->wr_id = wr->wr_id;
 	recv->sge_count = (uint32_t)wr->num_sge;
 	for (int i = 0; i < wr->num_sge; i++)

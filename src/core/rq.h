@@ -7,6 +7,7 @@
 struct vb_rq {
 	struct vb_spin lock;
 	uint32_t tail, head_seen;
+	_Atomic uint32_t consumed; /* a recent head, from a completion that was polled */
 	uint32_t capacity, max_sge;
 	uint32_t mask, stride;
 	char *entries;

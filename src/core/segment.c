@@ -58,7 +58,7 @@ void vb_segment_sum_counters(const struct vb_segment *segment, uint64_t totals[V
 	}
 }
 
-void vb_view_call_owner(struct vb_view *view, const struct vb_qp_shared *qp)
+VB_COLD void vb_view_call_owner(struct vb_view *view, const struct vb_qp_shared *qp)
 {
 	struct vb_segment *segment = view->segment;
 	size_t slot = (size_t)(qp - vb_segment_qp(segment, 0));

@@ -77,7 +77,11 @@ struct vb_cqe {
 	uint8_t status, opcode, flags, sl;
 	uint32_t carried_key; /* if not 0, the poller copies the message to carried_addr */
 	uint64_t carried_addr;
-	uint32_t source_qpn;
+	union {
+		uint32_t source_qpn; /* UD */
+		uint32_t
+			consumed; /* others: its queue's head, which saves the owner a look at it */
+	};
 	uint16_t slid, pkey_index;
 	uint8_t bytes[VB_CQE_BYTES];
 };
@@ -146,6 +150,7 @@ struct vb_held_recv {
 	uint32_t pd;
 	uint32_t sge_count;
 	vb_offset rq, cq;
+	vb_offset next_cqe; /* the entry after the last one delivered */
 	struct ibv_sge sge[VB_MAX_SGE];
 	uint8_t payload[VB_CARRIED_BYTES];
 };

@@ -70,7 +70,7 @@ enum ibv_wc_status vb_wqe_scatter(const struct vb_qp *qp, const struct vb_wqe *w
 	return status;
 }
 
-enum ibv_wc_status vb_wqe_run_local(struct vb_qp *qp, const struct vb_wqe *wqe)
+VB_COLD enum ibv_wc_status vb_wqe_run_local(struct vb_qp *qp, const struct vb_wqe *wqe)
 {
 	struct vb_segment *segment = qp->hca->view.segment;
 
@@ -112,7 +112,7 @@ void vb_sq_complete(struct vb_qp *qp)
 	vb_sq_check_drained(qp);
 }
 
-void vb_sq_flush(struct vb_qp *qp)
+VB_COLD void vb_sq_flush(struct vb_qp *qp)
 {
 	while (qp->sq.head != qp->sq.tail)
 		vb_cq_push_send(qp, pop(&qp->sq), IBV_WC_WR_FLUSH_ERR);
@@ -130,7 +130,7 @@ static void stop_sending(struct vb_qp *qp)
 	}
 }
 
-void vb_sq_fail(struct vb_qp *qp, enum ibv_wc_status status)
+VB_COLD void vb_sq_fail(struct vb_qp *qp, enum ibv_wc_status status)
 {
 	if (qp->sq.head != qp->sq.tail && qp->hca->ops->failed)
 		qp->hca->ops->failed(qp->hca, qp, status);

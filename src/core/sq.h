@@ -100,6 +100,18 @@ int vb_wqe_set_bind(struct vb_wqe *wqe, const struct ibv_mw *mw, uint32_t rkey,
 		    const struct ibv_mw_bind_info *info);
 bool vb_sq_commit(struct vb_qp *qp, uint32_t count);
 
+/*
+ * Needs no lock. The peer is probably spinning on the cache line that a request will write, and
+ * getting that line takes longer than all else, so it is asked for before the work begins.
+ */
+static inline void vb_sq_warm(const struct vb_sq *sq, unsigned opcode, uint64_t remote_addr)
+{
+	if (opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM)
+		vb_prefetch_write(vb_load(&sq->next_completion));
+	else if (opcode == IBV_WR_RDMA_WRITE && remote_addr == vb_load(&sq->last_write_addr))
+		vb_prefetch_write(vb_load(&sq->last_written));
+}
+
 /* Takes the QP's lock, and has the transport send. */
 void vb_sq_push(struct vb_qp *qp);
 

@@ -1,6 +1,7 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(verbena-preload SHARED ${sources})
 target_link_libraries(verbena-preload PRIVATE vb_device ${CMAKE_DL_LIBS})
+vb_optimise_together(verbena-preload)
 
 set(versions ${CMAKE_CURRENT_SOURCE_DIR}/verbs/versions.map)
 # nodelete: a program may dlclose what it takes for libibverbs while our thread runs.
@@ -11,4 +12,4 @@ set_target_properties(verbena-preload PROPERTIES
 
 # dlopen must pass other names on with a tail call in every kind of build.
 set_source_files_properties(verbs/dlopen.c PROPERTIES
-  COMPILE_OPTIONS "-O2;-foptimize-sibling-calls;-fno-sanitize=all")
+  COMPILE_OPTIONS "-O2;-foptimize-sibling-calls;-fno-sanitize=all;-fno-lto")

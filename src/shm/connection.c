@@ -48,8 +48,10 @@ struct outcome {
 	bool needs_ring;
 };
 
-static enum vb_moved run_atomic(struct vb_transfer *transfer, const struct vb_request *request,
-				const struct vb_spans *remote, const struct vb_spans *local)
+VB_OUT_OF_LINE static enum vb_moved run_atomic(struct vb_transfer *transfer,
+					       const struct vb_request *request,
+					       const struct vb_spans *remote,
+					       const struct vb_spans *local)
 {
 	struct vb_view *view = &transfer->route->peer->view;
 	vb_shared_lock *lock = vb_atomic_lock_for(view, remote->span[0].addr);
@@ -110,6 +112,20 @@ static enum vb_moved move_data(struct connection *connection, struct vb_responde
 	return run_atomic(&transfer, request, remote, local);
 }
 
+static void predict(struct connection *connection, const struct vb_responder *responder,
+		    const struct vb_request *request)
+{
+	struct vb_sq *sq = &connection->qp->sq;
+
+	if (request->op == VB_OP_SEND) {
+		vb_store(&sq->next_completion,
+			 vb_segment_at(responder->view->segment, responder->qp->held.next_cqe));
+	} else if (request->op == VB_OP_WRITE && request->length <= VB_CACHE_LINE) {
+		vb_store(&sq->last_write_addr, request->addr);
+		vb_store(&sq->last_written, connection->route.last_touched);
+	}
+}
+
 static struct outcome run_directly(struct connection *connection, const struct vb_request *request,
 				   const struct vb_spans *local)
 {
@@ -142,9 +158,11 @@ static struct outcome run_directly(struct connection *connection, const struct v
 	}
 	if (vb_likely(outcome.verdict == VB_OK))
 		outcome.verdict = vb_responder_finish(&responder, request);
-	if (vb_likely(outcome.verdict == VB_OK))
+	if (vb_likely(outcome.verdict == VB_OK)) {
 		responder.qp->expected_psn =
 			vb_psn_after(connection->sender.psn, request, connection->sender.mtu);
+		predict(connection, &responder, request);
+	}
 	vb_responder_leave(&responder);
 	return outcome;
 }
@@ -354,7 +372,7 @@ static void send_requests(struct vb_qp *qp)
 		wait_and_retry(connection, stuck);
 }
 
-static bool try_send(struct vb_qp *qp)
+VB_FLATTEN static bool try_send(struct vb_qp *qp)
 {
 	struct connection *connection = qp->transport_data;
 	struct outcome stuck;

@@ -216,7 +216,8 @@ void vb_shm_route_clear(struct vb_shm_route *route)
 	*route = (struct vb_shm_route){ 0 };
 }
 
-struct vb_shm_peer *vb_route_find(struct vb_shm *shm, struct vb_shm_route *route, uint32_t qpn)
+VB_COLD struct vb_shm_peer *vb_route_find(struct vb_shm *shm, struct vb_shm_route *route,
+					  uint32_t qpn)
 {
 	vb_shm_route_clear(route);
 	route->peer = vb_shm_peer_get(shm, vb_qpn_slot(qpn));
@@ -242,7 +243,7 @@ static struct vb_mapping *map_extent(struct vb_shm_peer *peer, uint32_t id)
 	return mapping;
 }
 
-const struct vb_mapping *vb_route_map(struct vb_shm_route *route, uint32_t extent)
+VB_COLD const struct vb_mapping *vb_route_map(struct vb_shm_route *route, uint32_t extent)
 {
 	struct vb_shm_peer *peer = route->peer;
 	struct vb_mapping **ours = &route->mappings[extent % VB_LEN(route->mappings)];

@@ -104,8 +104,9 @@ static bool needs_ring(struct vb_shm_route *route, const struct vb_spans *remote
 	return false;
 }
 
-enum vb_moved vb_transfer_slowly(const struct vb_transfer *transfer, const struct vb_spans *remote,
-				 const struct vb_spans *local)
+VB_OUT_OF_LINE enum vb_moved vb_transfer_slowly(const struct vb_transfer *transfer,
+						const struct vb_spans *remote,
+						const struct vb_spans *local)
 {
 	const struct vb_span *near = local->span;
 	uint32_t near_done = 0;

@@ -19,6 +19,9 @@
 #define vb_unlikely(condition) __builtin_expect(!!(condition), 0)
 
 #define VB_COLD __attribute__((cold, noinline))
+/* For a hot path: inlines all that it calls, except what is VB_COLD or VB_OUT_OF_LINE. */
+#define VB_FLATTEN __attribute__((flatten))
+#define VB_OUT_OF_LINE __attribute__((noinline))
 #define VB_EXPORT __attribute__((visibility("default")))
 #define VB_PRINTF(format_arg, first_arg) __attribute__((format(printf, format_arg, first_arg)))
 #define VB_UNUSED __attribute__((unused))
@@ -44,6 +47,17 @@ static inline uint64_t vb_align_up(uint64_t value, uint64_t unit)
 static inline uint64_t vb_pow2_ceil(uint64_t value)
 {
 	return value <= 1 ? 1 : UINT64_C(1) << (64 - __builtin_clzll(value - 1));
+}
+
+/* Starts fetching a cache line for writing. Any address will do. */
+static inline void vb_prefetch_write(const void *address)
+{
+#if defined(__x86_64__)
+	/* Compilers emit this only when told that the processor has it; old ones ignore it. */
+	__asm__ volatile("prefetchw (%0)" : : "r"(address));
+#else
+	__builtin_prefetch(address, 1);
+#endif
 }
 
 static inline void *vb_pointer(uint64_t address)

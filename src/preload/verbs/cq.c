@@ -51,7 +51,7 @@ static int poll_some(struct vb_verbs_cq *cq, int most, struct ibv_wc *wc, vb_tim
 	return count;
 }
 
-static int poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *wc)
+VB_FLATTEN static int poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *wc)
 {
 	return poll_some(vb_cq_of(ibv), most, wc, NULL);
 }

@@ -84,6 +84,8 @@ VB_EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t 
 {
 	struct vb_region region = { (uintptr_t)addr, length, iova, access };
 
+	if (!length)
+		return vb_null_with_errno(vb_refuse(EINVAL, "a region is empty"));
 	/* As on hardware, whose page tables translate whole pages. */
 	if ((iova ^ region.addr) % (uint64_t)getpagesize())
 		return vb_null_with_errno(
@@ -269,22 +271,30 @@ static char *dm_range(const struct ibv_dm *ibv, uint64_t offset, size_t length)
 	return offset <= dm->length && length <= dm->length - offset ? dm->bytes + offset : NULL;
 }
 
+/* Hardware copies whole 32-bit words. */
+static int check_dm_copy(const char *place, uint64_t offset, size_t length)
+{
+	return vb_positive_errno(!place ? -EFAULT : (offset | length) % 4 ? -EINVAL : 0);
+}
+
 static int copy_to_dm(struct ibv_dm *dm, uint64_t offset, const void *data, size_t length)
 {
 	char *place = dm_range(dm, offset, length);
+	int err = check_dm_copy(place, offset, length);
 
-	if (place)
+	if (!err)
 		memcpy(place, data, length);
-	return vb_positive_errno(place ? 0 : -EFAULT);
+	return err;
 }
 
 static int copy_from_dm(void *data, struct ibv_dm *dm, uint64_t offset, size_t length)
 {
 	const char *place = dm_range(dm, offset, length);
+	int err = check_dm_copy(place, offset, length);
 
-	if (place)
+	if (!err)
 		memcpy(data, place, length);
-	return vb_positive_errno(place ? 0 : -EFAULT);
+	return err;
 }
 
 static int destroy_dm(struct vb_object *object)

@@ -1,7 +1,7 @@
 /* Posting to a QP, by the classic calls and by ibv_wr_*. */
 #include "preload/verbs/exports.h"
 
-static void push(struct vb_verbs_qp *qp)
+VB_OUT_OF_LINE static void push(struct vb_verbs_qp *qp)
 {
 	vb_loop_lock(&qp->object.device->loop);
 	vb_sq_push(&qp->qp);
@@ -14,7 +14,8 @@ static int check(struct vb_verbs_qp *qp, const char *verb)
 	return vb_unlikely(qp->real != qp) ? -EINVAL : vb_verb_check(qp->object.device, verb);
 }
 
-static int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+VB_FLATTEN static int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr,
+				struct ibv_send_wr **bad)
 {
 	struct vb_verbs_qp *qp = vb_qp_of(ibv);
 	int err = check(qp, "ibv_post_send");
@@ -30,7 +31,8 @@ static int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send
 	return vb_positive_errno(err);
 }
 
-static int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+VB_FLATTEN static int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr,
+				struct ibv_recv_wr **bad)
 {
 	struct vb_verbs_qp *qp = vb_qp_of(ibv);
 	int err = check(qp, "ibv_post_recv");
@@ -111,6 +113,7 @@ static struct vb_wqe *build(struct ibv_qp_ex *ex, unsigned opcode, uint32_t rkey
 
 	if (vb_unlikely(qp->wr_error))
 		return NULL;
+	vb_sq_warm(&qp->qp.sq, opcode, addr);
 	note(qp, qp->wr_operations & UINT32_C(1) << opcode
 			 ? vb_sq_prepare(&qp->qp, qp->pending++, ex->wr_id, opcode, ex->wr_flags,
 					 &qp->wqe)

@@ -59,7 +59,7 @@ static void describe_device(struct ibv_context *context, const struct vb_port *p
 		.max_pd = MANY,
 		.max_qp_rd_atom = VB_MAX_RD_ATOMIC,
 		.max_res_rd_atom = VB_MAX_RD_ATOMIC * (int)segment->qp_slots,
-		.max_qp_init_rd_atom = VB_MAX_RD_ATOMIC,
+		.max_qp_init_rd_atom = VB_MAX_INIT_RD_ATOMIC,
 		.atomic_cap = IBV_ATOMIC_HCA,
 		.max_mw = (int)segment->key_slots - 1,
 		.max_srq = VB_MAX_SRQS,
@@ -72,6 +72,8 @@ static void describe_device(struct ibv_context *context, const struct vb_port *p
 	if (kind_of(context) == VB_KIND_IWARP)
 		return;
 	attr->device_cap_flags |= IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_XRC;
+	if (kind_of(context) == VB_KIND_IB)
+		attr->device_cap_flags |= IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR;
 	attr->max_ah = MANY;
 	attr->max_mcast_grp = attr->max_mcast_qp_attach = VB_MAX_ATTACHMENTS;
 	attr->max_total_mcast_qp_attach = VB_MAX_ATTACHMENTS;
@@ -126,6 +128,15 @@ static int query_device_ex(struct ibv_context *context,
 	return 0;
 }
 
+static void count_violations(struct ibv_context *context, struct ibv_port_attr *attr)
+{
+	uint64_t totals[VB_COUNTER_COUNT] = { 0 };
+
+	vb_link_counters(vb_context_of(context)->device->link, totals);
+	attr->bad_pkey_cntr = (uint32_t)totals[VB_COUNTER_BAD_PKEY];
+	attr->qkey_viol_cntr = (uint32_t)totals[VB_COUNTER_BAD_QKEY];
+}
+
 static int query_port(struct ibv_context *context, uint8_t number, struct ibv_port_attr *out,
 		      size_t size)
 {
@@ -155,6 +166,8 @@ static int query_port(struct ibv_context *context, uint8_t number, struct ibv_po
 			kind == VB_KIND_IB ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET,
 		.flags = kind == VB_KIND_ROCE ? IBV_QPF_GRH_REQUIRED : 0,
 	};
+	if (kind == VB_KIND_IB)
+		count_violations(context, &attr);
 	copy_out(out, size, &attr, sizeof(attr));
 	return 0;
 }
