@@ -22,6 +22,8 @@ static void roce_header_is_the_ip_header(void)
 	wc = receive_from_there(100);
 	assert_true(wc.wc_flags & IBV_WC_GRH);
 	assert_int_equal(wc.src_qp, there->self.qpn);
+	/* ConnectX reports the kind of header here, 2 for IPv4, and UCX relies on it. */
+	assert_int_equal(wc.sl & 7, 2);
 	peek(here, 20, &ip, sizeof(ip));
 	assert_int_equal(ip.version, 4);
 	assert_int_equal(ip.ihl, 5);

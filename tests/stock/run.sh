@@ -141,7 +141,10 @@ for program in ib_{write,read,send,atomic}_{lat,bw}; do
 	[[ $way == iwarp* ]] || check perftest "$program"
 	check perftest "$program" -R
 done
-for verb in write read send; do check fio_rdma "$verb"; done
+check fio_rdma write
+check fio_rdma read
+# fio's SENDs live on RNR retries, which iWARP lacks.
+[[ $way == iwarp* ]] || check fio_rdma send
 if [[ $way == ib ]]; then
 	check ib_stat
 	check q_perf
