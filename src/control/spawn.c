@@ -29,10 +29,15 @@ struct launch {
 __attribute__((no_sanitize("address", "thread"))) static int go_between(void *argument)
 {
 	struct launch *launch = argument;
+	const char *preload = getenv("LD_PRELOAD");
 	pid_t pid;
+	int err = posix_spawn(&pid, launch->path, &launch->actions, &launch->attributes,
+			      launch->argv, launch->environment);
 
-	return posix_spawn(&pid, launch->path, &launch->actions, &launch->attributes, launch->argv,
-			   launch->environment);
+	/* Valgrind makes us a fork, and would report the program's heap as leaked if we exited. */
+	if (!err && preload && strstr(preload, "/vgpreload_"))
+		sigqueue(getpid(), SIGKILL, (union sigval){ 0 });
+	return err;
 }
 
 /*

@@ -138,7 +138,7 @@ int main(int argc, char **argv __attribute__((unused)))
 	run(pair[child != 0], child != 0, child && argc > 1);
 	if (child == 0)
 		return 0;
-	check(wait(&status) == child && status == 0);
+	check(waitpid(child, &status, 0) == child && status == 0);
 	puts("transferred");
 	return 0;
 }

@@ -28,7 +28,7 @@ expect_json '[.checks[] | {(.name): .}] | add | .device.status == "ok" and
 	."runtime-directory".detail == "/dev/shm/verbena-65534" and
 	."cross-process-copy".status == "limited" and ."io-uring".status == "limited"'
 
-# The program is PID 1, and its children are its own.
+# The program is PID 1.
 expect_output transferred bin/sandbox "$verbena" run -- bin/loopback_write
 expect_output transferred bin/sandbox "$verbena" run --zero-copy off -- bin/loopback_write
 expect_match 'RDMA READ' bin/sandbox "$verbena" demo

@@ -2,13 +2,14 @@
 # Programs built with sanitizers, or run under debuggers, work and are still checked.
 # shellcheck source=checks.sh
 source "$(dirname "$0")/checks.sh"
-need cc gdb valgrind strace setarch rping
+need cc gdb valgrind strace setarch prlimit rping
 program=$VB_BUILD/tests/cli/loopback_write
 
 for sanitizer in address thread; do
 	cc -g -fsanitize=$sanitizer "$root/tests/cli/loopback_write.c" -libverbs -o "$tmp/$sanitizer"
 done
-memcheck=(valgrind -q --error-exitcode=9 --leak-check=full --errors-for-leak-kinds=definite)
+memcheck=(valgrind -q --error-exitcode=9 --leak-check=full --show-leak-kinds=definite
+	--errors-for-leak-kinds=definite)
 
 # works WORD...: in a new directory, so that the hub is started from under the tool.
 works() {
@@ -40,3 +41,7 @@ catches 'Invalid read of size 1' "${memcheck[@]}" "$program"
 # The tool outside, and the connection manager too.
 expect_match '^transferred' gdb -q -batch -ex run --args "$verbena" run -- "$program"
 rping_pair "$verbena" run -- valgrind -q --error-exitcode=9
+
+# librdmacm leaves the device open at exit. A search for leaks that read the unused gigabytes of the
+# queues would take far longer than this limit on processor time.
+rping_pair prlimit --cpu=8 "$verbena" run -- "${memcheck[@]}"
