@@ -22,7 +22,9 @@ bool vb_station_admit(struct vb_station *station, const struct vb_packet *packet
 {
 	struct vb_envelope envelope = envelope_of(&packet->flow, inbound);
 
-	if (vb_gate_admit(station->gate, &envelope, packet->bytes, packet->length, vb_now(), fate))
+	station->judged_at = vb_now();
+	if (vb_gate_admit(station->gate, &envelope, packet->bytes, packet->length,
+			  station->judged_at, fate))
 		return true;
 	if (!fate->copies)
 		station->ops->count(station, VB_COUNTER_FAULT_DROPS, 1);
@@ -34,7 +36,8 @@ void vb_station_hold(struct vb_station *station, const struct vb_packet *packet,
 {
 	struct vb_envelope envelope = envelope_of(&packet->flow, inbound);
 
-	vb_gate_hold(station->gate, &envelope, packet->bytes, packet->length, vb_now(), fate);
+	vb_gate_hold(station->gate, &envelope, packet->bytes, packet->length, station->judged_at,
+		     fate);
 }
 
 void vb_station_release(struct vb_station *station, const struct vb_envelope *envelope,

@@ -42,6 +42,7 @@ struct vb_station {
 
 	const struct vb_station_ops *ops;
 	struct vb_gate *gate;
+	vb_time judged_at; /* the delay in the latest fate counts from here */
 	struct vb_capture *capture;
 
 	struct vb_batch batch;

@@ -19,8 +19,10 @@ static void start(int senders, int each, bool strict)
 	struct terms terms = usual_terms;
 
 	terms.mtu = IBV_MTU_4096;
-	rig_start(
-		(struct setup){ .hosts = 1 + senders, .strict = strict, .capacity = USUAL_BUFFER });
+	rig_start((struct setup){ .hosts = 1 + senders,
+				  .crowded = true,
+				  .strict = strict,
+				  .capacity = USUAL_BUFFER });
 	rig.network.buffer = USUAL_BUFFER;
 	flow_count = senders * each;
 	for (int i = 0; i < flow_count; i++) {

@@ -23,7 +23,8 @@ enum choices {
 	UNTOUCHED = 0x40,
 };
 
-static struct vb_qp *targets[4];
+static const uint8_t services[] = { VB_RC, VB_RC, VB_UC, VB_UD };
+static struct vb_qp *targets[VB_LEN(services)];
 static struct vb_mr window;
 
 static bool lose(const struct vb_packet *packet VB_UNUSED, const struct vb_parsed *parsed VB_UNUSED)
@@ -63,21 +64,27 @@ static void set_up(void)
 
 static void make_plausible(uint8_t *bytes, uint32_t length, const struct vb_qp *qp, uint8_t choices)
 {
+	uint8_t *target = bytes + ((bytes[0] & 0x1f) == VB_FLUSH_REQUEST ? 16 : 12);
+
+	bytes[0] = (bytes[0] & 0x1f) | services[choices & WHICH_QP];
+	bytes[1] &= 0xf0;
 	vb_put_be16(bytes + 2, VB_DEFAULT_PKEY);
 	vb_put_be24(bytes + 5, qp->qpn);
-	vb_put_be24(bytes + 9, qp->attr.rq_psn + (int8_t)bytes[11]);
+	vb_put_be24(bytes + 9, qp->attr.rq_psn + (int8_t)bytes[11] / 16);
 	if (!(choices & LIVE_KEY) || length < 32)
 		return;
+	vb_put_be64(target, vb_get_be16(target) % (2 * REGION));
+	vb_put_be32(target + 8, window.key);
+	vb_put_be32(target + 12, vb_get_be16(target + 12) % (4 * MTU));
 	if (qp->type == IBV_QPT_UD)
-		vb_put_be32(bytes + 12, RIG_QKEY);
-	else
-		vb_put_be32(bytes + (bytes[0] == VB_FLUSH_REQUEST ? 24 : 20), window.key);
+		vb_put_be32(target, RIG_QKEY);
 }
 
 static void feed(uint8_t choices, const uint8_t *data, uint32_t size)
 {
 	const struct vb_qp *qp = targets[choices & WHICH_QP];
-	uint32_t length = size + (choices & FULL_PAYLOAD ? MTU : 0);
+	uint32_t padded = choices & UNTOUCHED ? size : VB_MAX(vb_align_up(size, 4), 16);
+	uint32_t length = padded + (choices & FULL_PAYLOAD ? MTU : 0);
 	uint8_t *bytes = malloc(length + !length);
 	struct vb_packet packet = {
 		.flow = { qp->path.dest, qp->path.source, 0, choices, choices & MARKED ? 3 : 0, 1 },

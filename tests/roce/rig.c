@@ -184,7 +184,7 @@ static void start_host(struct host *host, int index)
 	static const struct vb_hca_ops hca_ops = { .connect = connect_qp, .resolve = resolve };
 	static const struct vb_view_ops view_ops = { alive, wake_owner, NULL, tell_time };
 	static const struct vb_roce_ops roce_ops = { .send = send_draft };
-	struct vb_cq_attr cq_attr = { .capacity = 4096 };
+	struct vb_cq_attr cq_attr = { .capacity = rig.setup.crowded ? 4096 : 2 * RIG_DEPTH };
 	struct vb_region region = { .length = RIG_MEMORY, .access = RIGHTS };
 
 	if (!segments[index]) {
@@ -193,17 +193,17 @@ static void start_host(struct host *host, int index)
 	}
 	*host = (struct host){
 		.hca = {
-			.view = { segments[index], 0x101, &view_ops, host->atomic_locks },
+			.view = { .segment = segments[index], .self = 0x101, .ops = &view_ops, .atomic_locks = host->atomic_locks, },
 			.ops = &hca_ops,
 			.random = { vb_random_next(&rig.random) },
 		},
-		.roce = { &host->hca, &rig.timers, &roce_ops, rig.setup.strict, rig.setup.capacity },
+		.roce = { .hca = &host->hca, .timers = &rig.timers, .ops = &roce_ops, .strict = rig.setup.strict, .capacity = rig.setup.capacity, },
 		.memory = host->memory,
 		.attend.fire = attend,
 	};
 	must(vb_addr_parse(&host->addr, rig.setup.ipv6 ? "fd00::" : "10.0.0.0"));
 	host->addr.bytes[15] = index + 1;
-	must(vb_hca_init(&host->hca, SEGMENT_BYTES) == 0);
+	must(vb_hca_init(&host->hca, rig.setup.crowded ? SEGMENT_BYTES : 1 << 20) == 0);
 	vb_roce_init(&host->roce);
 	vb_pd_init(&host->pd, &host->hca);
 	region.addr = (uintptr_t)host->memory;

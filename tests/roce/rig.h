@@ -42,6 +42,7 @@ struct setup {
 	uint64_t seed;
 	int hosts; /* 0 means two */
 	bool ipv6, strict;
+	bool crowded; /* room for a thousand busy QPs, which makes it slower to start */
 	uint32_t capacity;
 };
 
