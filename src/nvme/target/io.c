@@ -27,7 +27,7 @@ VB_COLD static enum vb_nvme_next disk_failed(struct vb_nvme_request *request, in
 	if (err == ENOSPC || err == EDQUOT || err == EFBIG)
 		status = NVME_SC_CAP_EXCEEDED;
 	else
-		atomic_fetch_add(&request->sq->subsystem->media_errors, 1);
+		request->sq->counters[VB_NVME_MEDIA_ERRORS]++;
 	return vb_nvme_fail(request, status, VB_NVME_NO_FIELD);
 }
 
@@ -142,17 +142,16 @@ static int advance(struct vb_nvme_disk_op *op)
 
 static enum vb_nvme_next transferred(struct vb_nvme_request *request)
 {
-	struct vb_nvme_subsystem *subsystem = request->sq->subsystem;
 	bool reading = request->op.verb == VB_NVME_DISK_READ;
-	struct vb_nvme_traffic *traffic = reading ? &subsystem->read : &subsystem->written;
 	int err = advance(&request->op);
 
 	if (err)
 		return disk_failed(request, err);
 	if (request->op.length)
 		return VB_NVME_USE_DISK;
-	atomic_fetch_add_explicit(&traffic->commands, 1, memory_order_relaxed);
-	atomic_fetch_add_explicit(&traffic->bytes, request->length, memory_order_relaxed);
+	request->sq->counters[reading ? VB_NVME_READS : VB_NVME_WRITES]++;
+	request->sq->counters[reading ? VB_NVME_BYTES_READ : VB_NVME_BYTES_WRITTEN] +=
+		request->length;
 	return reading ? VB_NVME_RESPOND : finish_write(request);
 }
 

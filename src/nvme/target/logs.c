@@ -32,22 +32,24 @@ static void put_counter(uint8_t field[16], uint64_t value)
 	memcpy(field, &low, sizeof(low));
 }
 
-static void put_traffic(uint8_t commands[16], uint8_t units[16], struct vb_nvme_traffic *traffic)
+static uint64_t data_units(uint64_t bytes)
 {
-	put_counter(commands, vb_load(&traffic->commands));
-	put_counter(units, (vb_load(&traffic->bytes) + DATA_UNIT - 1) / DATA_UNIT);
+	return (bytes + DATA_UNIT - 1) / DATA_UNIT;
 }
 
 static size_t build_health(struct vb_nvme_controller *controller, struct nvme_smart_log *log)
 {
 	struct vb_nvme_subsystem *subsystem = controller->subsystem;
+	_Atomic uint64_t *counters = subsystem->counters;
 
 	vb_nvme_subsystem_watch(subsystem);
 	log->critical_warning = subsystem->critical_warning;
 	log->avail_spare = 100;
-	put_traffic(log->host_reads, log->data_units_read, &subsystem->read);
-	put_traffic(log->host_writes, log->data_units_written, &subsystem->written);
-	put_counter(log->media_errors, vb_load(&subsystem->media_errors));
+	put_counter(log->host_reads, vb_load(&counters[VB_NVME_READS]));
+	put_counter(log->host_writes, vb_load(&counters[VB_NVME_WRITES]));
+	put_counter(log->data_units_read, data_units(vb_load(&counters[VB_NVME_BYTES_READ])));
+	put_counter(log->data_units_written, data_units(vb_load(&counters[VB_NVME_BYTES_WRITTEN])));
+	put_counter(log->media_errors, vb_load(&counters[VB_NVME_MEDIA_ERRORS]));
 	pthread_mutex_lock(&subsystem->lock);
 	put_counter(log->num_err_log_entries, controller->error_count);
 	pthread_mutex_unlock(&subsystem->lock);

@@ -37,11 +37,11 @@ static void fail(struct vb_nvme_queue *queue, const char *why)
 		queue->failure = why;
 }
 
-static void add_send(struct vb_nvme_queue *queue, struct ibv_send_wr *wr)
+static void add_send(struct vb_nvme_chain *chain, struct ibv_send_wr *wr)
 {
 	wr->next = NULL;
-	*queue->sends_end = wr;
-	queue->sends_end = &wr->next;
+	*(chain->first ? &chain->last->next : &chain->first) = wr;
+	chain->last = wr;
 }
 
 static void add_receive(struct vb_nvme_queue *queue, struct vb_nvme_capsule *capsule)
@@ -60,22 +60,29 @@ static void add_transfer(struct vb_nvme_queue *queue, struct vb_nvme_task *task)
 	task->data_wr.send_flags = task->fetching ? IBV_SEND_SIGNALED : 0;
 	task->data_wr.wr.rdma.remote_addr = request->remote_address;
 	task->data_wr.wr.rdma.rkey = request->remote_key;
-	add_send(queue, &task->data_wr);
+	add_send(&queue->transfers, &task->data_wr);
 }
 
 static void post(struct vb_nvme_queue *queue)
 {
+	struct ibv_send_wr *sends = queue->responses.first, *bad_send;
 	struct ibv_recv_wr *bad_receive;
-	struct ibv_send_wr *bad_send;
 
+	vb_nvme_sq_account(&queue->sq);
+	/* Sends complete in order, so one completion speaks for the whole batch. */
+	if (sends)
+		queue->responses.last->send_flags |= IBV_SEND_SIGNALED;
+	if (queue->transfers.first) {
+		queue->transfers.last->next = sends;
+		sends = queue->transfers.first;
+	}
 	if (queue->receives && ibv_post_recv(queue->qp.id->qp, queue->receives, &bad_receive))
 		fail(queue, "the device refused a receive");
-	if (queue->sends && ibv_post_send(queue->qp.id->qp, queue->sends, &bad_send))
+	if (sends && ibv_post_send(queue->qp.id->qp, sends, &bad_send))
 		fail(queue, "the device refused a send");
 	queue->receives = NULL;
 	queue->receives_end = &queue->receives;
-	queue->sends = NULL;
-	queue->sends_end = &queue->sends;
+	queue->transfers.first = queue->responses.first = NULL;
 }
 
 static void respond(struct vb_nvme_queue *queue, struct vb_nvme_task *task)
@@ -88,7 +95,9 @@ static void respond(struct vb_nvme_queue *queue, struct vb_nvme_task *task)
 		add_transfer(queue, task);
 	task->response_wr.opcode = request->invalidate ? IBV_WR_SEND_WITH_INV : IBV_WR_SEND;
 	task->response_wr.invalidate_rkey = request->invalidate ? request->remote_key : 0;
-	add_send(queue, &task->response_wr);
+	task->response_wr.send_flags = queue->qp.inline_flag;
+	add_send(&queue->responses, &task->response_wr);
+	vb_list_append(&queue->awaiting_delivery, &task->link);
 }
 
 static void retire(struct vb_nvme_queue *queue, struct vb_nvme_task *task)
@@ -98,6 +107,17 @@ static void retire(struct vb_nvme_queue *queue, struct vb_nvme_task *task)
 	/* At the front, so that the same few tasks stay in the cache. */
 	vb_list_append(queue->idle.next, &task->link);
 	queue->idle_count++;
+}
+
+static void retire_through(struct vb_nvme_queue *queue, const struct vb_nvme_task *last)
+{
+	struct vb_nvme_task *task;
+
+	do {
+		task = vb_container_of(vb_list_pop(&queue->awaiting_delivery), struct vb_nvme_task,
+				       link);
+		retire(queue, task);
+	} while (task != last);
 }
 
 static void proceed(struct vb_nvme_queue *queue, struct vb_nvme_task *task, enum vb_nvme_next next)
@@ -176,7 +196,7 @@ static bool poll_sends(struct vb_nvme_queue *queue)
 			task->fetching = false;
 			proceed(queue, task, vb_nvme_request_execute(&task->request));
 		} else {
-			retire(queue, task);
+			retire_through(queue, task);
 		}
 	}
 	return count > 0;
@@ -279,7 +299,6 @@ static void init_task(struct vb_nvme_queue *queue, struct vb_nvme_task *task,
 					      .num_sge = 1 };
 	task->response_wr = task->data_wr;
 	task->response_wr.sg_list = &task->response_sge;
-	task->response_wr.send_flags = IBV_SEND_SIGNALED | queue->qp.inline_flag;
 	retire(queue, task);
 }
 
@@ -342,7 +361,7 @@ int vb_nvme_queue_open(struct vb_nvme_queue *queue)
 	queue->sq.release = release;
 	vb_list_init(&queue->idle);
 	vb_list_init(&queue->awaiting_buffer);
-	queue->sends_end = &queue->sends;
+	vb_list_init(&queue->awaiting_delivery);
 	queue->receives_end = &queue->receives;
 	queue->tasks = calloc(task_count, sizeof(*queue->tasks));
 	queue->capsules = calloc(queue->sq.capacity, sizeof(*queue->capsules));

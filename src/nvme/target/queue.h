@@ -6,6 +6,10 @@
 #include "nvme/target/pool.h"
 #include "nvme/target/request.h"
 
+struct vb_nvme_chain {
+	struct ibv_send_wr *first, *last;
+};
+
 struct vb_nvme_queue {
 	struct vb_nvme_sq sq;
 	struct vb_nvme_qp qp;
@@ -19,11 +23,14 @@ struct vb_nvme_queue {
 	struct vb_nvme_pool pool;
 	struct vb_nvme_task *tasks;
 	struct vb_nvme_capsule *capsules;
-	struct vb_list idle, awaiting_buffer;
+	struct vb_list idle, awaiting_buffer, awaiting_delivery;
 	unsigned idle_count;
 
-	/* Work requests that go to the device together. */
-	struct ibv_send_wr *sends, **sends_end;
+	/*
+	 * Work requests that go to the device together. All transfers precede all responses, since
+	 * a run of packets of one size can leave in one system call.
+	 */
+	struct vb_nvme_chain transfers, responses;
 	struct ibv_recv_wr *receives, **receives_end;
 };
 

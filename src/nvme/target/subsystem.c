@@ -103,6 +103,15 @@ bool vb_nvme_subsystem_allows(const struct vb_nvme_subsystem *subsystem, const c
 	return subsystem->allowed_host_count == 0;
 }
 
+void vb_nvme_sq_account(struct vb_nvme_sq *sq)
+{
+	for (size_t i = 0; i < VB_NVME_COUNTERS; i++) {
+		if (sq->counters[i])
+			atomic_fetch_add(&sq->subsystem->counters[i], sq->counters[i]);
+		sq->counters[i] = 0;
+	}
+}
+
 /* The admin thread alone changes the list of controllers, so it may walk it without the lock. */
 static void raise_event(struct vb_nvme_subsystem *subsystem, enum vb_nvme_event_kind kind,
 			unsigned disk_index)

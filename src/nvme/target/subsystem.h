@@ -23,8 +23,13 @@
 #define VB_NVME_ERROR_LOG_ENTRIES 64
 #define VB_NVME_KEEP_ALIVE_UNIT_MS 100
 
-struct vb_nvme_traffic {
-	_Atomic uint64_t commands, bytes;
+enum vb_nvme_counter {
+	VB_NVME_READS,
+	VB_NVME_BYTES_READ,
+	VB_NVME_WRITES,
+	VB_NVME_BYTES_WRITTEN,
+	VB_NVME_MEDIA_ERRORS,
+	VB_NVME_COUNTERS,
 };
 
 struct vb_nvme_subsystem {
@@ -40,8 +45,7 @@ struct vb_nvme_subsystem {
 	struct vb_list controllers;
 	uint16_t last_controller_id;
 
-	alignas(VB_CACHE_LINE) struct vb_nvme_traffic read, written;
-	_Atomic uint64_t media_errors;
+	alignas(VB_CACHE_LINE) _Atomic uint64_t counters[VB_NVME_COUNTERS];
 };
 
 struct vb_nvme_request;
@@ -61,6 +65,7 @@ struct vb_nvme_sq {
 
 	struct vb_nvme_controller *controller; /* NULL until Connect */
 	uint16_t size, head;
+	uint64_t counters[VB_NVME_COUNTERS]; /* not yet in the subsystem's */
 };
 
 enum vb_nvme_event_kind {
@@ -119,6 +124,9 @@ void vb_nvme_sq_attach(struct vb_nvme_sq *sq, struct vb_nvme_controller *control
 
 /* On the admin thread, once nothing runs on `sq`. An admin queue takes its I/O queues along. */
 void vb_nvme_sq_detach(struct vb_nvme_sq *sq);
+
+/* Adds the queue's counters to the subsystem's. Call it before each batch of responses. */
+void vb_nvme_sq_account(struct vb_nvme_sq *sq);
 
 /* Closes the I/O queues and forgets what the host has configured. */
 void vb_nvme_controller_reset(struct vb_nvme_controller *controller);
