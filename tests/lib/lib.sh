@@ -259,13 +259,13 @@ need_conda() {
 clean_up() {
 	local status=$? entry
 	set +e
-	for entry in "$tmp"/.spawned/*; do stop "${entry##*/}"; done
-	for entry in "${exit_actions[@]}"; do eval "$entry"; done
 	if ((status != 0 && status != 77)); then
 		for entry in "$tmp"/*.log; do
 			[[ ! -s $entry ]] || tail -v -n 25 "$entry" >&2
 		done
 	fi
+	for entry in "$tmp"/.spawned/*; do stop "${entry##*/}"; done
+	for entry in "${exit_actions[@]}"; do eval "$entry"; done
 	cd / && rm -rf "$tmp"
 	exit "$status"
 }

@@ -76,6 +76,7 @@ pause_a_moment() {
 mild() {
 	pick none pause 'loss 1%' 'reorder 2%' 'duplicate 2%' 'corrupt 1%' 'cut spine0' 'jitter 200us'
 	trouble=$picked length=finite
+	echo "$trouble" >>"$tmp/job.log"
 	# shellcheck disable=SC2086 # a fault is several words
 	[[ $trouble == @(none|pause) ]] || fault $trouble
 	"$job"
@@ -95,6 +96,7 @@ harsh() {
 	local end status
 	pick kill kill qp-error
 	trouble=$picked length=endless
+	echo "$trouble" >>"$tmp/job.log"
 	"$job"
 	pause_a_moment
 	pick "$client_pid" ${server_pid:+"$server_pid"}
@@ -117,7 +119,7 @@ one_job() {
 	pick ping pingpong stream bandwidth storage
 	job=$picked port=$(free_port)
 	pick mild harsh
-	echo "job $jobs: $job, $picked, $setting" >"$tmp/job.log"
+	echo "job $jobs: $job, $picked, $setting" >>"$tmp/job.log"
 	"$picked"
 	! grep -qiE 'mismatch|invalid data|verification failed|miscompare' "$tmp"/{client,server}.log ||
 		fail "a wrong byte"
@@ -156,7 +158,7 @@ spawn kills "${server[@]}" "VERBENA_DIR=$tmp/kills" "VB_HUB_PID=$pid" "VB_SECOND
 kills=$pid
 
 # The baseline is taken once every transport has been used, a quarter of the way through.
-declare -A baseline
+declare -A baseline=()
 started=$SECONDS
 for ((jobs = 0; SECONDS - started < duration || jobs < 20; jobs++)); do
 	one_job

@@ -39,7 +39,7 @@ four_hosts() {
 four_hosts_with_faults() {
 	four_hosts --faults "$example/faults.yaml"
 	(($(total fault_drops) > 0 && $(total retransmitted_pkts) > 0)) || fail "nothing was lost"
-	(($(total path_changes) > 0)) || fail "no connection left the cut spine"
+	(($(total path_changes) > 0)) || fail "no connection changed its path"
 }
 
 check four_hosts
