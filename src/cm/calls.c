@@ -3,6 +3,12 @@
 
 #include <errno.h>
 
+/*
+ * Programs such as perftest connect while their server is still on its way to listening. Hardware
+ * is slow enough to hide that race; we cover it by asking a few more times.
+ */
+#define INSISTENCE (300 * VB_MS)
+
 void vb_cm_connect(struct vb_cm_conn *conn, struct vb_cm_msg *msg, vb_time now)
 {
 	msg->local_response_timeout = VB_CM_RESPONSE_TIMEOUT;
@@ -11,6 +17,7 @@ void vb_cm_connect(struct vb_cm_conn *conn, struct vb_cm_msg *msg, vb_time now)
 	conn->response_timeout = VB_CM_RESPONSE_TIMEOUT;
 	conn->max_retries = VB_CM_RETRIES;
 	conn->ack_timeout = msg->ack_timeout;
+	conn->insist_until = conn->patient ? now : now + INSISTENCE;
 	conn->local_qpn = msg->qpn;
 	conn->transaction = vb_random_next(&conn->cm->random);
 	vb_cm_send(conn, msg);

@@ -55,7 +55,7 @@ struct vb_cm_conn {
 	struct vb_cm_route route;
 
 	void *owner;
-	bool patient; /* repeat only at the specification's pace */
+	bool patient; /* repeat only at the specification's pace, and take the first refusal */
 
 	struct vb_cm *cm;
 	bool passive, released;
@@ -67,7 +67,8 @@ struct vb_cm_conn {
 	enum vb_cm_kind sent_kind;
 	struct vb_timer timer;
 	vb_time interval, give_up_at;
-	bool acknowledged; /* an MRA has put off `give_up_at` */
+	vb_time insist_until; /* a request is repeated though nobody listens */
+	bool acknowledged;    /* an MRA has put off `give_up_at` */
 
 	struct vb_list by_local_id, by_remote_id, by_remote_qpn, orphan;
 };

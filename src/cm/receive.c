@@ -129,10 +129,22 @@ static enum vb_cm_fate on_mra(struct vb_cm_conn *conn, const struct arrival *in)
 	return VB_CM_USED;
 }
 
+static enum vb_cm_fate on_drep(struct vb_cm_conn *conn, const struct arrival *in)
+{
+	if (conn->state != VB_CM_AWAIT_DREP)
+		return VB_CM_LATE;
+	vb_cm_finish(conn, VB_CM_TIME_WAIT, in->now);
+	vb_cm_announce(conn, VB_CM_ON_DISCONNECT, NULL);
+	return VB_CM_USED;
+}
+
 static enum vb_cm_fate on_rej(struct vb_cm_conn *conn, const struct arrival *in)
 {
 	switch (conn->state) {
 	case VB_CM_AWAIT_REP:
+		if (in->msg.reason == VB_CM_INVALID_SERVICE_ID && in->now < conn->insist_until)
+			return VB_CM_USED;
+		break;
 	case VB_CM_AWAIT_ACCEPT:
 	case VB_CM_AWAIT_RTU:
 	case VB_CM_AWAIT_CONFIRM:
@@ -143,9 +155,7 @@ static enum vb_cm_fate on_rej(struct vb_cm_conn *conn, const struct arrival *in)
 			return VB_CM_LATE;
 		break;
 	case VB_CM_AWAIT_DREP:
-		vb_cm_finish(conn, VB_CM_TIME_WAIT, in->now);
-		vb_cm_announce(conn, VB_CM_ON_DISCONNECT, NULL);
-		return VB_CM_USED;
+		return on_drep(conn, in);
 	case VB_CM_AWAIT_DISCONNECT:
 	case VB_CM_AWAIT_SIDR_REP:
 	case VB_CM_AWAIT_SIDR_ANSWER:
@@ -210,6 +220,17 @@ static enum vb_cm_fate on_dreq(struct vb_cm_conn *conn, const struct arrival *in
 	return VB_CM_USED;
 }
 
+static enum vb_cm_fate on_sidr_rep(struct vb_cm_conn *conn, const struct arrival *in)
+{
+	if (conn->state != VB_CM_AWAIT_SIDR_REP)
+		return VB_CM_LATE;
+	if (in->msg.reason == VB_SIDR_UNSUPPORTED && in->now < conn->insist_until)
+		return VB_CM_USED;
+	vb_cm_finish(conn, VB_CM_CLOSED, in->now);
+	vb_cm_announce(conn, VB_CM_ON_REPLY, &in->msg);
+	return VB_CM_USED;
+}
+
 static enum vb_cm_fate on_message(struct vb_cm_conn *conn, const struct arrival *in)
 {
 	switch (in->msg.kind) {
@@ -224,17 +245,9 @@ static enum vb_cm_fate on_message(struct vb_cm_conn *conn, const struct arrival 
 	case VB_CM_DREQ:
 		return on_dreq(conn, in);
 	case VB_CM_DREP:
-		if (conn->state != VB_CM_AWAIT_DREP)
-			break;
-		vb_cm_finish(conn, VB_CM_TIME_WAIT, in->now);
-		vb_cm_announce(conn, VB_CM_ON_DISCONNECT, NULL);
-		return VB_CM_USED;
+		return on_drep(conn, in);
 	case VB_CM_SIDR_REP:
-		if (conn->state != VB_CM_AWAIT_SIDR_REP)
-			break;
-		vb_cm_finish(conn, VB_CM_CLOSED, in->now);
-		vb_cm_announce(conn, VB_CM_ON_REPLY, &in->msg);
-		return VB_CM_USED;
+		return on_sidr_rep(conn, in);
 	case VB_CM_REQ:
 	case VB_CM_SIDR_REQ:
 		break;

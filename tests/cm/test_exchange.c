@@ -183,11 +183,25 @@ static void an_unknown_service_costs_no_state(void **state)
 
 	scene->world->server.listening = false;
 	request(scene);
+	world_run(scene->world, 400 * VB_MS);
 	assert_last(scene->client, VB_CM_ON_REJECT);
 	assert_int_equal(scene->client->heard.reason, VB_CM_INVALID_SERVICE_ID);
 	assert_last(lookup, VB_CM_ON_REPLY);
 	assert_int_equal(lookup->heard.reason, VB_SIDR_UNSUPPORTED);
 	assert_int_equal(scene->world->server.cm.connections, 0);
+}
+
+static void a_server_may_be_a_little_late_to_listen(void **state)
+{
+	struct scene *scene = *state;
+
+	scene->world->server.listening = false;
+	request(scene);
+	world_run(scene->world, 300 * VB_MS);
+	scene->world->server.listening = true;
+	world_run(scene->world, 100 * VB_MS);
+	assert_int_equal(scene->server->requests, 1);
+	assert_int_equal(scene->client->event_count, 0);
 }
 
 static void disconnections_may_cross(void **state)
@@ -320,6 +334,7 @@ int main(void)
 		TEST(a_dreq_may_stand_in_for_the_rtu),
 		TEST(a_lost_rejection_outlives_its_owner),
 		TEST(an_unknown_service_costs_no_state),
+		TEST(a_server_may_be_a_little_late_to_listen),
 		TEST(disconnections_may_cross),
 		TEST(a_released_connection_repeats_its_dreq_briefly),
 		TEST(a_restarted_peer_answers_a_dreq),

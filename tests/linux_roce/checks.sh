@@ -104,14 +104,19 @@ perftest() {
 
 check_write() { perftest write -s 32768; }
 check_send() { perftest send -s 32768; }
-# A client takes its depth from the server, and rxe's default is more than Verbena's limit.
-check_read() { perftest read -s 32768 -o 16; }
-check_atomic() { perftest atomic -o 16; }
+check_read() { perftest read -s 32768; }
+check_atomic() { perftest atomic; }
+
+check_perftest_cm() {
+	local command="ib_write_bw -R -F -p $port -n 50 -t 8 -s 32768"
+	exchange cm '^ *32768 +50 ' "$command" "$command $target"
+}
 
 # A program that exits on its last message cannot acknowledge it twice, so on any device a run
-# fails when that very acknowledgement is lost.
+# fails when that very acknowledgement is lost. And perftest -R does not wait for its server,
+# which an emulated guest on a busy machine can make very late.
 try_again() {
-	((lossy)) || return 1
+	((lossy)) || [[ $1 == perftest_cm ]] || return 1
 	echo "once more, after:"
 	tail -v -n 3 "$tmp"/{server,client}.log | cut -c -160
 	port=$((port + 1))
@@ -140,9 +145,9 @@ run_all() {
 	done
 }
 
-# dissect FILTER [OPTION...]: payloads are arbitrary bytes, so no protocol is guessed inside them.
+# dissect FILTER [OPTION...]: tshark's RPC-over-RDMA would claim, and fault, any short message.
 dissect() {
-	tshark -r "$tmp/wire.pcap" --disable-heuristic=mellanox_eoib -Y "$@" 2>/dev/null
+	tshark -r "$tmp/wire.pcap" --disable-protocol rpcordma -Y "$@" 2>"$tmp/tshark.log"
 }
 
 check_capture() {
@@ -197,6 +202,7 @@ wait_for_log capture '^File:'
 for family in ipv4 ipv6; do
 	run_all "$family" "${reliable[@]}" udaddy uc_pingpong ud_pingpong
 done
+run_all ipv4 perftest_cm
 start_losing
 run_all ipv4 "${reliable[@]}"
 run_all ipv6 rping read

@@ -96,6 +96,18 @@ static void the_client_s_options_reach_both_qps(void **state)
 			 is_infiniband(pair->server) ? 0 : 0x68);
 }
 
+static void a_late_ack_timeout_reaches_the_server_too(void **state)
+{
+	struct pair *pair = *state;
+
+	need_verbena();
+	prepare(pair);
+	assert_int_equal(set_byte(pair->client, RDMA_OPTION_ID_ACK_TIMEOUT, 12), 0);
+	pair_request(pair, NULL);
+	pair_accept(pair, NULL);
+	assert_int_equal(query_qp(pair->server).timeout, 12);
+}
+
 static void a_server_may_choose_its_own_ack_timeout(void **state)
 {
 	struct pair *pair = *state;
@@ -314,6 +326,7 @@ static const struct CMUnitTest tests[] = {
 	TEST(each_side_learns_the_other_s_terms),
 	TEST(both_qps_are_ready_with_linux_s_defaults),
 	TEST(the_client_s_options_reach_both_qps),
+	TEST(a_late_ack_timeout_reaches_the_server_too),
 	TEST(a_server_may_choose_its_own_ack_timeout),
 	TEST(private_data_is_padded_to_its_field),
 	TEST(too_long_a_request_fails),

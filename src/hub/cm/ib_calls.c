@@ -47,7 +47,7 @@ static void put_path(struct vb_cm_msg *msg, const struct vb_id *id)
 	msg->traffic_class = route->traffic_class;
 	msg->hop_limit = route->hop_limit;
 	msg->sl = route->sl;
-	msg->ack_timeout = route->ack_timeout;
+	msg->ack_timeout = vb_id_ack_timeout(id);
 }
 
 static int begin_request(struct vb_cm_msg *msg, const struct vb_cma_id *cma,

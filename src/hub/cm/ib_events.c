@@ -14,7 +14,7 @@ void vb_ib_attach(struct vb_id *id, struct vb_ib_link *link, struct vb_cm_conn *
 	};
 	id->cma.backend_data = link;
 	conn->owner = id;
-	conn->patient = id->cma.client->config.strict_recovery && conn->route.wire;
+	conn->patient = id->cma.client->config.strict_recovery;
 }
 
 /* A program gets the whole field, whatever length its peer gave. */
@@ -110,8 +110,7 @@ static void take_path(struct vb_id *id, const struct vb_cm_route *from, const st
 	route->flow_label = msg->flow_label;
 	route->traffic_class = msg->traffic_class;
 	route->sl = msg->sl;
-	if (!id->cma.client->config.ack_timeout && !id->cma.has_ack_timeout)
-		route->ack_timeout = msg->ack_timeout;
+	route->ack_timeout = msg->ack_timeout;
 }
 
 static void report_request(struct vb_id *id, const struct vb_cm_msg *msg)

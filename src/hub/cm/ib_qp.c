@@ -55,14 +55,6 @@ static int attr_for_rtr(const struct vb_id *id, struct ib_uverbs_qp_attr *attr)
 	return 0;
 }
 
-/* The option may be set at any time, but --ack-timeout, which is in the route, overrides it. */
-static uint8_t ack_timeout_in_force(const struct vb_id *id)
-{
-	if (id->cma.has_ack_timeout && !id->cma.client->config.ack_timeout)
-		return id->cma.ack_timeout;
-	return id->route.ack_timeout;
-}
-
 static int attr_for_rts(const struct vb_id *id, struct ib_uverbs_qp_attr *attr)
 {
 	const struct vb_ib_link *link = id->cma.backend_data;
@@ -77,7 +69,7 @@ static int attr_for_rts(const struct vb_id *id, struct ib_uverbs_qp_attr *attr)
 	}
 	if (id->cma.qp_type != IBV_QPT_UC) {
 		attr->qp_attr_mask |= IBV_QP_TIMEOUT;
-		attr->timeout = ack_timeout_in_force(id);
+		attr->timeout = vb_id_ack_timeout(id);
 	}
 	return 0;
 }

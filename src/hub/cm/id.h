@@ -135,6 +135,8 @@ struct vb_id *vb_find_listener(uint16_t port_space, const struct vb_endpoint *lo
 bool vb_is_own_address(const struct vb_client *client, const struct vb_addr *addr);
 /* Completes the GIDs, and all that a path has by default, for an id whose addresses are known. */
 void vb_id_set_route(struct vb_id *id);
+/* What is in force: --ack-timeout, or else the id's option, or else its route's. */
+uint8_t vb_id_ack_timeout(const struct vb_id *id);
 /* `source` may be NULL. */
 int vb_id_resolve_addr(struct vb_id *id, const struct vb_endpoint *source,
 		       const struct vb_endpoint *dest);

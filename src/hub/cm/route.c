@@ -54,11 +54,11 @@ bool vb_is_own_address(const struct vb_client *client, const struct vb_addr *add
 	return is_on_interface(addr);
 }
 
-static uint8_t ack_timeout_of(const struct vb_cma_id *id)
+uint8_t vb_id_ack_timeout(const struct vb_id *id)
 {
-	if (id->client->config.ack_timeout)
-		return id->client->config.ack_timeout;
-	return id->has_ack_timeout ? id->ack_timeout : DEFAULT_ACK_TIMEOUT;
+	if (id->cma.client->config.ack_timeout)
+		return id->cma.client->config.ack_timeout;
+	return id->cma.has_ack_timeout ? id->cma.ack_timeout : id->route.ack_timeout;
 }
 
 static bool is_compatible(const struct vb_addr *a, const struct vb_addr *b)
@@ -95,7 +95,7 @@ void vb_id_set_route(struct vb_id *id)
 	route->flow_label =
 		ib ? 0
 		   : vb_mix64((uint32_t)cma->local.port << 16 | cma->remote.port) & FLOW_LABEL_MASK;
-	route->ack_timeout = ack_timeout_of(cma);
+	route->ack_timeout = DEFAULT_ACK_TIMEOUT;
 	id->has_device = true;
 }
 
@@ -251,8 +251,7 @@ static int read_record(struct vb_id *id, const struct ib_path_rec_data *record)
 	route->sl = be16toh(path.qosclass_sl) & 0xf;
 	route->traffic_class = path.tclass;
 	route->flow_label = be32toh(path.flowlabel_hoplimit) >> 8 & FLOW_LABEL_MASK;
-	if (!id->cma.client->config.ack_timeout && !id->cma.has_ack_timeout)
-		route->ack_timeout = VB_MIN(lifetime + 1, 31);
+	route->ack_timeout = VB_MIN(lifetime + 1, 31);
 	return 0;
 }
 
@@ -299,7 +298,7 @@ static void write_path(const struct vb_id *id, struct ib_user_path_rec *path)
 	path->sl = route->sl;
 	path->mtu = route->mtu;
 	path->rate = IBV_RATE_100_GBPS;
-	path->packet_life_time = route->ack_timeout ? route->ack_timeout - 1 : 0;
+	path->packet_life_time = VB_MAX(vb_id_ack_timeout(id), 1) - 1;
 	path->mtu_selector = path->rate_selector = SELECTOR_EXACTLY;
 	path->packet_life_time_selector = SELECTOR_EXACTLY;
 }
