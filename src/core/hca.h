@@ -36,7 +36,8 @@ struct vb_hca_ops {
 	void (*event)(struct vb_hca *hca, const struct vb_event *event);
 	/* The oldest request of `qp` is about to complete with an error. Under the QP's lock. */
 	void (*failed)(struct vb_hca *hca, struct vb_qp *qp, enum ibv_wc_status status);
-	/* Cuts off a peer that is stuck inside `qp` as a responder, so that it writes no more. */
+	/* Waits for a peer that is inside `qp`; if it is stuck, cuts it off so that it writes no
+	 * more. */
 	void (*evict)(struct vb_hca *hca, struct vb_qp_shared *qp);
 };
 

@@ -175,6 +175,15 @@ static bool lock_patiently(struct vb_qp *qp)
 	return false;
 }
 
+/* Once the QP has stopped receiving: waits for a peer that is inside it without the lock. */
+static void end_shortcut(struct vb_qp *qp)
+{
+	if (!vb_load(&qp->shared->has_shortcut))
+		return;
+	qp->hca->ops->evict(qp->hca, qp->shared);
+	vb_store(&qp->shared->has_shortcut, false);
+}
+
 static void forget_held(struct vb_qp_shared *shared)
 {
 	vb_store(&shared->held.state, VB_HELD_NOTHING);
@@ -202,6 +211,7 @@ bool vb_qp_empty(struct vb_qp *qp)
 		if (qp->rq.shared)
 			vb_rq_discard(&qp->rq);
 		vb_unlock(&qp->shared->lock);
+		end_shortcut(qp);
 	}
 	vb_cq_forget_qp(qp->send_cq, qp);
 	if (qp->recv_cq != qp->send_cq)
@@ -330,9 +340,14 @@ static void announce(struct vb_qp *qp, enum ibv_event_type type)
 
 bool vb_qp_attend(struct vb_qp *qp)
 {
-	enum ibv_qp_state state = attend_sends(qp);
+	enum ibv_qp_state state;
 	uint32_t events;
 	bool settled;
+
+	/* Flushed requests tell the program that its buffers are its own again. */
+	if (vb_qp_state(qp) == IBV_QPS_ERR)
+		end_shortcut(qp);
+	state = attend_sends(qp);
 
 	/* A poster that has not seen the error is done once we have had its lock. */
 	vb_spin_lock(&qp->rq.lock);

@@ -284,6 +284,8 @@ int vb_qp_modify(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
 	vb_spin_unlock(&qp->lock);
 	if (err)
 		return err;
+	if (from >= IBV_QPS_RTR)
+		vb_segment_new_epoch(qp->hca->view.segment);
 	if (to == IBV_QPS_RESET)
 		return reset(qp);
 	if (to == IBV_QPS_ERR && !vb_qp_attend(qp))

@@ -15,6 +15,7 @@ VB_COLD void vb_qp_shared_break(struct vb_view *view, struct vb_qp_shared *qp, i
 		if (state == IBV_QPS_RESET || state == IBV_QPS_ERR)
 			return;
 	} while (!atomic_compare_exchange_weak(&qp->state, &state, IBV_QPS_ERR));
+	vb_segment_new_epoch(view->segment);
 	if (event >= 0)
 		vb_qp_shared_raise(view, qp, (enum ibv_event_type)event);
 	else

@@ -371,6 +371,18 @@ enum vb_verdict vb_responder_flush(struct vb_responder *responder, const struct 
 	return VB_OK;
 }
 
+/* RoCE has no LIDs or service levels. ConnectX reports this in `sl` instead, and UCX relies on it.
+ */
+static uint8_t roce_packet_type(const struct vb_origin *origin)
+{
+	enum {
+		ROCE_V2_IPV6 = 1,
+		ROCE_V2_IPV4 = 2
+	};
+
+	return origin->grh[0] >> 4 == 6 ? ROCE_V2_IPV6 : ROCE_V2_IPV4;
+}
+
 enum vb_verdict vb_responder_begin_datagram(struct vb_responder *responder,
 					    const struct vb_origin *origin)
 {
@@ -386,7 +398,7 @@ enum vb_verdict vb_responder_begin_datagram(struct vb_responder *responder,
 		qp->held.cqe.flags = origin->has_grh ? IBV_WC_GRH : 0;
 		qp->held.cqe.source_qpn = origin->qpn;
 		qp->held.cqe.slid = origin->slid;
-		qp->held.cqe.sl = origin->sl;
+		qp->held.cqe.sl = origin->slid ? origin->sl : roce_packet_type(origin);
 	}
 	return verdict;
 }

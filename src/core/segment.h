@@ -197,7 +197,9 @@ struct vb_qp_shared {
 	bool established;
 	_Atomic uint32_t events; /* 1 << enum ibv_event_type, for the owner to announce */
 	_Atomic uint64_t receives;
-	_Atomic int32_t copier; /* the thread that is in a cross-process copy, or 0 */
+	_Atomic vb_process_id visitor; /* is inside without the lock, by a shortcut */
+	atomic_bool has_shortcut;      /* one may have been learnt since the QP was last emptied */
+	_Atomic int32_t copier;	       /* the thread that is in a cross-process copy, or 0 */
 	struct vb_held_recv held;
 	/* That copy's remote iovec. The owner zeroes the lengths to call it off. */
 	struct {
@@ -217,7 +219,9 @@ struct vb_segment {
 	_Atomic uint32_t keys_used, qps_used; /* no slot from here on was ever used */
 	vb_offset transport;		      /* the shared-memory transport's own block */
 
-	alignas(VB_CACHE_LINE) struct vb_extent_shared extents[VB_EXTENTS];
+	/* Changes after any key, extent or QP has lost a right. */
+	alignas(VB_CACHE_LINE) _Atomic uint64_t epoch;
+	struct vb_extent_shared extents[VB_EXTENTS];
 
 	/* QPs that need their owner: one bit each, and one for each word of those. */
 	alignas(VB_CACHE_LINE) _Atomic uint64_t attention_summary[VB_QPS_PER_SLOT / 64 / 64];
@@ -251,6 +255,11 @@ static inline struct vb_key *vb_segment_key(const struct vb_segment *segment, ui
 	uint32_t index = ((key >> 8) * segment->key_multiplier) >> (24 - VB_KEY_INDEX_BITS);
 
 	return &table[index & (segment->key_slots - 1)];
+}
+
+static inline void vb_segment_new_epoch(struct vb_segment *segment)
+{
+	atomic_fetch_add(&segment->epoch, 1);
 }
 
 /* Counts an event, from any thread or process. */

@@ -1,6 +1,7 @@
 /* Send queues: posting, and what a transport does with the requests. Under the QP's lock. */
 #pragma once
 
+#include "core/access.h"
 #include "core/qp.h"
 
 struct vb_datagram_dest {
@@ -26,6 +27,14 @@ struct vb_wqe {
 static inline struct vb_wqe *vb_sq_at(const struct vb_sq *sq, uint32_t position)
 {
 	return (void *)(sq->entries + (size_t)(position & sq->mask) * sq->stride);
+}
+
+/* What a request asks of its local keys. */
+static inline struct vb_access vb_wqe_access(const struct vb_qp *qp, const struct vb_wqe *wqe)
+{
+	uint32_t writing = vb_op_fetches(wqe->request.op) ? IBV_ACCESS_LOCAL_WRITE : 0;
+
+	return (struct vb_access){ qp->pd->id, 0, VB_ACCESS_LOCAL | writing };
 }
 
 /* One past the last request that may be worked on now; `head` if the QP is not sending. */

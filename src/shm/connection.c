@@ -7,7 +7,7 @@
  */
 #include "core/lock.h"
 #include "shm/ring.h"
-#include "shm/transfer.h"
+#include "shm/shortcut.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -24,6 +24,7 @@ enum wait {
 };
 
 struct connection {
+	struct vb_shortcut shortcut;
 	struct vb_shm_route route;
 	struct vb_shm *shm;
 	struct vb_qp *qp;
@@ -112,17 +113,27 @@ static enum vb_moved move_data(struct connection *connection, struct vb_responde
 	return run_atomic(&transfer, request, remote, local);
 }
 
-static void predict(struct connection *connection, const struct vb_responder *responder,
-		    const struct vb_request *request)
+static bool suits_shortcut(const struct vb_request *request)
 {
+	return (request->op == VB_OP_WRITE || request->op == VB_OP_READ) && !request->flags &&
+	       request->length - 1 < VB_SHORTCUT_BYTES;
+}
+
+/* Prepares for the next request to be like this one. */
+static void predict(struct connection *connection, const struct vb_responder *responder,
+		    const struct vb_request *request, uint64_t epoch)
+{
+	const struct vb_shm_peer *peer = connection->route.peer;
 	struct vb_sq *sq = &connection->qp->sq;
 
 	if (request->op == VB_OP_SEND) {
 		vb_store(&sq->next_completion,
 			 vb_segment_at(responder->view->segment, responder->qp->held.next_cqe));
-	} else if (request->op == VB_OP_WRITE && request->length <= VB_CACHE_LINE) {
-		vb_store(&sq->last_write_addr, request->addr);
-		vb_store(&sq->last_written, connection->route.last_touched);
+	} else if (suits_shortcut(request) && connection->shm->accepts_fences &&
+		   peer->block->can_fence && !peer->is_self &&
+		   connection->sender.mtu == responder->qp->mtu) {
+		vb_shortcut_learn(&connection->shortcut, &connection->route, responder->qp,
+				  request->rkey, epoch);
 	}
 }
 
@@ -135,10 +146,12 @@ static struct outcome run_directly(struct connection *connection, const struct v
 	struct vb_responder responder;
 	struct vb_spans remote;
 	enum vb_moved moved = VB_MOVED;
+	uint64_t epoch;
 
 	if (vb_unlikely(!peer || vb_load(&connection->shm->port_down) ||
 			!connection->qp->path.local))
 		return outcome;
+	epoch = vb_load_acquire(&peer->view.segment->epoch);
 	outcome.verdict = vb_responder_enter(&responder, &peer->view,
 					     vb_segment_qp(peer->view.segment, dest_qpn), dest_qpn);
 	if (vb_unlikely(outcome.verdict != VB_OK))
@@ -161,7 +174,7 @@ static struct outcome run_directly(struct connection *connection, const struct v
 	if (vb_likely(outcome.verdict == VB_OK)) {
 		responder.qp->expected_psn =
 			vb_psn_after(connection->sender.psn, request, connection->sender.mtu);
-		predict(connection, &responder, request);
+		predict(connection, &responder, request, epoch);
 	}
 	vb_responder_leave(&responder);
 	return outcome;
@@ -372,7 +385,7 @@ static void send_requests(struct vb_qp *qp)
 		wait_and_retry(connection, stuck);
 }
 
-VB_FLATTEN static bool try_send(struct vb_qp *qp)
+VB_FLATTEN VB_OUT_OF_LINE static bool try_without_shortcut(struct vb_qp *qp)
 {
 	struct connection *connection = qp->transport_data;
 	struct outcome stuck;
@@ -380,6 +393,44 @@ VB_FLATTEN static bool try_send(struct vb_qp *qp)
 	return vb_likely(!connection->in_ring && !connection->offset &&
 			 (connection->wait == WAIT_NONE || !connection->shm->strict)) &&
 	       run_queue(connection, &stuck);
+}
+
+static bool take_shortcut(struct connection *connection, struct vb_qp *qp)
+{
+	const struct vb_wqe *wqe = vb_sq_at(&qp->sq, qp->sq.head);
+	const struct vb_request *request = &wqe->request;
+	struct vb_span local = { .addr = (uintptr_t)wqe->sge };
+	char *there;
+
+	if (!(connection->shortcut.operations & 1u << request->op) || !suits_shortcut(request) ||
+	    connection->route.changes != connection->shortcut.route_changes ||
+	    qp->sq.head != qp->sq.started || wqe->status != IBV_WC_SUCCESS ||
+	    vb_load(&connection->shm->port_down))
+		return false;
+	if (!wqe->is_inline &&
+	    (wqe->sge_count != 1 ||
+	     vb_key_check(&qp->hca->view, vb_wqe_access(qp, wqe), wqe->sge, &local)))
+		return false;
+	there = vb_shortcut_take(&connection->shortcut, connection->route.peer, request,
+				 vb_pointer(local.addr));
+	if (!there)
+		return false;
+	if (request->op == VB_OP_WRITE) {
+		vb_store(&qp->sq.last_write_addr, request->addr);
+		vb_store(&qp->sq.last_written, there + request->length - 1);
+	}
+	vb_stats_note(&qp->shared->stats, VB_WAY_MAPPED, request->length);
+	vb_sq_complete(qp);
+	return true;
+}
+
+VB_FLATTEN static bool try_send(struct vb_qp *qp)
+{
+	while (take_shortcut(qp->transport_data, qp)) {
+		if (qp->sq.head == vb_sq_limit(qp))
+			return true;
+	}
+	return try_without_shortcut(qp);
 }
 
 static void retry(struct vb_timer *timer, vb_time now VB_UNUSED)

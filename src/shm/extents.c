@@ -274,7 +274,7 @@ void vb_extents_remove(struct vb_mr *mr, unsigned own_threads)
 
 void vb_extents_evict(struct vb_qp_shared *qp)
 {
-	if (!vb_quiesce_qp(own_view(), qp, false))
+	if (!vb_quiesce_qp(own_view(), qp))
 		vb_extents_demote(0, UINT64_MAX, 0);
 }
 

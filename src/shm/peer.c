@@ -213,7 +213,7 @@ void vb_shm_route_clear(struct vb_shm_route *route)
 	for (size_t i = 0; i < VB_LEN(route->mappings); i++)
 		put_mapping(route->mappings[i]);
 	vb_shm_peer_put(route->peer);
-	*route = (struct vb_shm_route){ 0 };
+	*route = (struct vb_shm_route){ .changes = route->changes + 1 };
 }
 
 VB_COLD struct vb_shm_peer *vb_route_find(struct vb_shm *shm, struct vb_shm_route *route,
@@ -255,6 +255,7 @@ VB_COLD const struct vb_mapping *vb_route_map(struct vb_shm_route *route, uint32
 		*common = map_extent(peer, extent);
 	}
 	put_mapping(*ours);
+	route->changes++;
 	*ours = *common;
 	if (*ours)
 		atomic_fetch_add(&(*ours)->references, 1);

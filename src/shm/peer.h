@@ -23,6 +23,7 @@ struct vb_shm_block {
 	alignas(VB_CACHE_LINE) pthread_mutex_t life;
 	_Atomic int32_t thread; /* its id */
 	uint64_t pid_namespace;
+	bool can_fence;	    /* see quiesce.h */
 	atomic_bool paused; /* pages are being remapped: no cross-process copy may start */
 
 	alignas(VB_CACHE_LINE) atomic_bool asleep; /* work in a ring needs the doorbell */
@@ -73,6 +74,7 @@ struct vb_shm {
 	struct vb_link *link;
 	struct vb_host *host;
 	bool strict;
+	bool accepts_fences;
 	atomic_bool port_down;
 	struct vb_shm_peer self;
 

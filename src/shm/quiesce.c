@@ -4,9 +4,32 @@
 #include "shm/maps.h"
 #include "util/spin.h"
 
+#include <linux/membarrier.h>
+#include <sys/single_threaded.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #define PATIENCE_US 50000
 /* For a system call that is under way. A frozen process can look like one for ever. */
 #define COPY_PATIENCE_US 5000000
+
+static bool membarrier(int command)
+{
+	return syscall(SYS_membarrier, command, 0, 0) == 0;
+}
+
+bool vb_quiesce_can_fence(void)
+{
+	long commands = syscall(SYS_membarrier, MEMBARRIER_CMD_QUERY, 0, 0);
+
+	return commands > 0 && (commands & MEMBARRIER_CMD_GLOBAL_EXPEDITED);
+}
+
+/* With threads, registering would take many milliseconds. */
+bool vb_quiesce_accept_fences(void)
+{
+	return __libc_single_threaded && membarrier(MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED);
+}
 
 static void call_off_copy(struct vb_qp_shared *qp, uint64_t word)
 {
@@ -20,7 +43,7 @@ static void call_off_copy(struct vb_qp_shared *qp, uint64_t word)
 		;
 }
 
-bool vb_quiesce_qp(struct vb_view *view, struct vb_qp_shared *qp, bool own_threads)
+static bool await_holder(struct vb_view *view, struct vb_qp_shared *qp, bool own_threads)
 {
 	uint64_t word = atomic_load(&qp->lock);
 	vb_process_id holder = vb_lock_holder(word);
@@ -38,12 +61,45 @@ bool vb_quiesce_qp(struct vb_view *view, struct vb_qp_shared *qp, bool own_threa
 	return true;
 }
 
+/* After the fence, an initiator has either seen the new epoch or shown its mark. */
+static bool await_visitor(struct vb_view *view, struct vb_qp_shared *qp, bool *fenced)
+{
+	vb_process_id visitor;
+	uint32_t rounds = 0;
+
+	if (!vb_load(&qp->has_shortcut))
+		return true;
+	/* A sandbox that came later may refuse it. No store stays in a buffer for a millisecond. */
+	if (!*fenced && !membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED))
+		vb_sleep(VB_MS);
+	*fenced = true;
+	while ((visitor = vb_load_acquire(&qp->visitor)) && view->ops->alive(view, visitor)) {
+		if (vb_backoff(&rounds) >= PATIENCE_US)
+			return !atomic_exchange(&qp->visitor, 0);
+	}
+	return true;
+}
+
+static bool quiesce(struct vb_view *view, struct vb_qp_shared *qps, uint32_t count,
+		    bool own_threads)
+{
+	bool quiet = true, fenced = false;
+
+	vb_segment_new_epoch(view->segment);
+	for (struct vb_qp_shared *qp = qps; qp < qps + count; qp++) {
+		quiet &= await_holder(view, qp, own_threads);
+		quiet &= await_visitor(view, qp, &fenced);
+	}
+	return quiet;
+}
+
+bool vb_quiesce_qp(struct vb_view *view, struct vb_qp_shared *qp)
+{
+	return quiesce(view, qp, 1, false);
+}
+
 bool vb_quiesce(struct vb_view *view, bool own_threads)
 {
-	uint32_t used = vb_load_acquire(&view->segment->qps_used);
-	bool quiet = true;
-
-	for (uint32_t slot = 0; slot < used; slot++)
-		quiet &= vb_quiesce_qp(view, vb_segment_qp(view->segment, slot), own_threads);
-	return quiet;
+	return quiesce(view, vb_segment_qp(view->segment, 0),
+		       vb_load_acquire(&view->segment->qps_used), own_threads);
 }

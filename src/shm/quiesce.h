@@ -4,11 +4,16 @@
 #include "core/view.h"
 
 /*
- * Returns true once whoever was inside the QP has left. After a while it calls off that
- * initiator's cross-process copy and returns false: it is stopped, and on waking can still write
- * to pages that it has mapped. `own_threads` also waits for threads of this process.
+ * Ends all shortcuts, and returns true once whoever was inside any QP has left. After a while it
+ * calls off an initiator's cross-process copy and returns false: that one is stopped, and on
+ * waking can still write to pages that it has mapped. `own_threads` also waits for threads of
+ * this process. It needs no lock.
  */
-bool vb_quiesce_qp(struct vb_view *view, struct vb_qp_shared *qp, bool own_threads);
-
-/* The same for every QP. It needs no lock. */
 bool vb_quiesce(struct vb_view *view, bool own_threads);
+
+/* The same for one QP, and for other processes only. */
+bool vb_quiesce_qp(struct vb_view *view, struct vb_qp_shared *qp);
+
+/* A shortcut needs an owner that can fence other processes, and an initiator that accepts it. */
+bool vb_quiesce_can_fence(void);
+bool vb_quiesce_accept_fences(void);

@@ -1,4 +1,5 @@
 /* This process's own side of the transport: its block, its view of itself, its channels. */
+#include "shm/quiesce.h"
 #include "shm/ring.h"
 #include "util/log.h"
 #include "util/memfd.h"
@@ -25,6 +26,7 @@ static void init_block(struct vb_shm_block *block)
 	pthread_mutex_init(&block->life, &attr);
 	pthread_mutexattr_destroy(&attr);
 	block->pid_namespace = pid_namespace();
+	block->can_fence = vb_quiesce_can_fence();
 }
 
 int vb_shm_open(struct vb_shm **opened, const struct vb_shm_setup *setup)
@@ -42,6 +44,7 @@ int vb_shm_open(struct vb_shm **opened, const struct vb_shm_setup *setup)
 		.link = setup->link,
 		.host = vb_link_host(setup->link),
 		.strict = setup->strict,
+		.accepts_fences = vb_quiesce_accept_fences(),
 		.peers_lock = PTHREAD_MUTEX_INITIALIZER,
 	};
 	vb_list_init(&shm->channels);

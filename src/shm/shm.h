@@ -46,7 +46,7 @@ int vb_shm_connect(struct vb_shm *shm, struct vb_qp *qp);
 struct vb_shm_route {
 	struct vb_shm_peer *peer;
 	struct vb_mapping *mappings[4];
-	const void *last_touched;
+	uint32_t changes; /* counts the times that it has let go of a mapping */
 };
 
 void vb_shm_route_clear(struct vb_shm_route *route);

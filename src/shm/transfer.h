@@ -56,7 +56,7 @@ static inline enum vb_moved vb_transfer_mapped(const struct vb_transfer *transfe
 		vb_copy_in_order(here, there, length);
 	else
 		vb_copy_in_order(there, here, length);
-	transfer->route->last_touched = there;
+
 	/* If we were stopped meanwhile, the owner may have left these pages behind. */
 	if (vb_unlikely(!peer->is_self && !vb_extent_is_live(peer->view.segment, extent)))
 		return VB_MOVE_AGAIN;

@@ -1,6 +1,7 @@
 /* Memory regions and windows, and device memory. */
 #include "core/access.h"
 #include "device/regions.h"
+#include "preload/valgrind.h"
 #include "preload/verbs/exports.h"
 #include "util/log.h"
 
@@ -47,6 +48,13 @@ static int destroy_mr(struct vb_object *object)
 	return err;
 }
 
+static void set_region(struct verbs_mr *mr, const struct vb_region *region)
+{
+	mr->region = *region;
+	if ((region->access & IBV_ACCESS_LOCAL_WRITE) && region->length != SIZE_MAX)
+		vb_valgrind_expect_writes(vb_pointer(region->addr), region->length);
+}
+
 static struct ibv_mr *register_region(struct ibv_pd *ibv_pd, const struct vb_region *region,
 				      struct verbs_dm *dm)
 {
@@ -63,7 +71,7 @@ static struct ibv_mr *register_region(struct ibv_pd *ibv_pd, const struct vb_reg
 		err = vb_region_register(&mr->mr, pd->pd, region);
 	if (err)
 		return vb_object_finish(context, mr, err);
-	mr->region = *region;
+	set_region(mr, region);
 	mr->dm = dm;
 	if (dm)
 		dm->users++;
@@ -186,7 +194,7 @@ VB_EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, voi
 		pd = ibv->pd;
 	if (vb_positive_errno(reregister(mr, vb_pd_of(pd), &region)))
 		return IBV_REREG_MR_ERR_CMD;
-	mr->region = region;
+	set_region(mr, &region);
 	ibv->pd = pd;
 	ibv->addr = vb_pointer(region.addr);
 	ibv->length = region.length;
