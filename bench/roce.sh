@@ -59,6 +59,9 @@ compare 'send latency, 8 B / UCX tag' us '<= 1.25' 'perftest ib_send_lat -s 8 -n
 	'ucx tcp tag_lat 8 20000'
 compare 'write latency, 8 B / UCX put' us - 'perftest ib_write_lat -s 8 -n 20000' \
 	'ucx tcp ucp_put_lat 8 20000'
+compare 'write rate, 8 B / UCX put' M/s - 'column=5 perftest ib_write_bw -s 8 -n 500000' \
+	'column=5 ucx tcp ucp_put_bw 8 50000'
+compare 'write, 4 KiB' MiB/s - 'perftest ib_write_bw -s 4096 -n 200000'
 compare 'processor time, write / iperf3' ns/B - \
 	"cpu_per_byte 3000 perftest ib_write_bw -s $mib -n 3000" 'cpu_per_byte 3000 tcp_transfer 3000'
 compare '212,992-byte buffers, write' MiB/s - \

@@ -6,6 +6,12 @@
 #include <errno.h>
 #include <stdlib.h>
 
+/* Posts that are closer together than this are a burst. */
+#define BURST_GAP (3 * VB_US)
+/* A program that lets a burst's packets wait this long has them sent singly for a while. */
+#define CORK_PATIENCE (50 * VB_US)
+#define CORK_PENALTY (20 * VB_MS)
+
 static struct vb_wire *wire_of(struct vb_station *station)
 {
 	return vb_container_of(station, struct vb_wire, station);
@@ -19,6 +25,29 @@ static void send_draft(struct vb_roce *roce, const struct vb_draft *draft)
 static void flush(struct vb_roce *roce)
 {
 	vb_station_flush(&vb_container_of(roce, struct vb_wire, roce)->station);
+}
+
+/*
+ * A system call costs thirty times what a small request does. So the first of a burst goes at
+ * once, and the others together when the program next polls, provided that it keeps polling.
+ */
+static void posted(struct vb_roce *roce, vb_time now)
+{
+	struct vb_wire *wire = vb_container_of(roce, struct vb_wire, roce);
+
+	wire->corked = wire->device->loop.relieved && now - wire->posted_at < BURST_GAP &&
+		       now >= wire->cork_from;
+	if (!wire->corked)
+		vb_station_flush(&wire->station);
+	wire->posted_at = vb_now();
+}
+
+void vb_wire_uncork(struct vb_wire *wire, vb_time now)
+{
+	if (wire->station.batch.count && now - wire->posted_at > CORK_PATIENCE)
+		wire->cork_from = now + CORK_PENALTY;
+	wire->corked = false;
+	vb_station_flush(&wire->station);
 }
 
 static void receive(struct vb_station *station, const struct vb_packet *packet, vb_time now)
@@ -65,7 +94,7 @@ static int open_station(struct vb_wire *wire, struct vb_device *device)
 
 int vb_wire_open(struct vb_device *device)
 {
-	static const struct vb_roce_ops ops = { send_draft, flush };
+	static const struct vb_roce_ops ops = { send_draft, flush, posted };
 	struct vb_wire *wire;
 	int err;
 

@@ -33,9 +33,12 @@ static void readable(struct vb_watch *watch, uint32_t events VB_UNUSED)
 static bool poll_inlets(struct vb_poller *poller, vb_time now)
 {
 	struct vb_wire *wire = vb_container_of(poller, struct vb_wire, poller);
-	bool worked = serve(wire->busiest, now);
 	struct vb_list *next;
+	bool worked;
 
+	if (wire->corked)
+		vb_wire_uncork(wire, now);
+	worked = serve(wire->busiest, now);
 	if (++wire->polls % POLLS_PER_TURN)
 		return worked;
 	next = vb_list_pop(&wire->inlets);

@@ -26,6 +26,10 @@ struct vb_wire {
 	bool asleep;
 	struct vb_poller poller;
 
+	bool corked; /* packets of posted requests may be waiting for more */
+	vb_time posted_at;
+	vb_time cork_from;
+
 	bool on_every_gid;
 	uint32_t port_version;	/* when the GIDs were last looked at */
 	struct vb_addr refused; /* the latest destination of datagrams that cannot be reached */
@@ -33,6 +37,9 @@ struct vb_wire {
 
 /* Makes `device->wire` unless it exists. */
 int vb_wire_open(struct vb_device *device);
+
+/* The program has stopped posting: sends the packets that waited for more. */
+void vb_wire_uncork(struct vb_wire *wire, vb_time now);
 
 /* wire_inlet.c */
 

@@ -133,11 +133,15 @@ void vb_connection_receive(struct vb_connection *connection, const struct vb_pac
 static void send_posted(struct vb_qp *qp)
 {
 	struct vb_connection *connection = qp->transport_data;
-	vb_time now = vb_roce_now(connection->roce);
+	struct vb_roce *roce = connection->roce;
+	vb_time now = vb_roce_now(roce);
 
 	vb_schedule_now(connection, now);
 	vb_answers_ride_along(connection, now);
-	vb_roce_flush(connection->roce);
+	if (roce->ops->posted && connection->service != VB_UC)
+		roce->ops->posted(roce, now);
+	else
+		vb_roce_flush(roce);
 }
 
 /* What was received must still be acknowledged, and others may use the window. */

@@ -17,6 +17,8 @@ struct vb_roce_ops {
 	void (*send)(struct vb_roce *roce, const struct vb_draft *draft);
 	/* Optional. A run of packets is over, so send any that were kept for a batch. */
 	void (*flush)(struct vb_roce *roce);
+	/* Optional, in place of `flush` after reliable requests were posted: more may follow. */
+	void (*posted)(struct vb_roce *roce, vb_time now);
 };
 
 #define VB_ROCE_PEER_BUCKETS 64

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define SEGMENT_BYTES (16 << 20)
+#define SEGMENT_BYTES (64 << 20)
 #define MOST_QPS 2048
 #define NS_PER_PACKET 200
 #define BYTES_PER_NS 4
