@@ -50,7 +50,7 @@ _verbena() {
 
 	((COMP_CWORD < 2)) || command+=("${COMP_WORDS[1]}")
 	help=$("${command[@]}" --help 2>/dev/null)
-	names=$(sed -nE -e '/^Commands:/,/^$/s/^  ([a-z][a-z-]*) .*/\1/p' \
+	names=$(sed -nE -e '/^Usage: .* COMMAND /,$s/^  ([a-z][a-z-]*)  .*/\1/p' \
 		-e 's/^(Usage:| {6}) verbena [a-z]+ \[?([a-z][a-z|-]*).*/\2/p' <<<"$help" | tr '|' '\n')
 	if ((COMP_CWORD > 2)) && grep -qxF -- "${COMP_WORDS[2]}" <<<"$names"; then
 		help=$("${command[@]}" "${COMP_WORDS[2]}" --help 2>/dev/null)

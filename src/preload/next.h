@@ -6,26 +6,20 @@
 #include <dlfcn.h>
 #include <errno.h>
 
-static inline void *vb_next_lookup(void *_Atomic *cache, const char *name)
-{
-	void *function = vb_load(cache);
+struct vb_next {
+	alignas(16) void *_Atomic function;
+	const char *name;
+};
 
-	if (vb_unlikely(!function)) {
-		int saved_errno = errno;
-
-		function = dlsym(RTLD_NEXT, name);
-		vb_store(cache, function);
-		errno = saved_errno;
-	}
-	return function;
-}
+/* Returns `*cache`, after looking `name` up if that is NULL. */
+void *vb_next_lookup(void *_Atomic *cache, const char *name);
 
 /*
- * The next definition of a declared function, with its type: VB_NEXT(open)(path, flags). Each use
- * looks it up once, when first reached, so it works before any constructor has run.
+ * The next definition of a declared function, with its type: VB_NEXT(open)(path, flags). All are
+ * looked up as the library loads, and one that is needed even earlier is looked up then.
  */
-#define VB_NEXT(function)                                                                          \
+#define VB_NEXT(name)                                                                              \
 	({                                                                                         \
-		static void *_Atomic cache;                                                        \
-		(__typeof__(&function))vb_next_lookup(&cache, #function);                          \
+		static struct vb_next next_ __attribute__((section("vb_next"))) = { NULL, #name }; \
+		(__typeof__(&name))vb_next_lookup(&next_.function, #name);                         \
 	})

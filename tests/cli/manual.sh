@@ -39,4 +39,6 @@ expect_match '\bprintenv\b' offers run --recovery strict -- printen
 expect_match '\bprintenv\b' offers run --wire printen
 expect_output 'my faults.yaml' offers run cat my
 expect_output --report offers lab fibre-cut --rep
+expect_output serve offers nvme s
+expect_output --read-only offers nvme serve disk.img --re
 expect_output fibre-cut offers lab f

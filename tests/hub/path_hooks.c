@@ -148,9 +148,17 @@ static void other_paths_are_untouched(void **state __attribute__((unused)))
 	assert_true(stat("/", &status) == 0 && stat(STATE, &status) == 0 && errno == EDOM);
 }
 
+static void a_first_call_leaves_dlerror_alone(void **state __attribute__((unused)))
+{
+	assert_null(dlopen("/no/such/library.so", RTLD_NOW));
+	assert_int_equal(eaccess("/", X_OK), 0);
+	assert_non_null(dlerror());
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(a_first_call_leaves_dlerror_alone),
 		cmocka_unit_test(the_open_family),
 		cmocka_unit_test(the_stat_family),
 		cmocka_unit_test(resolved_paths_stay_under_sys),
