@@ -28,7 +28,6 @@ in_guest() {
 	}
 }
 
-# The kernel's host, and not udev, makes these names.
 has_disks() {
 	guest 'test -b /dev/nvme0n1 -a -b /dev/nvme0n2'
 }
@@ -38,7 +37,7 @@ is_live() {
 }
 
 connect() {
-	local uuid
+	local uuid seen
 	echo "Discovering and connecting"
 	in_guest 'modprobe -a nvme-rdma nvmet-rdma ext4'
 	in_guest "nvme discover -t rdma -a 10.77.0.1 -s 4420 $names" | tee "$tmp/discover.log"
@@ -46,21 +45,24 @@ connect() {
 	in_guest "nvme connect -t rdma -a 10.77.0.1 -s 4420 -n $nqn $names --reconnect-delay 1"
 	wait_until has_disks
 	uuid=$("${nvme[@]}" identify 10.77.0.1 --host-nqn "$host_nqn" --json | jq -r '.namespaces[0].uuid')
-	[[ $(in_guest 'cat /sys/block/nvme0n1/uuid /sys/class/nvme/nvme0/queue_count') == "$uuid"$'\n3' ]] ||
-		fail "Linux sees another UUID, or not two I/O queues"
+	# Linux scans namespaces in parallel, so their names need not follow their numbers.
+	raw=nvme0n1 ext4=nvme0n2
+	[[ $(in_guest "cat /sys/block/$raw/nsid") == 1 ]] || raw=nvme0n2 ext4=nvme0n1
+	seen=$(in_guest "cat /sys/block/$raw/uuid /sys/class/nvme/nvme0/queue_count")
+	[[ $seen == "$uuid"$'\n3' ]] || fail "expected the UUID $uuid and 3 queues, got: $seen"
 }
 
 verify_with_fio() {
 	echo "fio, with verification"
-	in_guest 'fio --name=mixed --filename=/dev/nvme0n1 --direct=1 --ioengine=libaio --iodepth=16 \
+	in_guest "fio --name=mixed --filename=/dev/$raw --direct=1 --ioengine=libaio --iodepth=16 \
 		--rw=randwrite --bssplit=512/15:4k/40:12k/20:128k/20:1m/5 --size=8m --numjobs=2 \
 		--offset_increment=8m --cpus_allowed=0,1 --cpus_allowed_policy=split \
-		--verify=crc32c --verify_fatal=1 --verify_state_save=0 --minimal' >"$tmp/fio.log"
+		--verify=crc32c --verify_fatal=1 --verify_state_save=0 --minimal" >"$tmp/fio.log"
 }
 
 use_ext4() {
 	echo "ext4"
-	in_guest "mkfs.ext4 -q /dev/nvme0n2; mkdir /run/mnt; mount /dev/nvme0n2 /run/mnt
+	in_guest "mkfs.ext4 -q /dev/$ext4; mkdir /run/mnt; mount /dev/$ext4 /run/mnt
 		cp $PEER_DIR/image /run/mnt/; fstrim /run/mnt; umount /run/mnt"
 	e2fsck -fn "$tmp/ext4.img"
 	debugfs -R 'cat image' "$tmp/ext4.img" 2>/dev/null | cmp - "$PEER_DIR/image"
@@ -70,8 +72,7 @@ use_admin_commands() {
 	echo "Logs, resizing and reset"
 	in_guest 'nvme smart-log /dev/nvme0 -o json' | jq -e '.host_write_commands | tonumber > 0'
 	truncate -s 128M "$tmp/raw.img"
-	# shellcheck disable=SC2016 # for the guest
-	wait_until guest '(($(cat /sys/block/nvme0n1/size) == 262144))'
+	wait_until guest "grep -qx 262144 /sys/block/$raw/size"
 	in_guest 'echo 1 >/sys/class/nvme/nvme0/reset_controller'
 	wait_until is_live
 }
@@ -80,7 +81,7 @@ use_admin_commands() {
 write_through() {
 	local writer
 	eval "$2"
-	spawn writer guest "dd if=$PEER_DIR/image of=/dev/nvme0n1 bs=1M seek=$1 oflag=direct conv=fsync"
+	spawn writer guest "dd if=$PEER_DIR/image of=/dev/$raw bs=1M seek=$1 oflag=direct conv=fsync"
 	writer=$pid
 	wait_until guest '! grep -q live /sys/class/nvme/nvme0/state'
 	eval "$3"
