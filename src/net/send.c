@@ -1,7 +1,9 @@
 /* A station's way out. */
 #include "net/internal.h"
 #include "net/udp.h"
+#include "roce/headers.h"
 #include "roce/icrc.h"
+#include "util/bytes.h"
 #include "util/log.h"
 
 #include <errno.h>
@@ -206,12 +208,14 @@ void vb_station_send_alone(struct vb_station *station, const struct vb_packet *p
 static bool inspect(struct vb_station *station, const struct vb_draft *draft)
 {
 	struct vb_packet packet = { draft->flow, draft->header, draft->length, 0, false };
+	const struct vb_bth *bth = (const void *)draft->header;
 	struct vb_fate fate;
 
-	if (station->capture) {
+	/* The fabric judges by the headers alone, but tells MADs apart by their contents. */
+	if (station->capture || vb_get_be24(bth->dest_qp) == VB_GSI_QPN)
 		packet = vb_draft_write(draft, 0, station->scratch);
+	if (station->capture)
 		vb_capture_roce(station->capture, &packet);
-	}
 	if (!station->gate->fabric || vb_station_admit(station, &packet, false, &fate))
 		return true;
 	if (fate.copies) {

@@ -24,6 +24,7 @@ static vb_time base_interval(const struct vb_peer *peer)
 	return VB_MAX(VB_MAX(measured, peer->least_interval), LEAST_PROBE_INTERVAL);
 }
 
+/* The first wait must outlast a healthy peer's delays; later ones, only the last probe's answer. */
 static vb_time next_probe_at(const struct vb_connection *connection, vb_time now)
 {
 	uint32_t probes = connection->recovery.probes;
@@ -31,7 +32,9 @@ static vb_time next_probe_at(const struct vb_connection *connection, vb_time now
 
 	if (connection->roce->strict)
 		return VB_NEVER;
-	backed_off = probes < EVEN_PROBES ? base : base << VB_MIN(probes - EVEN_PROBES + 1, 8);
+	if (probes < EVEN_PROBES)
+		return now + (probes ? base / 2 : base);
+	backed_off = base << VB_MIN(probes - EVEN_PROBES, 8);
 	return now + VB_MAX(base, VB_MIN(backed_off, LONGEST_PROBE_INTERVAL));
 }
 
