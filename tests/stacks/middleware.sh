@@ -74,6 +74,9 @@ ping() {
 
 for bin in '' "$tmp/conda/bin/"; do
 	echo "UCX $("${bin}ucx_info" -v | grep -oE -m1 '[0-9]+(\.[0-9]+){2}')"
+	# UCX 1.22's strong fence reads through a key that only its mlx5 driver makes; on any other
+	# device it sends its "invalid key" constant, and gets a remote access error.
+	[[ -z $bin ]] || export UCX_FENCE_MODE=weak
 	for transports in rc_verbs,ud_verbs ud_verbs; do
 		check moves 800 ucx "$transports" tag_lat 8
 		for test in tag_bw ucp_put_bw ucp_get; do
