@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -32,14 +33,22 @@ uint64_t vb_fabric_hash(const void *bytes, size_t length)
 	return hash;
 }
 
-static struct block_path block_path(const char *key)
+static struct block_path path_ending_with(const char *end)
 {
 	struct block_path path;
 
-	snprintf(path.text, sizeof(path.text), "%s/verbena-fabric-%u-%016llx",
-		 access("/dev/shm", W_OK) == 0 ? "/dev/shm" : "/tmp", geteuid(),
-		 (unsigned long long)vb_fabric_hash(key, strlen(key)));
+	snprintf(path.text, sizeof(path.text), "%s/verbena-fabric-%u-%s",
+		 access("/dev/shm", W_OK) == 0 ? "/dev/shm" : "/tmp", geteuid(), end);
 	return path;
+}
+
+static struct block_path block_path(const char *key)
+{
+	char hash[17];
+
+	snprintf(hash, sizeof(hash), "%016llx",
+		 (unsigned long long)vb_fabric_hash(key, strlen(key)));
+	return path_ending_with(hash);
 }
 
 static int set_lock(int fd, int byte, short type)
@@ -115,15 +124,14 @@ int vb_fabric_file_fetch(struct vb_fabric_file *file, struct vb_link *link, uint
 }
 
 /* Opens and locks the block. Its folder is everybody's, so it must be a private file of ours. */
-static int open_block(struct vb_fabric_file *file, const char *key, int flags)
+static int open_block(struct vb_fabric_file *file, const char *path, int flags)
 {
 	for (;;) {
 		struct stat status;
 		int err;
 
 		file->block = NULL;
-		file->fd =
-			open(block_path(key).text, flags | O_RDWR | O_CLOEXEC | O_NOFOLLOW, 0600);
+		file->fd = open(path, flags | O_RDWR | O_NONBLOCK | O_CLOEXEC | O_NOFOLLOW, 0600);
 		if (file->fd < 0)
 			return -errno;
 		if (fstat(file->fd, &status) < 0 || !S_ISREG(status.st_mode) ||
@@ -141,7 +149,7 @@ static int open_block(struct vb_fabric_file *file, const char *key, int flags)
 
 int vb_fabric_file_find(struct vb_fabric_file *file, const char *key)
 {
-	int err = open_block(file, key, 0);
+	int err = open_block(file, block_path(key).text, 0);
 
 	if (err)
 		return err;
@@ -155,7 +163,7 @@ int vb_fabric_file_find(struct vb_fabric_file *file, const char *key)
 static int open_for_joining(struct vb_fabric_file *file, const char *key)
 {
 	for (;;) {
-		int err = open_block(file, key, O_CREAT);
+		int err = open_block(file, block_path(key).text, O_CREAT);
 
 		if (err || has_other_members(file->fd))
 			return err;
@@ -167,11 +175,32 @@ static int open_for_joining(struct vb_fabric_file *file, const char *key)
 	}
 }
 
+/* Removes what killed hubs have left, whatever its key. */
+static void sweep(void)
+{
+	glob_t found;
+
+	if (glob(path_ending_with("????????????????").text, GLOB_NOSORT, NULL, &found) != 0)
+		return;
+	for (size_t i = 0; i < found.gl_pathc; i++) {
+		struct vb_fabric_file file;
+
+		if (open_block(&file, found.gl_pathv[i], 0))
+			continue;
+		if (!has_other_members(file.fd))
+			unlink(found.gl_pathv[i]);
+		vb_fabric_file_close(&file);
+	}
+	globfree(&found);
+}
+
 int vb_fabric_file_join(struct vb_fabric_file *file, const char *key)
 {
 	uint64_t size = sizeof(*file->block);
-	int fresh = open_for_joining(file, key), err = 0;
+	int fresh, err = 0;
 
+	sweep();
+	fresh = open_for_joining(file, key);
 	if (fresh < 0)
 		return fresh;
 	/* Claiming the pages now turns a full /dev/shm into an error, and not into SIGBUS. */

@@ -221,7 +221,7 @@ void vb_faults_close(struct vb_device *device)
 	if (!faults || device->inherited)
 		return;
 	adopt(faults, (struct vb_fabric_file){ .fd = -1 }, 0);
-	vb_gate_fini(&device->gate);
+	vb_gate_flush(&device->gate, vb_now());
 	device->faults = NULL;
 	free(faults);
 }

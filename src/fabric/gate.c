@@ -105,14 +105,29 @@ void vb_gate_hold(struct vb_gate *gate, const struct vb_envelope *envelope, cons
 	}
 }
 
-void vb_gate_fini(struct vb_gate *gate)
+static void discard_all(struct vb_gate *gate, bool release_outbound, vb_time now)
 {
 	struct vb_list *node;
 
 	if (!gate->timer.fire)
 		return;
 	vb_timer_cancel(gate->timers, &gate->timer);
-	while ((node = vb_list_pop(&gate->held)))
-		free(held_of(node));
+	while ((node = vb_list_pop(&gate->held))) {
+		struct held *held = held_of(node);
+
+		if (release_outbound && !held->envelope.inbound)
+			gate->release(gate, &held->envelope, held->bytes, held->length, now);
+		free(held);
+	}
 	gate->held_bytes = 0;
+}
+
+void vb_gate_flush(struct vb_gate *gate, vb_time now)
+{
+	discard_all(gate, true, now);
+}
+
+void vb_gate_fini(struct vb_gate *gate)
+{
+	discard_all(gate, false, 0);
 }

@@ -34,7 +34,8 @@ struct vb_gate {
 	struct vb_timers *timers;
 	/*
 	 * Sends these very bytes in a datagram of their own or, if inbound, receives them. They
-	 * may be overwritten. It is called from a timer only, never from within the calls below.
+	 * may be overwritten. It is called from a timer, and from vb_gate_flush alone of the calls
+	 * below.
 	 */
 	void (*release)(struct vb_gate *gate, const struct vb_envelope *envelope, uint8_t *bytes,
 			uint32_t length, vb_time now);
@@ -54,9 +55,15 @@ struct vb_gate {
 bool vb_gate_admit(struct vb_gate *gate, const struct vb_envelope *envelope, const uint8_t *bytes,
 		   uint32_t length, vb_time now, struct vb_fate *fate);
 
-/* Copies a whole packet. One that is outbound ends with the ICRC of a lone datagram. */
+/*
+ * Copies a whole packet. One that is outbound ends with the ICRC of a lone datagram. `now` is what
+ * vb_gate_admit was given: a later reading would change the order of delayed packets.
+ */
 void vb_gate_hold(struct vb_gate *gate, const struct vb_envelope *envelope, const uint8_t *bytes,
 		  uint32_t length, vb_time now, const struct vb_fate *fate);
+
+/* Releases at once all that is on its way out, which must not end with its sender. */
+void vb_gate_flush(struct vb_gate *gate, vb_time now);
 
 /* Loses all that is held. */
 void vb_gate_fini(struct vb_gate *gate);

@@ -157,6 +157,15 @@ static int refuse_other_file(struct vb_client *client)
 	return -EBUSY;
 }
 
+static bool breaks_links(const struct vb_plan *plan)
+{
+	for (uint32_t i = 0; i < plan->fault_count; i++) {
+		if (plan->faults[i].kind < VB_FAULT_RESTORE)
+			return true;
+	}
+	return false;
+}
+
 static int client_came(struct vb_hub *hub, struct vb_client *client)
 {
 	static struct vb_fault_file file;
@@ -171,6 +180,11 @@ static int client_came(struct vb_hub *hub, struct vb_client *client)
 		vb_hub_explain(client, 0, "%s", file.problem);
 		return err;
 	}
+	if (hub->config.kind != VB_KIND_ROCE && breaks_links(&file.plan))
+		vb_hub_explain(client, 0,
+			       "only the device faults of %s apply: links carry RoCE packets, and "
+			       "--device %s sends none",
+			       path, vb_kind_name(hub->config.kind));
 	if (state.file.block && *state.file.block->file)
 		return state.file.block->digest == digest(&file.plan) ? 0
 								      : refuse_other_file(client);
