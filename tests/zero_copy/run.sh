@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# run.sh [PATTERN]: moving pages must not change what a correct program observes.
+# shellcheck source=../lib/ways.sh
+source "$(dirname "$0")/../lib/ways.sh"
+
+choose_way mapped "$VB_BUILD/tests/zero_copy/zero_copy"
+run_suite zero_copy "$@"
