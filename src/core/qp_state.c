@@ -267,6 +267,12 @@ int vb_qp_modify(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
 	enum ibv_qp_state from, to;
 	int err;
 
+	/* Like Linux, we overlook what an XRC QP's direction has no use for. */
+	if (qp->type == IBV_QPT_XRC_SEND)
+		mask &= ~RESPONDING;
+	else if (qp->type == IBV_QPT_XRC_RECV)
+		mask &= ~(RETRYING & ~A(TIMEOUT));
+
 	vb_spin_lock(&qp->lock);
 	from = vb_qp_state(qp);
 	to = mask & IBV_QP_STATE ? attr->qp_state : from;

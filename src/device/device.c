@@ -298,5 +298,6 @@ __attribute__((destructor)) static void flush_at_exit(void)
 		return;
 	if (device->wire)
 		vb_wire_flush(device);
+	vb_gate_flush(&device->gate, vb_now());
 	unlock_current();
 }
