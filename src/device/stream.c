@@ -7,8 +7,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* Reading the likeliest socket saves a system call; every so often all are looked at. */
-#define POLLS_PER_SWEEP 4
+/*
+ * A socket that has had all input for this many reads is read without asking epoll first, which
+ * saves a system call. The others are then looked at only every so often.
+ */
+#define FAVOURITE_STREAK 8
+#define SWEEP_INTERVAL (10 * VB_US)
 
 static void qp_send(struct vb_qp *qp)
 {
@@ -62,21 +66,20 @@ static bool sweep(struct vb_stream *stream)
 
 	for (int i = 0; i < count; i++)
 		serve_link(events[i].data.ptr, events[i].events);
-	/* With several busy connections, none is favoured. */
-	if (count > 1)
-		stream->latest = NULL;
 	return count > 0;
 }
 
-static bool poll_links(struct vb_poller *poller, vb_time now VB_UNUSED)
+static bool poll_links(struct vb_poller *poller, vb_time now)
 {
 	struct vb_stream *stream = vb_container_of(poller, struct vb_stream, poller);
 	struct vb_stream_link *latest = stream->latest;
 
 	if (!stream->device->port.up)
 		return false;
-	if (latest && !latest->wants_room && !stream->asleep && ++stream->polls % POLLS_PER_SWEEP)
+	if (latest && stream->streak >= FAVOURITE_STREAK && !latest->wants_room &&
+	    !stream->asleep && now < stream->swept_at + SWEEP_INTERVAL)
 		return serve_link(latest, EPOLLIN);
+	stream->swept_at = now;
 	return sweep(stream);
 }
 

@@ -172,6 +172,7 @@ void vb_stream_link_transmit(struct vb_stream_link *link)
 
 bool vb_stream_link_receive(struct vb_stream_link *link)
 {
+	struct vb_stream *stream = link->stream;
 	ssize_t count = read_once(link);
 
 	if (count == -EAGAIN || count == -EINTR)
@@ -180,7 +181,8 @@ bool vb_stream_link_receive(struct vb_stream_link *link)
 		lose(link, (int)-count);
 		return true;
 	}
-	link->stream->latest = link;
+	stream->streak = stream->latest == link ? stream->streak + 1 : 1;
+	stream->latest = link;
 	if (!link->wants_room || link->conn.state != VB_IWARP_OPEN)
 		vb_stream_link_transmit(link);
 	return true;

@@ -15,7 +15,8 @@ struct vb_stream {
 	struct vb_watch sockets; /* an epoll set of every link's, watched only while asleep */
 	bool asleep, watched, port_was_up;
 	struct vb_stream_link *latest; /* the one that last had input */
-	uint32_t polls;
+	uint32_t streak;	       /* how many times running */
+	vb_time swept_at;
 	struct vb_batch batch;
 	alignas(VB_CACHE_LINE) uint8_t input[VB_STREAM_READ_BYTES];
 };
