@@ -24,6 +24,7 @@ struct vb_requester {
 	uint32_t fetch_ends[VB_MAX_RD_ATOMIC];
 	uint8_t fetch_head, fetch_tail;
 
+	bool flush_resent; /* so the peer may be rxe */
 	bool timing;
 	uint32_t timed_psn;
 	vb_time timed_at;

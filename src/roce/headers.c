@@ -243,6 +243,7 @@ void vb_draft_set_headers(struct vb_draft *draft, const struct vb_headers *heade
 	bth->ack_req = headers->ack_request ? BTH_ACK_REQUEST : 0;
 	vb_put_be24(bth->psn, headers->psn);
 	write_extensions(draft->header + sizeof(*bth), traits, headers);
+	draft->sealed_twice = headers->sealed_twice;
 	draft->header_length = header_length(traits);
 	draft->length = draft->header_length + payload_length + pad + VB_ICRC_BYTES;
 }

@@ -91,6 +91,7 @@ struct vb_headers {
 	uint8_t opcode;	 /* enum vb_opcode */
 	uint8_t syndrome;
 	bool ack_request;
+	bool sealed_twice; /* see vb_icrc_seal_again */
 	uint16_t pkey;
 	uint32_t dest_qpn, psn, msn;
 	uint32_t qkey, source_qpn;

@@ -14,6 +14,7 @@
 #define LRH_BYTES 8
 #define UDP_BYTES 8
 #define BYTES_FROM_ID_TO_BTH 24
+#define FLUSH_BYTES 32 /* BTH, FETH and RETH */
 
 /* Entry i is x^(-32 i): it undoes the CRC of i words of zeroes. */
 static uint32_t unwind[(BYTES_FROM_ID_TO_BTH + VB_MAX_PACKET_BYTES) / 4];
@@ -68,6 +69,13 @@ void vb_icrc_seal(const struct vb_flow *flow, uint16_t ip_id, uint8_t *bytes, ui
 	vb_put_le32(bytes + length - VB_ICRC_BYTES, compute(flow, ip_id, bytes, length));
 }
 
+void vb_icrc_seal_again(uint8_t *bytes, uint32_t length)
+{
+	uint8_t *icrc = bytes + length - VB_ICRC_BYTES;
+
+	vb_put_le32(icrc, crc32_gzip_refl(vb_get_le32(icrc), bytes, length - VB_ICRC_BYTES));
+}
+
 static void fill_unwind(void)
 {
 	uint32_t power = ONE;
@@ -94,26 +102,37 @@ static uint32_t multiply(uint32_t a, uint32_t b)
  * A CRC is linear, so a wrong ID shows as its own error shifted over the bytes that follow it.
  * Shifting back must leave nothing outside the ID's 16 bits.
  */
-static int solve_for_id(const struct vb_packet *packet, uint32_t difference)
+static int solve_for_id(const struct vb_packet *packet, uint32_t covered, uint32_t difference)
 {
-	uint32_t words = (BYTES_FROM_ID_TO_BTH + packet->length - VB_ICRC_BYTES) / 4, error;
+	uint32_t words = (BYTES_FROM_ID_TO_BTH + covered) / 4, error;
 
 	pthread_once(&unwind_once, fill_unwind);
 	error = multiply(difference, unwind[words]);
 	return error >> 16 ? -1 : packet->ip_id ^ __builtin_bswap16(error);
 }
 
-int vb_icrc_check(const struct vb_packet *packet)
+/* `crc` is ours, over `covered` bytes from the BTH on. */
+static int match(const struct vb_packet *packet, uint32_t covered, uint32_t crc)
 {
-	uint32_t difference;
+	uint32_t difference = crc ^ vb_get_le32(packet->bytes + packet->length - VB_ICRC_BYTES);
 
-	if (!vb_length_is_possible(packet->length))
-		return -1;
-	difference = compute(&packet->flow, packet->ip_id, packet->bytes, packet->length) ^
-		     vb_get_le32(packet->bytes + packet->length - VB_ICRC_BYTES);
 	if (vb_likely(!difference))
 		return packet->ip_id;
 	if (!packet->ip_id_guessed || !vb_addr_is_ipv4(&packet->flow.dest))
 		return -1;
-	return solve_for_id(packet, difference);
+	return solve_for_id(packet, covered, difference);
+}
+
+int vb_icrc_check(const struct vb_packet *packet)
+{
+	uint32_t covered = packet->length - VB_ICRC_BYTES, crc;
+	int id;
+
+	if (!vb_length_is_possible(packet->length))
+		return -1;
+	crc = compute(&packet->flow, packet->ip_id, packet->bytes, packet->length);
+	id = match(packet, covered, crc);
+	if (vb_unlikely(id < 0) && packet->bytes[0] == VB_FLUSH_REQUEST && covered == FLUSH_BYTES)
+		id = match(packet, 2 * covered, crc32_gzip_refl(crc, packet->bytes, covered));
+	return id;
 }

@@ -17,6 +17,8 @@ struct vb_packet vb_draft_write(const struct vb_draft *draft, uint16_t ip_id, ui
 	}
 	memset(at, 0, 4); /* any padding; the ICRC covers the rest */
 	vb_icrc_seal(&draft->flow, ip_id, bytes, draft->length);
+	if (vb_unlikely(draft->sealed_twice))
+		vb_icrc_seal_again(bytes, draft->length);
 	return (struct vb_packet){
 		.flow = draft->flow,
 		.bytes = bytes,

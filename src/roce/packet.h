@@ -44,6 +44,7 @@ struct vb_draft {
 	struct vb_flow flow;
 	uint32_t length; /* as it will be, with padding and ICRC */
 	uint32_t header_length;
+	bool sealed_twice; /* see vb_icrc_seal_again */
 	uint8_t header[VB_MAX_HEADER_BYTES];
 	struct vb_spans payload;
 };

@@ -100,6 +100,13 @@ static void send_fetch(struct vb_connection *connection, const struct vb_wqe *wq
 		headers.request.length = VB_MIN(wqe->request.length - offset, (end - psn) * mtu);
 	}
 	vb_connection_send(connection, &headers, &draft, 0);
+	if (vb_likely(wqe->request.op != VB_OP_FLUSH))
+		return;
+	/* Once a FLUSH has gone unanswered, each is followed by a copy that rxe accepts. */
+	connection->requester.flush_resent |= psn != connection->requester.unused;
+	headers.sealed_twice = true;
+	if (connection->requester.flush_resent)
+		vb_connection_send(connection, &headers, &draft, 0);
 }
 
 /* The end of the request, sent before, that `psn` belongs to. A repeat must keep within it. */

@@ -1,4 +1,5 @@
 /* Adaptive and strict recovery, in virtual time. */
+#include "roce/icrc.h"
 #include "roce/rig.h"
 
 #include <stdlib.h>
@@ -231,6 +232,27 @@ static void a_cut_is_survived_while_the_receiver_is_not_ready(void **state VB_UN
 	assert_int_equal(rig_await(sends).status, IBV_WC_SUCCESS);
 }
 
+static bool drop_what_rxe_would(const struct vb_packet *packet, const struct vb_parsed *parsed)
+{
+	uint8_t bytes[VB_MAX_PACKET_BYTES];
+
+	vb_icrc_seal(&packet->flow, 0, memcpy(bytes, packet->bytes, packet->length),
+		     packet->length);
+	return parsed->headers.opcode != VB_FLUSH_REQUEST ||
+	       memcmp(bytes, packet->bytes, packet->length) != 0;
+}
+
+static void a_flush_takes_the_form_that_rxe_accepts_once_one_is_lost(void **state VB_UNUSED)
+{
+	start(false, usual_terms);
+	perform(VB_WR_FLUSH, 8, 1);
+	assert_int_equal(rig_counter(0, VB_COUNTER_SENT_PKTS), 1);
+	rig.network.filter = drop_what_rxe_would;
+	perform(VB_WR_FLUSH, 8, 1);
+	perform(VB_WR_FLUSH, 8, 4);
+	assert_int_equal(rig_counter(0, VB_COUNTER_PROBES_SENT), 1);
+}
+
 static void a_drained_queue_finishes_what_it_began_and_no_more(void **state VB_UNUSED)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_SQD };
@@ -262,6 +284,7 @@ int main(void)
 		RIG_TEST(an_rnr_wait_has_no_probes_and_lasts_as_told),
 		RIG_TEST(rnr_naks_that_probes_cause_spend_no_retry),
 		RIG_TEST(a_cut_is_survived_while_the_receiver_is_not_ready),
+		RIG_TEST(a_flush_takes_the_form_that_rxe_accepts_once_one_is_lost),
 		RIG_TEST(a_drained_queue_finishes_what_it_began_and_no_more),
 	};
 

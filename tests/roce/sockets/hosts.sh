@@ -79,6 +79,16 @@ ipv6_carries() {
 	pair "$1" -g "$(gid_of 1 fd88::1)" -e -c -n 20
 }
 
+# An address works only once the kernel has found it to be unique.
+has_link_local() {
+	[[ $(on-host "$1" ip -6 address show eth0 scope link -tentative) ]]
+}
+
+link_local_addresses_carry() {
+	for host in 1 2; do wait_until has_link_local "$host"; done
+	pair ibv_rc_pingpong -g "$(gid_of 1 'fe80:.*')" -e -n 5
+}
+
 port_events_follow_the_link() {
 	on-host 2 ip link set eth0 down
 	wait_for_log hub1 IBV_EVENT_PORT_ERR
@@ -124,4 +134,5 @@ check a_narrow_route_is_reported
 check marks_are_answered_with_cnps
 check real_loss_is_repaired
 check eight_senders_share_a_small_buffer
+check link_local_addresses_carry
 check port_events_follow_the_link

@@ -4,6 +4,7 @@
 #define SENDERS 3
 #define ROUNDS 20
 #define LENGTH 5000
+#define BURST 10
 
 static uint64_t counter(const char *name)
 {
@@ -102,10 +103,36 @@ static void a_target_that_stops_polling_is_still_served(void)
 	}
 }
 
+static int post_a_burst(void *object, void *args)
+{
+	struct work *work = args;
+	int err = poll_for_a_while(object, NULL);
+
+	for (int i = 0; !err && i < BURST; i++) {
+		work->sge[0].addr += sizeof(uint64_t);
+		work->wr.wr.rdma.remote_addr += sizeof(uint64_t);
+		err = post_directly(object, work);
+	}
+	return err;
+}
+
+static void a_burst_leaves_though_the_program_never_polls_again(void)
+{
+	struct end *target = open_end(0), *source = open_sender(2);
+	struct work work;
+
+	connect_ends(source, target);
+	fill(source, sizeof(uint64_t), BURST * sizeof(uint64_t), 1);
+	work = work_for(source, IBV_WR_RDMA_WRITE, sizeof(uint64_t));
+	assert_ok(on_node(source, post_a_burst, &work));
+	await_bytes(target, sizeof(uint64_t), BURST * sizeof(uint64_t), 1);
+}
+
 static const struct test_case mixed_cases[] = {
 	CASE(one_cq_and_srq_are_fed_both_ways, 0),
 	CASE(datagrams_pass_between_processes_with_and_without_wire, ON_UD),
 	CASE(a_target_that_stops_polling_is_still_served, 0),
+	CASE(a_burst_leaves_though_the_program_never_polls_again, 0),
 	{ 0 },
 };
 
