@@ -1,6 +1,7 @@
 #include "util/loop.h"
 
 #include "util/log.h"
+#include "util/spin.h"
 
 #include <errno.h>
 #include <sys/timerfd.h>
@@ -14,6 +15,8 @@
 #define UNATTENDED (20 * VB_MS)
 /* So many polls in a row show a thread that spins, and not one that looks before it blocks. */
 #define BUSY_STREAK 8
+/* For the lock: about as long as one poll holds it. */
+#define TRIES_BEFORE_SLEEP 64
 
 static void alarm_rang(struct vb_watch *watch, uint32_t events VB_UNUSED)
 {
@@ -65,9 +68,23 @@ void vb_loop_fini(struct vb_loop *loop)
 	loop->alarm.fd = loop->epoll_fd = -1;
 }
 
+/* A thread that assists would take the lock again before a sleeper had woken, so it stands back. */
+static void contend(struct vb_loop *loop)
+{
+	int tries = vb_load(&loop->has_pollers) ? TRIES_BEFORE_SLEEP : 0;
+
+	atomic_fetch_add_explicit(&loop->contenders, 1, memory_order_relaxed);
+	for (; tries && pthread_mutex_trylock(&loop->lock) != 0; tries--)
+		vb_cpu_relax();
+	if (!tries)
+		pthread_mutex_lock(&loop->lock);
+	atomic_fetch_sub_explicit(&loop->contenders, 1, memory_order_relaxed);
+}
+
 void vb_loop_lock(struct vb_loop *loop)
 {
-	pthread_mutex_lock(&loop->lock);
+	if (pthread_mutex_trylock(&loop->lock) != 0)
+		contend(loop);
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &loop->cancel_state);
 }
 
@@ -172,7 +189,9 @@ void vb_loop_wait(struct vb_loop *loop)
 
 	vb_loop_unlock(loop);
 	count = epoll_wait(loop->epoll_fd, events, VB_LOOP_BATCH, timeout);
-	vb_loop_lock(loop);
+	/* No contender: it may share its processor with the thread that would stand back. */
+	pthread_mutex_lock(&loop->lock);
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &loop->cancel_state);
 
 	/* Events that are skipped here are reported again. */
 	for (int i = 0; i < count && unwatched == loop->unwatched; i++) {
@@ -194,7 +213,7 @@ bool vb_loop_assist(struct vb_loop *loop)
 	vb_time now;
 	bool worked;
 
-	if (pthread_mutex_trylock(&loop->lock) != 0)
+	if (vb_load(&loop->contenders) || pthread_mutex_trylock(&loop->lock) != 0)
 		return false;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &loop->cancel_state);
 	now = vb_now();

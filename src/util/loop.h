@@ -35,7 +35,8 @@ struct vb_poller {
 
 struct vb_loop {
 	pthread_mutex_t lock;
-	int cancel_state; /* the holder's, to restore */
+	_Atomic uint32_t contenders; /* threads that wait for the lock */
+	int cancel_state;	     /* the holder's, to restore */
 	int epoll_fd;
 	struct vb_timers timers; /* use with vb_timer_set; unlocking wakes the thread if need be */
 	struct vb_watch alarm;	 /* a timerfd */

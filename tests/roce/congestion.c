@@ -101,15 +101,20 @@ static void eight_senders_share_one_receiver(void **state VB_UNUSED)
 	}
 }
 
-static void marks_bring_cnps_which_prevent_loss(void **state VB_UNUSED)
+static void expect_marks_to_prevent_loss(unsigned opcode)
 {
 	start(8, 1, false);
 	rig.network.buffer = 0;
 	rig.network.mark_above = USUAL_BUFFER / 2;
-	saturate(IBV_WR_RDMA_WRITE, 10 * VB_MS);
+	saturate(opcode, 10 * VB_MS);
 	rig.network.buffer = USUAL_BUFFER;
-	assert_in_range(saturate(IBV_WR_RDMA_WRITE, 20 * VB_MS), 90, 110);
+	assert_in_range(saturate(opcode, 20 * VB_MS), 90, 110);
 	assert_int_equal(rig.overflows, 0);
+}
+
+static void marks_bring_cnps_which_prevent_loss(void **state VB_UNUSED)
+{
+	expect_marks_to_prevent_loss(IBV_WR_RDMA_WRITE);
 	assert_in_range(rig_counter(0, VB_COUNTER_CNP_SENT), 1,
 			rig_counter(0, VB_COUNTER_ECN_MARKED));
 	assert_true(rig_counter(1, VB_COUNTER_CNP_HANDLED) > 0);
@@ -117,13 +122,7 @@ static void marks_bring_cnps_which_prevent_loss(void **state VB_UNUSED)
 
 static void marked_read_responses_shrink_the_readers_window(void **state VB_UNUSED)
 {
-	start(8, 1, false);
-	rig.network.buffer = 0;
-	rig.network.mark_above = USUAL_BUFFER / 2;
-	saturate(IBV_WR_RDMA_READ, 10 * VB_MS);
-	rig.network.buffer = USUAL_BUFFER;
-	assert_in_range(saturate(IBV_WR_RDMA_READ, 20 * VB_MS), 90, 110);
-	assert_int_equal(rig.overflows, 0);
+	expect_marks_to_prevent_loss(IBV_WR_RDMA_READ);
 }
 
 static void a_qp_whose_peer_has_gone_does_not_keep_the_window(void **state VB_UNUSED)
