@@ -1,15 +1,19 @@
 #!/usr/bin/env bash
 # Without --netdev a listener cannot be reached from another host; with it, by IPv4 and IPv6. When
-# a program is killed, its peer is disconnected.
+# a program is killed, its peer is disconnected. A listener that never answers is given up.
 # shellcheck source=lib.sh
 source "$(dirname "$0")/lib.sh"
-need rping ss
+need rping ss socat
 make_hosts 2
 run=("$verbena" run --device iwarp --)
 
+spawn silent on-host 1 socat -u TCP-LISTEN:7000,bind=10.88.0.1 /dev/null
+wait_for_port "$pid" 7000
+spawn unanswered on-host 2 "${run[@]}" rping -c -a 10.88.0.1 -p 7000
+
 spawn private on-host 1 env -u VERBENA_NETDEV "${run[@]}" rping -s -a :: -p 7001
 wait_for_port "$pid" 7001
-! on-host 1 ss -Hltn | grep -vE ' (127\.0\.0\.1|\[::1\]):7001 ' || fail "it listens beyond loopback"
+! on-host 1 ss -Hltn sport 7001 | grep -vE ' (127\.0\.0\.1|\[::1\]):7001 ' || fail "it listens beyond loopback"
 ! on-host 2 "${run[@]}" rping -c -a 10.88.0.1 -p 7001 -C 1 2>"$tmp/refused.log" || fail "it was reached"
 grep -q REJECTED "$tmp/refused.log" || fail "a closed port must reject"
 on-host 1 env -u VERBENA_NETDEV "${run[@]}" rping -c -a 10.88.0.1 -p 7001 -C 1 -V ||
@@ -31,3 +35,5 @@ wait_for_log client 'ping data'
 stop "$pid"
 finish "$server" || true
 grep -q 'DISCONNECT' "$tmp/server.log" || fail "the survivor saw no disconnect"
+
+wait_for_log unanswered 'UNREACHABLE, error -110'

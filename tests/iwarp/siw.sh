@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# Against Linux's siw, as client and as server: rping, perftest, and Linux's NVMe host on our
-# target. tshark reads what Linux sent.
+# Against Linux's siw, as client and as server: rping and perftest. tshark reads what Linux sent.
+# Linux's NVMe host meets our target over iWARP in tests/nvme/linux.sh.
 # shellcheck source=lib.sh
 source "$(dirname "$0")/lib.sh"
 
 if [[ ! ${PEER_DIR:-} ]]; then
 	need_linux_peer
-	need rping ib_write_bw tshark nvme fio
+	need rping ib_write_bw tshark
 	linux-peer --siw "$0"
 	exit
 fi
@@ -55,20 +55,3 @@ for verb in write read send; do
 done
 # Not rping: under revision 1, siw gives its server no READs.
 linux_serves '--mpa 1' "$perftest" "$perftest 10.77.0.2"
-
-nqn=nqn.2014-08.org.example:iwarp
-truncate -s 16M "$tmp/disk"
-spawn target "${run[@]}" -- "$verbena" nvme serve "$tmp/disk" --listen 10.77.0.1:4420 --nqn "$nqn" \
-	--allow-any-host
-wait_for_port "$pid" 4420
-head -c 2M /dev/urandom >"$PEER_DIR/image"
-guest "set -e
-	modprobe nvme-rdma
-	nvme connect -t rdma -a 10.77.0.1 -s 4420 -n $nqn -q nqn.2014-08.org.example:host
-	until [[ -b /dev/nvme0n1 ]]; do sleep 0.1; done
-	cd /run
-	fio --name verify --filename /dev/nvme0n1 --direct 1 --ioengine libaio --iodepth 8 \
-		--rw randwrite --bsrange 4k-256k --size 8M --verify crc32c --verify_fatal 1
-	dd if=$PEER_DIR/image of=/dev/nvme0n1 bs=1M oflag=direct conv=fsync
-	nvme disconnect -n $nqn" >"$tmp/linux.log" 2>&1 || fail "Linux's NVMe host"
-cmp -n 2M "$PEER_DIR/image" "$tmp/disk" || fail "the disk does not hold what Linux wrote"
