@@ -17,6 +17,7 @@
 #define COUNTER (TARGET + SLOT_BYTES)
 #define SCRATCH (1 << 19)
 #define REQUEST_ID 99
+#define MOST_UDP_SOCKETS 260
 
 enum role {
 	SURVIVOR_SENDS = 1,
@@ -227,7 +228,12 @@ struct usage {
 
 static struct usage usage_of(pid_t pid)
 {
-	return (struct usage){ descriptors_of(pid), memfd_mappings_of(pid), kibibytes_of(pid) };
+	long sockets = udp_sockets_of(pid);
+
+	/* These are kept for reuse: for source ports by a process, for slots by the hub. */
+	assert_true(sockets <= MOST_UDP_SOCKETS);
+	return (struct usage){ descriptors_of(pid) - sockets, memfd_mappings_of(pid),
+			       kibibytes_of(pid) };
 }
 
 /* A victim's remains may linger until its slot is next used, but must not pile up. */

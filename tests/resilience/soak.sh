@@ -129,9 +129,16 @@ one_job() {
 
 # What stays
 
+# UDP sockets are counted apart, since they are kept for reuse: for each source port by a process,
+# and for each slot by the hub.
+udp_sockets() {
+	awk '{ print "socket:[" $10 "]" }' "/proc/$1/net/udp"* |
+		grep -cFx -f <(readlink "/proc/$1/fd/"*) || true
+}
+
 descriptors() {
 	local open=("/proc/$1/fd/"*)
-	echo "${#open[@]}"
+	echo $((${#open[@]} - $(udp_sockets "$1")))
 }
 
 kibibytes() {
@@ -139,7 +146,8 @@ kibibytes() {
 }
 
 is_flat() {
-	(($(descriptors "$1") <= $2 + 8 && $(kibibytes "$1") <= $3 + 8192))
+	echo "$1: $(descriptors "$1") descriptors, $(kibibytes "$1") KiB" >"$tmp/usage.log"
+	(($(descriptors "$1") <= $2 + 8 && $(kibibytes "$1") <= $3 + 8192 && $(udp_sockets "$1") <= 260))
 }
 
 start_hub hub "${server[@]}"

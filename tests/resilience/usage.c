@@ -3,6 +3,7 @@
 #include "harness/suite.h"
 
 #include <glob.h>
+#include <sys/xattr.h>
 #include <time.h>
 
 long setting(const char *name, long fallback)
@@ -63,6 +64,21 @@ long descriptors_of(pid_t pid)
 	glob_t found = find(pid, "fd/*");
 	long count = found.gl_pathc;
 
+	globfree(&found);
+	return count;
+}
+
+long udp_sockets_of(pid_t pid)
+{
+	glob_t found = find(pid, "fd/*");
+	long count = 0;
+
+	for (size_t i = 0; i < found.gl_pathc; i++) {
+		char protocol[32] = "";
+
+		getxattr(found.gl_pathv[i], "system.sockprotoname", protocol, sizeof(protocol) - 1);
+		count += strncmp(protocol, "UDP", 3) == 0;
+	}
 	globfree(&found);
 	return count;
 }

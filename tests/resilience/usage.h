@@ -10,6 +10,7 @@ long setting(const char *name, long fallback);
 pid_t hub_pid(void);
 
 long descriptors_of(pid_t pid);
+long udp_sockets_of(pid_t pid);
 long memfd_mappings_of(pid_t pid);
 /* Its proportional share of memory. */
 long kibibytes_of(pid_t pid);
