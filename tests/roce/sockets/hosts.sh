@@ -105,8 +105,9 @@ marks_are_answered_with_cnps() {
 	(($(counter rp_cnp_handled "${client[@]}") > 0)) || fail "no CNP came"
 }
 
+# ACKs are spared: nothing can repair the last one, whose sender has exited.
 real_loss_is_repaired() {
-	with_rule 'numgen random mod 20 0 drop' pair ibv_rc_pingpong -g 0 -e -c -s 100000 -n 100
+	with_rule 'udp length > 100 numgen random mod 20 0 drop' pair ibv_rc_pingpong -g 0 -e -c -s 100000 -n 100
 	! grep -q 'invalid data' "$tmp/server.log" || fail "wrong data"
 	(($(counter retransmitted_pkts "${client[@]}") > 0)) || fail "nothing was lost"
 }
