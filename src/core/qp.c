@@ -121,6 +121,7 @@ static void publish(struct vb_qp *qp, uint32_t xrcd)
 	shared->type = (uint8_t)qp->type;
 	shared->pd = qp->pd->id;
 	shared->xrcd = xrcd;
+	shared->stands_for = 0;
 	shared->rq = rq ? vb_segment_offset(segment, rq) : 0;
 	shared->cq = qp->recv_cq ? vb_segment_offset(segment, qp->recv_cq->shared) : 0;
 	if (rq && qp->recv_cq && shared->type == VB_QPT_XRC_SRQ) {
@@ -335,7 +336,9 @@ static enum ibv_qp_state attend_sends(struct vb_qp *qp)
 
 static void announce(struct vb_qp *qp, enum ibv_event_type type)
 {
-	vb_hca_announce(qp->hca, (struct vb_event){ .type = type, .qp = qp });
+	/* The program knows of neither. */
+	if (qp->shared->type != VB_QPT_XRC_SRQ && !qp->shared->stands_for)
+		vb_hca_announce(qp->hca, (struct vb_event){ .type = type, .qp = qp });
 }
 
 bool vb_qp_attend(struct vb_qp *qp)

@@ -219,9 +219,14 @@ enum vb_verdict vb_receive_take(struct vb_view *view, struct vb_qp_shared *qp,
 	return rq->is_srq ? hold_from_srq(view, qp, rq) : hold_next(view->segment, qp, rq);
 }
 
+static uint32_t reported_qpn(const struct vb_qp_shared *qp)
+{
+	return vb_unlikely(qp->stands_for) ? qp->stands_for : vb_load(&qp->qpn);
+}
+
 void vb_receive_complete(struct vb_view *view, struct vb_qp_shared *qp)
 {
-	qp->held.cqe.qpn = vb_load(&qp->qpn);
+	qp->held.cqe.qpn = reported_qpn(qp);
 	vb_store_release(&qp->held.state, VB_HELD_COMPLETE);
 	if (vb_unlikely(!deliver(view, qp)))
 		vb_view_call_owner(view, qp);
@@ -231,7 +236,7 @@ static void set_error(struct vb_qp_shared *qp, enum ibv_wc_status status)
 {
 	struct vb_cqe cqe = {
 		.wr_id = qp->held.cqe.wr_id,
-		.qpn = vb_load(&qp->qpn),
+		.qpn = reported_qpn(qp),
 		.status = (uint8_t)status,
 		.opcode = IBV_WC_RECV,
 	};

@@ -68,6 +68,20 @@ VB_COLD static enum vb_verdict refuse(struct vb_responder *responder, enum vb_ve
 	return vb_responder_reject(responder, verdict);
 }
 
+/* What comes back is left in `fetched`, unless that is NULL. */
+VB_COLD static enum vb_verdict relay(struct vb_responder *responder, struct vb_relay step,
+				     struct vb_spans *fetched)
+{
+	step.qp = responder->qp;
+	responder->view->ops->relay(responder->view, &step);
+	if (fetched) {
+		fetched->count = 1;
+		fetched->span[0] = (struct vb_span){ (uintptr_t)step.data, step.length, 0, 0 };
+	}
+	return step.verdict >= VB_INVALID_REQUEST ? vb_responder_reject(responder, step.verdict)
+						  : step.verdict;
+}
+
 /* What gives the request its queue, CQ and PD: the QP, or for XRC an SRQ of the same domain. */
 static const struct vb_qp_shared *target_of(const struct vb_responder *responder,
 					    const struct vb_request *request)
@@ -161,6 +175,13 @@ enum vb_verdict vb_responder_locate(struct vb_responder *responder,
 				    const struct vb_request *request, uint32_t offset,
 				    uint32_t length, struct vb_spans *spans)
 {
+	if (vb_responder_relays(responder, request))
+		return relay(responder,
+			     (struct vb_relay){ .request = request,
+						.step = VB_STEP_FETCH,
+						.offset = offset,
+						.length = length },
+			     spans);
 	if (request->op == VB_OP_SEND)
 		return locate_receive(responder, offset, length, spans);
 	return locate_remote(responder, request, offset, length, spans);
@@ -174,7 +195,8 @@ static enum vb_cause check_operation(const struct vb_qp_shared *qp,
 		return VB_CAUSE_TOO_LONG;
 	if (vb_likely(request->op == VB_OP_WRITE))
 		return qp->access & IBV_ACCESS_REMOTE_WRITE ? VB_CAUSE_NONE : VB_CAUSE_OPERATION;
-	if (vb_op_is_local(request->op) || !vb_type_is_reliable(qp->type))
+	if (vb_op_is_local(request->op) || !vb_type_is_reliable(qp->type) ||
+	    (request->op == VB_OP_FLUSH && qp->type != IBV_QPT_RC))
 		return VB_CAUSE_OPERATION;
 	if (request->op == VB_OP_FLUSH)
 		return rights_for(request) ? VB_CAUSE_NONE : VB_CAUSE_OPERATION;
@@ -224,11 +246,14 @@ static enum vb_verdict begin(struct vb_responder *responder, const struct vb_req
 
 	if (vb_unlikely(!responder->qp->established))
 		note_first_request(responder);
-	if (request->op == VB_OP_SEND)
-		return take_receive(responder, target_of(responder, request));
-	cause = check_operation(responder->qp, request);
+	cause = request->op == VB_OP_SEND ? VB_CAUSE_NONE : check_operation(responder->qp, request);
 	if (vb_unlikely(cause))
 		return refuse(responder, VB_INVALID_REQUEST, cause);
+	if (vb_responder_relays(responder, request))
+		return relay(responder,
+			     (struct vb_relay){ .request = request, .step = VB_STEP_BEGIN }, NULL);
+	if (request->op == VB_OP_SEND)
+		return take_receive(responder, target_of(responder, request));
 	if (vb_unlikely(request->op == VB_OP_FLUSH))
 		return locate_flush(responder, request, &addr, &length);
 	verdict = locate_remote(responder, request, 0, request->length, spans);
@@ -251,7 +276,8 @@ enum vb_verdict vb_responder_begin_whole(struct vb_responder *responder,
 
 	spans->count = 0;
 	verdict = begin(responder, request, spans);
-	if (verdict == VB_OK && request->op == VB_OP_SEND)
+	if (verdict == VB_OK && request->op == VB_OP_SEND &&
+	    !vb_responder_relays(responder, request))
 		return locate_receive(responder, 0, request->length, spans);
 	return verdict;
 }
@@ -299,12 +325,14 @@ static enum vb_verdict complete_receive(struct vb_responder *responder,
 enum vb_verdict vb_responder_finish(struct vb_responder *responder,
 				    const struct vb_request *request)
 {
+	if (request->op != VB_OP_SEND && vb_likely(!(request->flags & VB_WITH_IMMEDIATE)))
+		return VB_OK;
+	if (vb_responder_relays(responder, request))
+		return relay(responder,
+			     (struct vb_relay){ .request = request, .step = VB_STEP_FINISH }, NULL);
 	if (request->op != VB_OP_SEND) {
-		enum vb_verdict verdict;
+		enum vb_verdict verdict = take_receive(responder, target_of(responder, request));
 
-		if (vb_likely(!(request->flags & VB_WITH_IMMEDIATE)))
-			return VB_OK;
-		verdict = take_receive(responder, target_of(responder, request));
 		if (verdict != VB_OK)
 			return verdict;
 	} else if (vb_unlikely(vb_load(&responder->qp->held.state) != VB_HELD_FILLING)) {
@@ -317,8 +345,17 @@ enum vb_verdict vb_responder_place(struct vb_responder *responder, const struct 
 				   uint32_t offset, const void *data, uint32_t length)
 {
 	struct vb_spans spans;
-	enum vb_verdict verdict = vb_responder_locate(responder, request, offset, length, &spans);
+	enum vb_verdict verdict;
 
+	if (vb_responder_relays(responder, request))
+		return relay(responder,
+			     (struct vb_relay){ .request = request,
+						.step = VB_STEP_PLACE,
+						.offset = offset,
+						.length = length,
+						.data = data },
+			     NULL);
+	verdict = vb_responder_locate(responder, request, offset, length, &spans);
 	if (verdict == VB_OK)
 		vb_spans_write(&spans, data);
 	return verdict;
@@ -328,7 +365,7 @@ enum vb_verdict vb_responder_fetch(struct vb_responder *responder, const struct 
 				   uint32_t offset, void *data, uint32_t length)
 {
 	struct vb_spans spans;
-	enum vb_verdict verdict = locate_remote(responder, request, offset, length, &spans);
+	enum vb_verdict verdict = vb_responder_locate(responder, request, offset, length, &spans);
 
 	if (verdict == VB_OK)
 		vb_spans_read(&spans, data);
@@ -339,10 +376,21 @@ enum vb_verdict vb_responder_atomic(struct vb_responder *responder,
 				    const struct vb_request *request, uint64_t *original)
 {
 	struct vb_spans spans;
-	enum vb_verdict verdict = locate_remote(responder, request, 0, sizeof(*original), &spans);
+	enum vb_verdict verdict;
 	vb_shared_lock *lock;
 	uint64_t result;
 
+	if (vb_responder_relays(responder, request)) {
+		verdict = relay(responder,
+				(struct vb_relay){ .request = request,
+						   .step = VB_STEP_ATOMIC,
+						   .length = sizeof(*original) },
+				&spans);
+		if (verdict == VB_OK)
+			vb_spans_read(&spans, original);
+		return verdict;
+	}
+	verdict = locate_remote(responder, request, 0, sizeof(*original), &spans);
 	if (verdict != VB_OK)
 		return verdict;
 	lock = vb_atomic_lock_for(responder->view, spans.span[0].addr);

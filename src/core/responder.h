@@ -20,6 +20,24 @@ struct vb_responder {
 	enum vb_cause cause; /* of the latest error */
 };
 
+enum vb_step {
+	VB_STEP_BEGIN,
+	VB_STEP_PLACE,
+	VB_STEP_FETCH,
+	VB_STEP_ATOMIC,
+	VB_STEP_FINISH
+};
+
+/* A responder's step for an XRC SRQ that belongs to another process. */
+struct vb_relay {
+	const struct vb_qp_shared *qp;
+	const struct vb_request *request;
+	enum vb_step step;
+	uint32_t offset, length;
+	const void *data; /* to place; afterwards what was fetched, until the next step */
+	enum vb_verdict verdict;
+};
+
 /* Where a datagram came from. */
 struct vb_origin {
 	uint32_t qpn, qkey;
@@ -98,6 +116,18 @@ void *vb_responder_carry(struct vb_responder *responder, const struct vb_span *s
 /* The GRH of a UD message with `length` bytes of payload; for IPv4, its IP header at byte 20. */
 void vb_grh_build(uint8_t grh[VB_GRH_BYTES], enum vb_kind kind, const struct vb_path *path,
 		  uint32_t length, bool with_immediate);
+
+/*
+ * Whether a request is for an XRC SRQ of another process than the QP's. Its steps are then passed
+ * on, which needs the process's own view; a located span holds only until the next step.
+ */
+static inline bool vb_responder_relays(const struct vb_responder *responder,
+				       const struct vb_request *request)
+{
+	return vb_unlikely(responder->qp->type == IBV_QPT_XRC_RECV) &&
+	       responder->view->ops->relay &&
+	       vb_qpn_slot(request->srqn) != vb_process_slot(responder->view->segment->owner);
+}
 
 /* Whether two partition keys may talk: the same partition, and not both limited members. */
 static inline bool vb_pkeys_match(uint16_t a, uint16_t b)

@@ -185,6 +185,7 @@ struct vb_qp_shared {
 	uint32_t pd, access, qkey, dest_qpn;
 	vb_offset rq, cq;
 	uint32_t xrcd;
+	uint32_t stands_for; /* another process's XRC QP, whose number its completions carry */
 	uint16_t pkey, pkey_index;
 	uint8_t type, mtu, min_rnr_timer, max_dest_rd_atomic;
 	bool dest_is_local;

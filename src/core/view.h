@@ -9,6 +9,7 @@ struct vb_atomic_lock {
 	alignas(VB_CACHE_LINE) vb_shared_lock lock;
 };
 
+struct vb_relay;
 struct vb_view;
 
 /* Each may be called with any lock of core/ held. */
@@ -20,6 +21,8 @@ struct vb_view_ops {
 	void (*signal_channel)(struct vb_view *view, uint32_t channel);
 	/* For completion timestamps. */
 	vb_time (*now)(struct vb_view *view);
+	/* Optional. Only on the process's own view, and under the device's lock. */
+	void (*relay)(struct vb_view *view, struct vb_relay *relay);
 };
 
 struct vb_view {

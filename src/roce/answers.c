@@ -115,7 +115,8 @@ static enum vb_verdict locate(struct vb_responder *responder, const struct vb_an
 	struct ibv_sge range = { answer->value + offset, length, answer->rkey };
 
 	/* A late duplicate may find the key gone, rightly. That must not end the connection. */
-	if (answer->repeated && !is_readable(responder, &range))
+	if (answer->repeated && !vb_responder_relays(responder, &request) &&
+	    !is_readable(responder, &range))
 		return VB_DROP;
 	return vb_responder_locate(responder, &request, offset, length, spans);
 }

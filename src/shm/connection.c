@@ -158,7 +158,10 @@ static struct outcome run_directly(struct connection *connection, const struct v
 		return outcome;
 	outcome.rnr_timer = responder.qp->min_rnr_timer;
 	outcome.responder_mtu = responder.qp->mtu;
-	outcome.verdict = vb_admit(&responder, &connection->sender, request);
+	outcome.needs_ring = vb_responder_relays(&responder, request);
+	outcome.verdict = vb_unlikely(outcome.needs_ring)
+				  ? VB_BUSY
+				  : vb_admit(&responder, &connection->sender, request);
 	if (vb_likely(outcome.verdict == VB_OK))
 		outcome.verdict = vb_responder_begin_whole(&responder, request, &remote);
 	if (vb_likely(outcome.verdict == VB_OK))

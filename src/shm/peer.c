@@ -1,5 +1,6 @@
 #include "shm/peer.h"
 
+#include "shm/relay.h"
 #include "util/log.h"
 #include "util/memfd.h"
 
@@ -79,6 +80,7 @@ static const struct vb_view_ops peer_view_ops = {
 	.wake_owner = ring_doorbell,
 	.signal_channel = signal_channel,
 	.now = read_clock,
+	.relay = vb_relay_call,
 };
 
 void vb_shm_peer_init(struct vb_shm_peer *peer, struct vb_shm *shm, struct vb_segment *segment,

@@ -14,6 +14,7 @@
 
 /* Names of the descriptors that a process leaves with the hub. */
 #define VB_NAME_OF_CHANNEL(name) (UINT64_C(1) << 32 | (name))
+#define VB_NAME_OF_XRC_DOMAIN(domain) (UINT64_C(3) << 32 | (domain))
 #define VB_NAME_OF_EXTENT(id) (UINT64_C(2) << 32 | (id))
 
 /* This transport's part of a segment. */
@@ -31,6 +32,9 @@ struct vb_shm_block {
 	_Atomic uint64_t
 		rings[VB_SLOTS]; /* an initiator's id, then its ring's offset in its segment */
 	_Atomic uint32_t lost_signals[VB_LOST_SIGNALS]; /* channels that a peer could not reach */
+
+	_Atomic vb_offset mailbox;		 /* see relay.h */
+	_Atomic uint64_t callers[VB_SLOTS / 64]; /* slots whose mailboxes hold something for us */
 };
 
 /* A peer's extent in this address space. `base` is NULL if it could not be mapped. */
@@ -83,6 +87,9 @@ struct vb_shm {
 
 	struct vb_list channels;
 	uint32_t channel_serial, connection_serial;
+
+	struct vb_mailbox *mailbox;
+	struct vb_list stand_ins;
 
 	struct vb_poller poller;
 	struct vb_list ringed;

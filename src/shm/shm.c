@@ -1,5 +1,6 @@
 /* This process's own side of the transport: its block, its view of itself, its channels. */
 #include "shm/quiesce.h"
+#include "shm/relay.h"
 #include "shm/ring.h"
 #include "util/log.h"
 #include "util/memfd.h"
@@ -49,6 +50,7 @@ int vb_shm_open(struct vb_shm **opened, const struct vb_shm_setup *setup)
 	};
 	vb_list_init(&shm->channels);
 	vb_list_init(&shm->ringed);
+	vb_list_init(&shm->stand_ins);
 	init_block(block);
 	__atomic_store_n(&segment->transport, vb_segment_offset(segment, block), __ATOMIC_RELEASE);
 	vb_shm_peer_init(&shm->self, shm, segment, setup->doorbell_fd);
@@ -60,6 +62,7 @@ int vb_shm_open(struct vb_shm **opened, const struct vb_shm_setup *setup)
 
 void vb_shm_close(struct vb_shm *shm)
 {
+	vb_relay_sweep(shm, true);
 	vb_rings_drop(shm, true);
 	vb_shm_peers_prune(shm, true);
 	free(shm);
@@ -107,10 +110,12 @@ void vb_shm_attend(struct vb_shm *shm, bool departures)
 			resend_lost_signal(shm, atomic_exchange(&lost[i], 0));
 	}
 	if (departures) {
+		vb_relay_sweep(shm, false);
 		vb_rings_drop(shm, false);
 		vb_shm_peers_prune(shm, false);
 	}
 	vb_rings_discover(shm);
+	vb_relay_serve(shm);
 }
 
 void vb_shm_set_port(struct vb_shm *shm, bool up)
@@ -138,4 +143,31 @@ void vb_shm_remove_channel(struct vb_shm *shm, struct vb_shm_channel *channel)
 {
 	vb_list_remove(&channel->link);
 	vb_link_withdraw(shm->link, VB_NAME_OF_CHANNEL(channel->name));
+}
+
+/* The hub keeps names only for descriptors, so any will do. */
+int vb_shm_add_xrc_domain(struct vb_shm *shm, uint32_t domain)
+{
+	int err = vb_link_publish(shm->link, VB_NAME_OF_XRC_DOMAIN(domain), shm->self.doorbell_fd);
+
+	return VB_MIN(err, 0);
+}
+
+void vb_shm_remove_xrc_domain(struct vb_shm *shm, uint32_t domain)
+{
+	vb_link_withdraw(shm->link, VB_NAME_OF_XRC_DOMAIN(domain));
+}
+
+bool vb_shm_has_xrc_domain(struct vb_shm *shm, uint32_t domain)
+{
+	for (uint32_t slot = 0; slot < VB_SLOTS; slot++) {
+		vb_process_id id = vb_load(&shm->host->processes[slot].id);
+		int fd = id ? vb_link_fetch(shm->link, id, VB_NAME_OF_XRC_DOMAIN(domain)) : -1;
+
+		if (fd >= 0) {
+			close(fd);
+			return true;
+		}
+	}
+	return false;
 }

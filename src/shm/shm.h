@@ -77,3 +77,8 @@ struct vb_shm_channel {
 
 int vb_shm_add_channel(struct vb_shm *shm, struct vb_shm_channel *channel, int fd);
 void vb_shm_remove_channel(struct vb_shm *shm, struct vb_shm_channel *channel);
+
+/* XRC domains that this process has open, and whether any process on the host has one. */
+int vb_shm_add_xrc_domain(struct vb_shm *shm, uint32_t domain);
+void vb_shm_remove_xrc_domain(struct vb_shm *shm, uint32_t domain);
+bool vb_shm_has_xrc_domain(struct vb_shm *shm, uint32_t domain);

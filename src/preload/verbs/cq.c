@@ -34,6 +34,8 @@ static int poll_idly(struct vb_verbs_cq *cq, int most, struct ibv_wc *wc, vb_tim
 	if (vb_unlikely(++empty_polls >= POLLS_BEFORE_YIELD)) {
 		empty_polls = 0;
 		sched_yield();
+		/* "Empty" must not be a whole time slice old: the program may act on it. */
+		return vb_cq_poll(&cq->cq, most, wc, stamps);
 	}
 	return 0;
 }

@@ -130,30 +130,37 @@ static int dealloc_td(struct ibv_td *ibv)
 	return vb_object_destroy(object, "ibv_dealloc_td", object->handle);
 }
 
-static int destroy_xrcd(struct vb_object *object)
-{
-	struct vb_verbs_xrcd *xrcd = object->memory;
+static int destroy_xrcd(struct vb_object *object);
 
-	return xrcd->pd.users ? vb_refuse(EBUSY, "an XRC domain is still in use") : 0;
-}
-
-static bool is_open(uint32_t domain)
+/* Whether this process has a further handle on the same domain. */
+static bool has_twin(const struct vb_verbs_xrcd *xrcd)
 {
 	vb_list_for_each(member, vb_contexts()) {
 		vb_list_for_each(node, &vb_container_of(member, struct vb_context, link)->objects) {
 			const struct vb_object *object =
 				vb_container_of(node, struct vb_object, link);
 
-			if (object->destroy == destroy_xrcd &&
-			    vb_xrcd_of(object->memory)->domain == domain)
+			if (object->destroy == destroy_xrcd && object != &xrcd->object &&
+			    vb_xrcd_of(object->memory)->domain == xrcd->domain)
 				return true;
 		}
 	}
 	return false;
 }
 
+static int destroy_xrcd(struct vb_object *object)
+{
+	struct vb_verbs_xrcd *xrcd = object->memory;
+
+	if (xrcd->pd.users)
+		return vb_refuse(EBUSY, "an XRC domain is still in use");
+	if (!has_twin(xrcd))
+		vb_shm_remove_xrc_domain(object->device->shm, xrcd->domain);
+	return 0;
+}
+
 /* A domain that a file names is the same wherever that file is opened. */
-static int find_domain(const struct ibv_xrcd_init_attr *attr, uint32_t *domain)
+static int find_domain(struct vb_shm *shm, const struct ibv_xrcd_init_attr *attr, uint32_t *domain)
 {
 	const uint32_t needed = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS;
 	struct stat status;
@@ -166,7 +173,7 @@ static int find_domain(const struct ibv_xrcd_init_attr *attr, uint32_t *domain)
 	if (fstat(attr->fd, &status) < 0)
 		return -errno;
 	*domain = (uint32_t)vb_mix64(vb_mix64(status.st_dev) ^ status.st_ino);
-	if (is_open(*domain))
+	if (vb_shm_has_xrc_domain(shm, *domain))
 		return attr->oflags & O_EXCL ? -EINVAL : 0;
 	return attr->oflags & O_CREAT ? 0 : -EAGAIN;
 }
@@ -175,11 +182,14 @@ static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_i
 {
 	struct vb_verbs_xrcd *xrcd = vb_object_begin(context, "ibv_open_xrcd", sizeof(*xrcd));
 	struct vb_hca *hca = &vb_context_of(context)->device->hca;
+	struct vb_shm *shm = vb_device_of(hca)->shm;
 	int err;
 
 	if (!xrcd)
 		return NULL;
-	err = hca->kind == VB_KIND_IWARP ? -EOPNOTSUPP : find_domain(attr, &xrcd->domain);
+	err = hca->kind == VB_KIND_IWARP ? -EOPNOTSUPP : find_domain(shm, attr, &xrcd->domain);
+	if (!err && !has_twin(xrcd))
+		err = vb_shm_add_xrc_domain(shm, xrcd->domain);
 	if (!err) {
 		xrcd->ibv.context = context;
 		vb_pd_init(&xrcd->pd, hca);

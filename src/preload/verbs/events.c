@@ -29,7 +29,7 @@ void vb_events_announce(struct vb_device *device VB_UNUSED, const struct vb_even
 {
 	struct ibv_async_event out = { .event_type = event->type };
 
-	if (event->qp && event->qp->shared->type != VB_QPT_XRC_SRQ) {
+	if (event->qp) {
 		struct vb_verbs_qp *qp = vb_container_of(event->qp, struct vb_verbs_qp, qp);
 
 		out.element.qp = &qp->ibv;
@@ -45,7 +45,7 @@ void vb_events_announce(struct vb_device *device VB_UNUSED, const struct vb_even
 
 		out.element.srq = &srq->ibv;
 		enqueue(srq->object.context, &srq->object, out);
-	} else if (!event->qp) {
+	} else {
 		out.element.port_num = event->type == IBV_EVENT_DEVICE_FATAL ? 0 : VB_PORT;
 		vb_list_for_each(node, vb_contexts())
 			enqueue(vb_container_of(node, struct vb_context, link), NULL, out);

@@ -155,13 +155,19 @@ static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_at
 	const uint32_t needed =
 		IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
 	struct vb_verbs_qp *qp = vb_object_begin(context, "ibv_open_qp", sizeof(*qp));
+	struct vb_device *device = vb_context_of(context)->device;
 	struct vb_qp *real;
 
 	if (!qp)
 		return NULL;
-	real = vb_hca_find_qp(&vb_context_of(context)->device->hca, attr->qp_num);
+	real = vb_hca_find_qp(&device->hca, attr->qp_num);
+	if (!real && vb_load(&device->host->processes[vb_qpn_slot(attr->qp_num)].id) &&
+	    vb_qpn_slot(attr->qp_num) != vb_process_slot(device->hca.view.self))
+		return vb_object_finish(
+			context, qp,
+			vb_fail(EOPNOTSUPP, "only the process that made an XRC QP can open it"));
 	if ((attr->comp_mask & needed) != needed || !real || real->type != IBV_QPT_XRC_RECV ||
-	    attr->qp_type != IBV_QPT_XRC_RECV ||
+	    real->shared->stands_for || attr->qp_type != IBV_QPT_XRC_RECV ||
 	    real->shared->xrcd != vb_xrcd_of(attr->xrcd)->domain)
 		return vb_object_finish(context, qp, -EINVAL);
 	add_handle(qp, context, vb_container_of(real, struct vb_verbs_qp, qp),

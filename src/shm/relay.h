@@ -1,0 +1,18 @@
+/*
+ * XRC between processes. A request may name an SRQ of another process than the one that has the
+ * receiving QP. The QP's process then hands each step over through a mailbox and waits, and the
+ * SRQ's process takes it on a stand-in for the QP. Within shm/, and under the device's lock.
+ */
+#pragma once
+
+#include "core/responder.h"
+#include "shm/peer.h"
+
+/* For vb_view_ops.relay. */
+void vb_relay_call(struct vb_view *view, struct vb_relay *relay);
+
+/* Takes the steps that other processes are waiting for. */
+void vb_relay_serve(struct vb_shm *shm);
+
+/* Ends the stand-ins whose QPs receive no more, or all. */
+void vb_relay_sweep(struct vb_shm *shm, bool all);
