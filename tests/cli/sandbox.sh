@@ -28,6 +28,13 @@ expect_json '[.checks[] | {(.name): .}] | add | .device.status == "ok" and
 	."runtime-directory".detail == "/dev/shm/verbena-65534" and
 	."cross-process-copy".status == "limited" and ."io-uring".status == "limited"'
 
+# A default that is a link, or open to others, is passed over.
+for trap in "ln -s $tmp/volume" 'mkdir -m 777'; do
+	squatted=(bin/sandbox sh -c "$trap /dev/shm/verbena-65534 && exec \"\$@\"" sh)
+	expect_refusal 1 'set VERBENA_DIR' "${squatted[@]}" env -u TMPDIR -u XDG_RUNTIME_DIR "$verbena" run true
+	expect_match "in $tmp/volume/verbena-65534" "${squatted[@]}" env TMPDIR="$tmp/volume" "$verbena" stat
+done
+
 # The program is PID 1.
 expect_output transferred bin/sandbox "$verbena" run -- bin/loopback_write
 expect_output transferred bin/sandbox "$verbena" run --zero-copy off -- bin/loopback_write

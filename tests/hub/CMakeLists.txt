@@ -10,3 +10,4 @@ target_link_libraries(path_hooks PRIVATE cmocka ${CMAKE_DL_LIBS})
 
 vb_test(sysfs COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/sysfs.sh $<TARGET_FILE:path_hooks>)
 vb_test(hub_port COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/port.sh LABELS system)
+vb_test(hub_stopped COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/stopped.sh LABELS system)
