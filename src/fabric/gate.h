@@ -39,7 +39,6 @@ struct vb_gate {
 	 */
 	void (*release)(struct vb_gate *gate, const struct vb_envelope *envelope, uint8_t *bytes,
 			uint32_t length, vb_time now);
-	void *owner; /* for `release` */
 
 	struct vb_list held; /* in order of release */
 	uint64_t held_bytes;
