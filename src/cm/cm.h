@@ -68,7 +68,8 @@ struct vb_cm_conn {
 	struct vb_timer timer;
 	vb_time interval, give_up_at;
 	vb_time insist_until; /* a request is repeated though nobody listens */
-	bool acknowledged;    /* an MRA has put off `give_up_at` */
+	uint8_t even_repeats_left;
+	bool acknowledged; /* an MRA has put off `give_up_at` */
 
 	struct vb_list by_local_id, by_remote_id, by_remote_qpn, orphan;
 };
@@ -94,7 +95,8 @@ struct vb_cm {
 	uint64_t guid;
 
 	uint32_t connections, pending, orphan_count;
-	uint32_t leaving; /* released connections that still repeat a DREQ */
+	uint32_t leaving;    /* released connections that still repeat a DREQ */
+	vb_time spent_until; /* how far ahead even repeats have drawn on their budget */
 	struct vb_list orphans;
 	struct vb_list by_local_id[VB_CM_BUCKETS];
 	struct vb_list by_remote_id[VB_CM_BUCKETS];

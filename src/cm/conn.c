@@ -2,8 +2,15 @@
 
 #include <stdlib.h>
 
-/* A lost message is first repeated after this, then ever more slowly up to the agreed pace. */
-#define FIRST_REPEAT (50 * VB_MS)
+/*
+ * An unanswered message is first repeated at even intervals, since each repeat may find a better
+ * path, and then ever more slowly up to the agreed pace. All connections share a budget for the
+ * even repeats: when very many are waiting, the cause is load rather than loss.
+ */
+#define FIRST_REPEAT (25 * VB_MS)
+#define EVEN_REPEATS 32
+#define EVEN_REPEAT_COST VB_MS
+#define EVEN_REPEAT_BUDGET (100 * VB_MS)
 /* How long a released connection repeats its DREQ. */
 #define FAREWELL (800 * VB_MS)
 /* How long it is remembered: as long as its peer may repeat a request. */
@@ -171,6 +178,7 @@ void vb_cm_await(struct vb_cm_conn *conn, enum vb_cm_state state, vb_time now)
 	conn->interval = conn->patient ? pace : VB_MIN(FIRST_REPEAT, pace);
 	conn->give_up_at = now + pace * (conn->max_retries + 1);
 	conn->acknowledged = false;
+	conn->even_repeats_left = EVEN_REPEATS;
 	arm(conn, now);
 }
 
@@ -205,6 +213,20 @@ static void give_up(struct vb_cm_conn *conn, vb_time now)
 	vb_cm_announce(conn, VB_CM_ON_NO_ANSWER, NULL);
 }
 
+static void slow_down(struct vb_cm_conn *conn, vb_time now)
+{
+	struct vb_cm *cm = conn->cm;
+
+	if (conn->even_repeats_left && !conn->patient && !conn->acknowledged &&
+	    cm->spent_until < now + EVEN_REPEAT_BUDGET) {
+		conn->even_repeats_left--;
+		cm->spent_until = VB_MAX(cm->spent_until, now) + EVEN_REPEAT_COST;
+	} else {
+		conn->even_repeats_left = 0;
+		conn->interval = VB_MIN(2 * conn->interval, vb_cm_duration(conn->response_timeout));
+	}
+}
+
 static void expire(struct vb_timer *timer, vb_time now)
 {
 	struct vb_cm_conn *conn = vb_container_of(timer, struct vb_cm_conn, timer);
@@ -218,7 +240,7 @@ static void expire(struct vb_timer *timer, vb_time now)
 		give_up(conn, now);
 	} else {
 		vb_cm_repeat(conn);
-		conn->interval = VB_MIN(2 * conn->interval, vb_cm_duration(conn->response_timeout));
+		slow_down(conn, now);
 		arm(conn, now);
 	}
 }

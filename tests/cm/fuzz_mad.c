@@ -118,6 +118,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		vb_cm_init(&manager);
 	}
 	manager.random.state = 1;
+	manager.spent_until = 0;
 	for (size_t at = 0; at + 2 <= size;)
 		at += step(data + at, size - at, &now);
 	for (size_t i = 0; i < OWNED; i++)

@@ -101,11 +101,22 @@ static void early_repeats_do_not_hasten_failure(void **state)
 
 	scene->world->loss = 1;
 	request(scene);
-	world_run(scene->world, 100 * VB_MS);
-	assert_int_equal(scene->world->sent[VB_CM_REQ], 2);
+	world_run(scene->world, 500 * VB_MS);
+	assert_int_equal(scene->world->sent[VB_CM_REQ], 21);
 	world_run(scene->world, 20 * PACE);
 	assert_last(scene->client, VB_CM_ON_NO_ANSWER);
 	assert_int_equal(scene->client->last_event_at, 16 * PACE);
+}
+
+static void many_waiting_connections_back_off_at_once(void **state)
+{
+	struct world *world = ((struct scene *)*state)->world;
+
+	world->loss = 1;
+	for (int i = 0; i < 1000; i++)
+		world_connect(world, 0, VB_CM_REQ);
+	world_run(world, VB_SECOND);
+	assert_in_range(world->sent[VB_CM_REQ], 6000, 7500);
 }
 
 static void an_mra_buys_a_slow_server_time_once(void **state)
@@ -197,7 +208,7 @@ static void a_server_may_be_a_little_late_to_listen(void **state)
 
 	scene->world->server.listening = false;
 	request(scene);
-	world_run(scene->world, 300 * VB_MS);
+	world_run(scene->world, 280 * VB_MS);
 	scene->world->server.listening = true;
 	world_run(scene->world, 100 * VB_MS);
 	assert_int_equal(scene->server->requests, 1);
@@ -328,6 +339,7 @@ int main(void)
 		TEST(a_quiet_network_needs_five_messages),
 		TEST(a_patient_request_is_sent_sixteen_times),
 		TEST(early_repeats_do_not_hasten_failure),
+		TEST(many_waiting_connections_back_off_at_once),
 		TEST(an_mra_buys_a_slow_server_time_once),
 		TEST(a_lost_rtu_is_sent_again),
 		TEST(data_may_stand_in_for_the_rtu),

@@ -7,6 +7,11 @@
 source "$(dirname "$0")/../lib/lib.sh"
 need rping jq
 
+# Two more addresses that no other run has.
+IFS=. read -r _ second rest <<<"$loopback"
+other=127.$((second + 70)).$rest
+third=127.$((second + 140)).$rest
+
 # has_ids COUNT STATE [WRAPPER...]
 has_ids() {
 	"${@:3}" "$verbena" stat --json |
@@ -20,7 +25,7 @@ refused() {
 }
 
 a_client_may_start_before_its_server_s_host() {
-	local other=${loopback%.*}.$((${loopback##*.} ^ 1)) client
+	local client
 	local there=(env VERBENA_DIR="$tmp/there")
 	spawn client "$verbena" run --address "$loopback" -- rping -c -a "$other" -C 3 -V
 	client=$pid
@@ -29,6 +34,17 @@ a_client_may_start_before_its_server_s_host() {
 	spawn server "${there[@]}" "$verbena" run --netdev lo --address "$other" -- rping -s -C 3 -V
 	finish "$client" || fail "the client failed"
 	finish "$pid" || fail "the server failed"
+}
+
+connections_find_the_spine_that_works() {
+	local run=("$verbena" run --address "$third" --faults "$tmp/cut.yaml" --)
+	local -x VERBENA_DIR=$tmp/cut
+	printf '%s\n' 'topology: {reroute: never}' 'events: [{cut: spine0}]' >"$tmp/cut.yaml"
+	spawn server "${run[@]}" ucmatose -c 8
+	wait_until has_ids 1 listening
+	timeout 30 "${run[@]}" ucmatose -c 8 -s "$third" >"$tmp/client.log" 2>&1 ||
+		fail "no connections with one of two spines cut"
+	stop "$pid"
 }
 
 stat_shows_both_ends() {
@@ -107,6 +123,7 @@ failures_name_their_cause() {
 case $1 in
 loopback)
 	a_client_may_start_before_its_server_s_host
+	connections_find_the_spine_that_works
 	stat_shows_both_ends
 	a_dead_hub_ends_the_wait
 	;;
