@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# linux.sh roce|iwarp: Linux's nvme-rdma host on our target, and our host on Linux's nvmet-rdma.
+# linux.sh roce|iwarp: Linux's nvme-rdma host on our target. Over RoCE also its recovery, and our
+# host on Linux's nvmet-rdma.
 kind=$1
 # shellcheck source=lib.sh
 source "$(dirname "$0")/lib.sh"
@@ -125,4 +126,4 @@ if [[ $kind == roce ]]; then
 fi
 in_guest "nvme disconnect -n $nqn"
 stop_target
-use_linux_target
+[[ $kind != roce ]] || use_linux_target
