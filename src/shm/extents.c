@@ -177,7 +177,7 @@ static enum vb_reach judge(uint64_t start, uint64_t end, unsigned own_threads)
 		return VB_REACH_NOT_ANONYMOUS;
 	if (status.threads != 1 + own_threads)
 		return VB_REACH_THREADS;
-	if (status.pinned || hull_meets(&extents.advised, start, end))
+	if (vb_has_pinned_pages(&status) || hull_meets(&extents.advised, start, end))
 		return VB_REACH_PINNED;
 	if (getrlimit(RLIMIT_FSIZE, &limit) < 0 || limit.rlim_cur != RLIM_INFINITY)
 		return VB_REACH_FILE_LIMIT;

@@ -1,7 +1,9 @@
 #include "shm/maps.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -180,27 +182,70 @@ static int read_text(const char *path, char *text, size_t size)
 	return err;
 }
 
-static bool read_field(const char *text, const char *name, uint64_t *value)
+static bool read_field(const char *text, const char *name, int base, uint64_t *value)
 {
 	const char *field = strstr(text, name);
 
-	*value = field ? strtoull(field + strlen(name), NULL, 10) : 0;
+	*value = field ? strtoull(field + strlen(name), NULL, base) : 0;
 	return field != NULL;
+}
+
+static bool is_ring_with_buffers(int folder, const char *name)
+{
+	char text[8192], path[64] = "";
+	uint64_t buffers;
+
+	if (readlinkat(folder, name, path, sizeof(path) - 1) < 0 ||
+	    strcmp(path, "anon_inode:[io_uring]") != 0)
+		return false;
+	snprintf(path, sizeof(path), "/proc/thread-self/fdinfo/%.20s", name);
+	return read_text(path, text, sizeof(text)) < 0 ||
+	       !read_field(text, "\nUserBufs:", 10, &buffers) || buffers;
+}
+
+static bool has_io_uring_buffers(void)
+{
+	alignas(struct dirent64) char entries[4096];
+	int folder = open("/proc/thread-self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	bool found = false;
+	ssize_t got;
+
+	if (folder < 0)
+		return true;
+	while (!found && (got = getdents64(folder, entries, sizeof(entries))) > 0) {
+		for (ssize_t at = 0; !found && at < got;) {
+			const struct dirent64 *entry = (const void *)(entries + at);
+
+			found = is_ring_with_buffers(folder, entry->d_name);
+			at += entry->d_reclen;
+		}
+	}
+	close(folder);
+	return found;
 }
 
 int vb_read_process_status(struct vb_process_status *status)
 {
 	char text[8192];
-	uint64_t pinned, locked;
+	uint64_t pinned, locked, capabilities;
 	int err = read_text("/proc/thread-self/status", text, sizeof(text));
 
 	if (err)
 		return err;
-	if (!read_field(text, "\nThreads:", &status->threads) ||
-	    !read_field(text, "\nVmPin:", &pinned) || !read_field(text, "\nVmLck:", &locked))
+	if (!read_field(text, "\nThreads:", 10, &status->threads) ||
+	    !read_field(text, "\nVmPin:", 10, &pinned) ||
+	    !read_field(text, "\nVmLck:", 10, &locked) ||
+	    !read_field(text, "\nCapEff:", 16, &capabilities))
 		return -ENOTSUP;
 	status->pinned = pinned || locked;
+	status->may_pin_freely = capabilities >> CAP_IPC_LOCK & 1;
 	return 0;
+}
+
+/* Recent kernels do not count the io_uring buffers of a process that has no limit on them. */
+bool vb_has_pinned_pages(const struct vb_process_status *status)
+{
+	return status->pinned || (status->may_pin_freely && has_io_uring_buffers());
 }
 
 int vb_touched_pages(uint64_t start, uint64_t end, int (*visit)(uint64_t, uint64_t, void *),

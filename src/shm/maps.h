@@ -33,10 +33,12 @@ int vb_maps_survey(uint64_t start, uint64_t end, struct vb_survey *survey);
 
 struct vb_process_status {
 	uint64_t threads;
-	bool pinned; /* it has pinned or locked pages */
+	bool pinned; /* the kernel counts pinned or locked pages */
+	bool may_pin_freely;
 };
 
 int vb_read_process_status(struct vb_process_status *status);
+bool vb_has_pinned_pages(const struct vb_process_status *status);
 
 /*
  * Calls `visit` for each run of pages in [start, end) that are in memory or swapped out. It stops
