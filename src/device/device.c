@@ -16,6 +16,7 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 /* Address space only: pages cost nothing until they are touched. */
@@ -80,6 +81,17 @@ static void destroy(struct vb_device *device)
 	free(device);
 }
 
+/* Under `ulimit -v`, there must be room for the segments of peers too, and for the program. */
+static uint64_t segment_size(void)
+{
+	uint64_t size = SEGMENT_BYTES;
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur / 64 < size)
+		size = vb_pow2_ceil(limit.rlim_cur / 64);
+	return vb_memfd_size_allowed(size);
+}
+
 static int join_host(struct vb_device *device)
 {
 	struct vb_view *view = &device->hca.view;
@@ -88,7 +100,7 @@ static int join_host(struct vb_device *device)
 	device->doorbell.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (device->doorbell.fd < 0)
 		return vb_fail(errno, "cannot create the device's doorbell");
-	device->segment_bytes = vb_memfd_size_allowed(SEGMENT_BYTES);
+	device->segment_bytes = segment_size();
 	fd = vb_memfd_create("verbena-queues", device->segment_bytes);
 	if (fd < 0)
 		return vb_fail(-fd, "cannot create shared memory for the device's queues");

@@ -142,6 +142,7 @@ static void fill_ops(struct verbs_context *verbs)
 	vb_query_fill_ops(verbs);
 	vb_domain_fill_ops(verbs);
 	vb_memory_fill_ops(verbs);
+	vb_device_memory_fill_ops(verbs);
 	vb_cq_fill_ops(verbs);
 	vb_srq_fill_ops(verbs);
 	vb_qp_fill_ops(verbs);

@@ -202,10 +202,15 @@ void vb_channel_remove_cq(struct vb_verbs_channel *channel, struct vb_verbs_cq *
 /* Without it: the calling thread is about to sleep until a completion comes. */
 void vb_stop_assisting(struct vb_device *device);
 
+/* memory.c. `dm_users` is NULL unless the region lies in device memory. */
+struct ibv_mr *vb_register_region(struct ibv_pd *pd, const struct vb_region *region,
+				  uint32_t *dm_users);
+
 /* Each file fills in its part of a new context's tables. */
 void vb_query_fill_ops(struct verbs_context *verbs);
 void vb_domain_fill_ops(struct verbs_context *verbs);
 void vb_memory_fill_ops(struct verbs_context *verbs);
+void vb_device_memory_fill_ops(struct verbs_context *verbs);
 void vb_cq_fill_ops(struct verbs_context *verbs);
 void vb_srq_fill_ops(struct verbs_context *verbs);
 void vb_qp_fill_ops(struct verbs_context *verbs);
