@@ -22,11 +22,11 @@ nvme() {
 	echo "$figure"
 }
 
-# direct FIELD PATTERN SIZE [OPTION]: one thread of fio, with pread and pwrite.
+# direct FIELD PATTERN SIZE: one thread of fio, with pread and pwrite, timing no single I/O.
 direct() {
 	"${on_server[@]}" fio --name=direct --filename="$disk" --ioengine=psync --rw="$2" --bs="$3" \
 		--time_based --runtime="$seconds" --invalidate=0 --norandommap --output-format=json \
-		"${@:4}" |
+		--gtod_reduce=1 |
 		jq ".jobs[0].${2#rand} | {iops, bandwidth_bytes_per_second: .bw_bytes} | $1"
 }
 
@@ -58,8 +58,6 @@ against_fio() {
 	heading "NVMe $1" Verbena fio
 	compare "4 KiB random reads, depth 32, $2" IOPS "$3" \
 		'nvme .iops randread 4k 32' 'direct .iops randread 4k'
-	[[ $3 == - ]] || compare "the same, with fio timing no I/O, $2" IOPS "$3" \
-		'nvme .iops randread 4k 32' 'direct .iops randread 4k --gtod_reduce=1'
 	compare "4 KiB random writes, depth 32, $2" IOPS - \
 		'nvme .iops randwrite 4k 32' 'direct .iops randwrite 4k'
 	for pattern in read write; do
