@@ -230,7 +230,7 @@ static int compare_times(const void *left, const void *right)
 static int measure_latency(struct side *side, double *one_way_ns)
 {
 	static vb_time runs[MAX_RUNS];
-	vb_time start = vb_now(), now = start;
+	vb_time start = vb_now(), now = start, median;
 	uint64_t ping = 0;
 	size_t count = 0;
 	int err = 0;
@@ -242,7 +242,8 @@ static int measure_latency(struct side *side, double *one_way_ns)
 		now += runs[count++];
 	}
 	qsort(runs, count, sizeof(*runs), compare_times);
-	*one_way_ns = (double)runs[count / 2] / PINGS_PER_RUN / 2;
+	median = runs[count / 2];
+	*one_way_ns = (double)median / (2 * PINGS_PER_RUN);
 	return err ? err : round_trip(side, LAST_PING);
 }
 
@@ -285,10 +286,27 @@ static double measure_memcpy(const struct memory *memory)
 	return bytes * VB_SECOND / (double)(vb_now() - start);
 }
 
+/* The scheduler is slow to part a parent and child that take turns on one processor. */
+static void keep_apart(pid_t target)
+{
+	int own = sched_getcpu();
+	cpu_set_t set;
+
+	if (own < 0 || sched_getaffinity(0, sizeof(set), &set) < 0 || CPU_COUNT(&set) < 2)
+		return;
+	CPU_CLR(own, &set);
+	sched_setaffinity(target, sizeof(set), &set);
+	CPU_ZERO(&set);
+	CPU_SET(own, &set);
+	sched_setaffinity(0, sizeof(set), &set);
+}
+
 static int measure(struct side *side, struct results *results)
 {
-	int err = measure_latency(side, &results->one_way_ns);
+	int err;
 
+	keep_apart(results->target);
+	err = measure_latency(side, &results->one_way_ns);
 	for (size_t i = 0; i < BULK_WORDS; i++)
 		side->memory->bulk[i] = vb_mix64(i + 1);
 	err = err ? err : measure_bandwidth(side, IBV_WR_RDMA_WRITE, &results->write_rate);

@@ -3,6 +3,8 @@
 #include "util/log.h"
 
 #include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 /* As a shell has them. */
@@ -19,10 +21,30 @@ static const struct vb_usage usage = {
 	.takes_operands = true,
 };
 
+/* execvp blames permissions if any directory of PATH is closed to us, as is common after su. */
+static bool is_on_path(const char *name)
+{
+	const char *folders = getenv("PATH");
+	char path[PATH_MAX];
+
+	if (strchr(name, '/') || !folders)
+		return true;
+	for (;; folders++) {
+		int length = (int)strcspn(folders, ":");
+
+		snprintf(path, sizeof(path), "%.*s%s%s", length, folders, length ? "/" : "", name);
+		if (access(path, F_OK) == 0)
+			return true;
+		folders += length;
+		if (!*folders)
+			return false;
+	}
+}
+
 static int run_program(int argc, char **argv)
 {
 	struct vb_config config;
-	int status;
+	int status, err;
 
 	vb_next_option(&usage, argc, argv);
 	if (optind == argc)
@@ -33,9 +55,11 @@ static int run_program(int argc, char **argv)
 	if (vb_export_preload())
 		return 1;
 	execvp(argv[optind], argv + optind);
-	status = errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
-	vb_log_failure(errno, "cannot run '%s'", argv[optind]);
-	return status;
+	err = errno;
+	if (err == EACCES && !is_on_path(argv[optind]))
+		err = ENOENT;
+	vb_log_failure(err, "cannot run '%s'", argv[optind]);
+	return err == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
 }
 
 VB_COMMAND("run", run_program, "run a program with the RDMA device verbena0")

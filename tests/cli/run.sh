@@ -66,3 +66,9 @@ expect_refusal 2 "unexpected argument 'now'" "$verbena" hub now
 
 cp "$verbena" alone
 expect_refusal 1 'cannot find libverbena-preload.so' ./alone run true
+
+# A directory of PATH that cannot be searched does not hide that the program is missing.
+drop_root
+mkdir -m 0 closed
+expect_refusal 127 'No such file' as-user env PATH="$tmp/closed:$PATH" "$verbena" run --dir own no-such-program
+rmdir closed

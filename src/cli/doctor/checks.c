@@ -186,18 +186,6 @@ static void check_cross_copy(struct vb_finding *finding, const struct vb_config 
 		limited(finding, cost, ALLOW_IT("process_vm_readv and process_vm_writev"));
 }
 
-static long try_pidfd(void)
-{
-	return syscall(SYS_pidfd_open, getppid(), 0);
-}
-
-static void check_pidfd(struct vb_finding *finding, const struct vb_config *config VB_UNUSED)
-{
-	if (!allows(finding, "pidfd_open", try_pidfd))
-		limited(finding, "cross-process copies are not used, as a pid might change hands",
-			ALLOW_IT("pidfd_open") ", on Linux 5.3 or later");
-}
-
 /* The size that a UDP socket gets when it asks for plenty, without privilege. */
 static int granted_buffer(int option)
 {
@@ -341,7 +329,6 @@ const struct vb_check vb_checks[] = {
 	{ "memfd", check_memfd },
 	{ "zero-copy", check_zero_copy },
 	{ "cross-process-copy", check_cross_copy },
-	{ "pidfd", check_pidfd },
 	{ "socket-buffers", check_buffers },
 	{ "udp-batching", check_batching },
 	{ "roce-port", check_roce_port },
