@@ -375,7 +375,7 @@ enum vb_verdict vb_responder_fetch(struct vb_responder *responder, const struct 
 enum vb_verdict vb_responder_atomic(struct vb_responder *responder,
 				    const struct vb_request *request, uint64_t *original)
 {
-	struct vb_spans spans;
+	struct vb_spans spans = { 0 };
 	enum vb_verdict verdict;
 	vb_shared_lock *lock;
 	uint64_t result;

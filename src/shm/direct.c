@@ -9,7 +9,7 @@ VB_OUT_OF_LINE static enum vb_moved run_atomic(struct vb_transfer *transfer,
 {
 	struct vb_view *view = &transfer->route->peer->view;
 	vb_shared_lock *lock = vb_atomic_lock_for(view, remote->span[0].addr);
-	uint64_t original = 0, word;
+	uint64_t original = 0, word = 0;
 	struct vb_spans here;
 	enum vb_moved moved;
 

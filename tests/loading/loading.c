@@ -50,7 +50,8 @@ static void other_libraries_are_found_by_the_callers_runpath(void **state)
 
 static void libibverbs_by_any_name_has_our_device(void **state)
 {
-	static const char *const names[] = { "libibverbs.so", "libibverbs.so.1", "/usr/lib64/libibverbs.so.1" };
+	static const char *const names[] = { "libibverbs.so", "libibverbs.so.1",
+					     "/usr/lib64/libibverbs.so.1" };
 
 	(void)state;
 	for (size_t i = 0; i < sizeof(names) / sizeof(*names); i++) {
@@ -60,7 +61,8 @@ static void libibverbs_by_any_name_has_our_device(void **state)
 		struct ibv_context *context = VERB(library, ibv_open_device)(list[0]);
 
 		assert_string_equal(VERB(library, ibv_get_device_name)(list[0]), "verbena0");
-		assert_string_equal(VERB(library, ibv_event_type_str)(IBV_EVENT_PORT_ACTIVE), "port active");
+		assert_string_equal(VERB(library, ibv_event_type_str)(IBV_EVENT_PORT_ACTIVE),
+				    "port active");
 		/* Closing takes what is left with it. */
 		assert_non_null(VERB(library, ibv_alloc_pd)(context));
 		assert_non_null(VERB(library, ibv_create_cq)(context, 8, NULL, NULL, 0));

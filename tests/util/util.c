@@ -37,7 +37,8 @@ static void timers_fire_once_and_in_order(void **state VB_UNUSED)
 		size_t i = vb_random_below(&random, TIMERS);
 		vb_time earliest = VB_NEVER;
 
-		due[i] = vb_random_below(&random, 4) ? now + (vb_time)vb_random_below(&random, 200) : VB_NEVER;
+		due[i] = vb_random_below(&random, 4) ? now + (vb_time)vb_random_below(&random, 200)
+						     : VB_NEVER;
 		vb_timer_set(&heap, &timers[i], due[i]);
 		now += (vb_time)vb_random_below(&random, 3);
 		vb_timers_run(&heap, now);
@@ -54,10 +55,13 @@ static void durations_are_read_as_people_write_them(void **state VB_UNUSED)
 		const char *text;
 		vb_time value;
 	} good[] = {
-		{ "250us", 250 * VB_US }, { " 1.5 S\r", 1500 * VB_MS }, { ".5ms", 500 * VB_US },
-		{ "2 minutes", 120 * VB_SECOND }, { "1e-3 s", VB_MS }, { "0", 0 },
+		{ "250us", 250 * VB_US }, { " 1.5 S\r", 1500 * VB_MS },
+		{ ".5ms", 500 * VB_US },  { "2 minutes", 120 * VB_SECOND },
+		{ "1e-3 s", VB_MS },	  { "0", 0 },
 	};
-	static const char *const bad[] = { "", "5", "-1s", "ms", "1,5 s", "1 s 2", "1e30 s", "inf s" };
+	static const char *const bad[] = {
+		"", "5", "-1s", "ms", "1,5 s", "1 s 2", "1e30 s", "inf s"
+	};
 	vb_time value;
 
 	for (size_t i = 0; i < VB_LEN(good); i++) {

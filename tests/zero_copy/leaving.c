@@ -55,7 +55,8 @@ static void a_reused_address_is_not_touched(void)
 	struct ibv_mr *newer;
 
 	move_painted_pages();
-	require(mmap(pages, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == pages);
+	require(mmap(pages, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
+		     -1, 0) == pages);
 	newer = register_pages(pages, SIZE);
 	expect_writable(newer, pages, SIZE);
 	paint(pages, SIZE, 2);
@@ -209,7 +210,8 @@ static bool child_is_on_its_own(void)
 	    ibv_destroy_qp(here->qp) || ibv_dereg_mr(here->mr))
 		return false;
 	pd = ibv_alloc_pd(device);
-	return pd && ibv_reg_mr(pd, pages, SIZE, ALL_RIGHTS) && is_moved(pages) && ibv_close_device(device) == 0;
+	return pd && ibv_reg_mr(pd, pages, SIZE, ALL_RIGHTS) && is_moved(pages) &&
+	       ibv_close_device(device) == 0;
 }
 
 static void a_child_cannot_harm_its_parents_objects(void)

@@ -87,7 +87,8 @@ static void overlapping_regions_see_the_same_bytes(void)
 
 	open_pair();
 	for (int first = 0; first < 2; first++) {
-		struct ibv_mr *mrs[2] = { register_pages(pages, SMALL), register_pages(common, SMALL) };
+		struct ibv_mr *mrs[2] = { register_pages(pages, SMALL),
+					  register_pages(common, SMALL) };
 
 		expect_writable(mrs[0], pages, SMALL);
 		expect_writable(mrs[1], common, SMALL);
@@ -230,7 +231,9 @@ static void much_touched_memory_stays(void)
 
 static void many_regions_leave_descriptors_and_mappings(void)
 {
-	enum { REGIONS = 2000 };
+	enum {
+		REGIONS = 2000
+	};
 	static struct ibv_mr *mrs[REGIONS];
 	uint8_t *pages = map_pages(REGIONS * PAGE);
 	struct rlimit old, limit;

@@ -6,7 +6,10 @@
 extern const struct test_case moving_cases[], leaving_cases[], racing_cases[];
 
 const struct topic topics[] = {
-	{ "moving", moving_cases }, { "leaving", leaving_cases }, { "racing", racing_cases }, { 0 },
+	{ "moving", moving_cases },
+	{ "leaving", leaving_cases },
+	{ "racing", racing_cases },
+	{ 0 },
 };
 
 uint8_t *map_pages(size_t length)
@@ -41,7 +44,8 @@ static int find_mapping(const void *addr, char *line, int size)
 	for (; fgets(line, size, maps); count++) {
 		char *dash;
 
-		if (strtoull(line, &dash, 16) <= (uintptr_t)addr && (uintptr_t)addr < strtoull(dash + 1, NULL, 16))
+		if (strtoull(line, &dash, 16) <= (uintptr_t)addr &&
+		    (uintptr_t)addr < strtoull(dash + 1, NULL, 16))
 			break;
 	}
 	fclose(maps);

@@ -76,7 +76,8 @@ static struct hammering start_hammering(uint32_t length, bool mapped)
 	assert_int_equal(is_moved(hammering.pages), mapped);
 	fill(there, 0, length, 1);
 	hammering.work = write_to(hammering.mr, hammering.pages, length);
-	node_begin(there->node, do_hammer, there, sizeof(*there), &hammering.work, sizeof(hammering.work));
+	node_begin(there->node, do_hammer, there, sizeof(*there), &hammering.work,
+		   sizeof(hammering.work));
 	for (int seen = 0; seen < 3; seen++) {
 		*last = 0;
 		while (!*last)
@@ -85,12 +86,15 @@ static struct hammering start_hammering(uint32_t length, bool mapped)
 	return hammering;
 }
 
-static void expect_nothing_more(struct hammering *hammering, enum ibv_wc_status status, bool stopped)
+static void expect_nothing_more(struct hammering *hammering, enum ibv_wc_status status,
+				bool stopped)
 {
 	memset(hammering->pages, 0, MIB);
 	if (stopped)
 		node_continue(there->node);
-	assert_int_equal(node_end(there->node, there, sizeof(*there), &hammering->work, sizeof(hammering->work)), status);
+	assert_int_equal(node_end(there->node, there, sizeof(*there), &hammering->work,
+				  sizeof(hammering->work)),
+			 status);
 	assert_true(is_painted(hammering->pages, MIB, 0));
 }
 
@@ -134,7 +138,8 @@ static void nothing_lands_after_deregistration_when_not_mapped(void)
 static void a_qp_can_be_destroyed_under_a_stopped_initiator(void)
 {
 	for (int round = 0; round < ROUNDS; round++) {
-		struct hammering hammering = start_hammering(round % 2 ? MIB : 16384, round % 3 != 2);
+		struct hammering hammering =
+			start_hammering(round % 2 ? MIB : 16384, round % 3 != 2);
 
 		node_stop(there->node);
 		assert_ok(ibv_destroy_qp(here->qp));
@@ -197,9 +202,11 @@ static void rights_that_are_taken_away_are_missed_at_once(void)
 			expect_writable(here->mr, here->buffer, 64);
 		fill(here, 0, 64, 0);
 		if (way)
-			assert_ok(ibv_rereg_mr(here->mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, IBV_ACCESS_LOCAL_WRITE));
+			assert_ok(ibv_rereg_mr(here->mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0,
+					       IBV_ACCESS_LOCAL_WRITE));
 		else
-			assert_ok(modify(here, (struct ibv_qp_attr){ .qp_access_flags = 0 }, IBV_QP_ACCESS_FLAGS));
+			assert_ok(modify(here, (struct ibv_qp_attr){ .qp_access_flags = 0 },
+					 IBV_QP_ACCESS_FLAGS));
 		post(there, write_to(here->mr, here->buffer, 64));
 		expect_completion(there, 1, way ? IBV_WC_REM_ACCESS_ERR : IBV_WC_REM_INV_REQ_ERR);
 		expect_untouched(here);
