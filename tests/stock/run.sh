@@ -93,9 +93,10 @@ perftest() {
 
 # fio_rdma VERB
 fio_rdma() {
-	local job=(fio --name=job --ioengine=rdma --port="$port" --bs=64k --size=4m --iodepth=4 --thread)
-	serve cm "${job[@]}" --rw=read
-	connect "${job[@]}" --rw=write --hostname="$address" --verb="$1"
+	local job=(fio --name=job --ioengine=rdma --port="$port" --bs=64k --size=4m --thread)
+	# fio has neither flow control nor RNR retries, so the server posts a receive for each block.
+	serve cm "${job[@]}" --rw=read --iodepth=64
+	connect "${job[@]}" --rw=write --iodepth=4 --hostname="$address" --verb="$1"
 	printed client 'err= 0'
 	printed client 'io=4096KiB'
 }
@@ -141,10 +142,7 @@ for program in ib_{write,read,send,atomic}_{lat,bw}; do
 	[[ $way == iwarp* ]] || check perftest "$program"
 	check perftest "$program" -R
 done
-check fio_rdma write
-check fio_rdma read
-# fio's SENDs live on RNR retries, which iWARP lacks.
-[[ $way == iwarp* ]] || check fio_rdma send
+for verb in write read send; do check fio_rdma "$verb"; done
 if [[ $way == ib ]]; then
 	check ib_stat
 	check q_perf
