@@ -139,7 +139,7 @@ static enum vb_verdict locate_remote(struct vb_responder *responder,
 	struct vb_access access;
 	enum vb_cause cause;
 
-	spans->count = length != 0;
+	spans->count = 0;
 	if (vb_unlikely(!target))
 		return refuse(responder, VB_INVALID_REQUEST, VB_CAUSE_DOMAIN);
 	if (vb_unlikely(offset > request->length || length > request->length - offset))
@@ -150,7 +150,10 @@ static enum vb_verdict locate_remote(struct vb_responder *responder,
 	access =
 		(struct vb_access){ target->pd, vb_load(&responder->qp->qpn), rights_for(request) };
 	cause = vb_key_check(responder->view, access, &range, spans->span);
-	return vb_unlikely(cause) ? refuse(responder, VB_ACCESS_ERROR, cause) : VB_OK;
+	if (vb_unlikely(cause))
+		return refuse(responder, VB_ACCESS_ERROR, cause);
+	spans->count = 1;
+	return VB_OK;
 }
 
 static enum vb_verdict locate_receive(struct vb_responder *responder, uint32_t offset,
