@@ -15,6 +15,10 @@
 
 #define BUSY_RETRY VB_MS
 
+/* See vb_iwarp_nudge. Each waits four times as long as the one before. */
+#define FIRST_NUDGE (50 * VB_MS)
+#define LAST_NUDGE (4 * VB_SECOND)
+
 static int call_hub(struct vb_device *device, uint32_t type, uint64_t serial,
 		    struct vb_iwarp_exchange *exchange)
 {
@@ -195,16 +199,27 @@ void vb_stream_link_end(struct vb_stream_link *link)
 		give_back(link);
 }
 
-static void timer_fired(struct vb_timer *timer, vb_time now VB_UNUSED)
+static void nudge(struct vb_stream_link *link, vb_time now)
+{
+	if (link->nudge_delay == 0 || !vb_iwarp_nudge(&link->conn))
+		return;
+	link->nudge_delay = 4 * link->nudge_delay <= LAST_NUDGE ? 4 * link->nudge_delay : 0;
+	if (link->nudge_delay)
+		set_timer(link, now + link->nudge_delay);
+}
+
+static void timer_fired(struct vb_timer *timer, vb_time now)
 {
 	struct vb_stream_link *link = vb_container_of(timer, struct vb_stream_link, timer);
 	struct vb_qp *qp = link->conn.qp;
 
 	vb_spin_lock(&qp->lock);
-	if (link->closing)
+	if (link->closing) {
 		give_back(link);
-	else
+	} else {
+		nudge(link, now);
 		vb_stream_link_transmit(link);
+	}
 	vb_spin_unlock(&qp->lock);
 }
 
@@ -255,6 +270,10 @@ int vb_stream_link_start(struct vb_stream_link *link)
 	if (err < 0)
 		return err;
 	link->started = true;
+	if (link->conn.terms.initiator) {
+		link->nudge_delay = FIRST_NUDGE;
+		set_timer(link, vb_now() + FIRST_NUDGE);
+	}
 	vb_stream_record_exchange(link, &exchange);
 	return 0;
 }

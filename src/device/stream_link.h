@@ -35,8 +35,10 @@ struct vb_stream_link {
 	int fd;				  /* -1 once the hub has the socket back */
 	uint16_t local_port, remote_port; /* the addresses are in the QP's path */
 	bool started, wants_room;
-	bool closing;	       /* only our Terminate is left to send */
-	struct vb_timer timer; /* retries a busy atomic, or bounds the wait to send a Terminate */
+	bool closing; /* only our Terminate is left to send */
+	/* Nudges, retries a busy atomic, or bounds the wait to send a Terminate. */
+	struct vb_timer timer;
+	vb_time nudge_delay; /* 0 if no nudge is to come */
 	struct vb_stream_recording recording;
 };
 

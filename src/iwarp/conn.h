@@ -61,7 +61,8 @@ struct vb_iwarp {
 	uint8_t terminate[VB_TERMINATE_MAX_BYTES];
 	/* A responder sends nothing before the initiator has: RFC 5044 section 7.1.2. */
 	bool awaits_first_frame;
-	bool owes_rtr;
+	bool owes_rtr, owes_nudge;
+	bool has_sent, has_received;
 
 	struct {
 		uint32_t msn[VB_QUEUES];
@@ -104,6 +105,13 @@ void vb_iwarp_receive(struct vb_iwarp *conn, const uint8_t *bytes, size_t length
  */
 void vb_iwarp_gather(struct vb_iwarp *conn, struct vb_batch *batch);
 void vb_iwarp_sent(struct vb_iwarp *conn, const struct vb_batch *batch, size_t taken);
+
+/*
+ * Linux's siw overlooks frames that follow its MPA reply closely, until more bytes come. If the
+ * peer has sent nothing yet, this has an empty WRITE follow whatever we have sent, and returns
+ * true.
+ */
+bool vb_iwarp_nudge(struct vb_iwarp *conn);
 
 /* Ends the connection without a Terminate. The QP goes to ERR, with `event` or VB_NO_EVENT. */
 void vb_iwarp_end(struct vb_iwarp *conn, int event);

@@ -79,6 +79,7 @@ static void take_frame(struct vb_iwarp *conn, const uint8_t *frame)
 	if (parse(conn, frame, &header))
 		vb_iwarp_deliver(conn, &header, frame);
 	conn->awaits_first_frame = false;
+	conn->has_received = true;
 }
 
 /* Adds to the frame that is arriving in pieces. Returns how many bytes that used. */

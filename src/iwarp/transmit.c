@@ -49,6 +49,7 @@ static void add_frame(struct vb_iwarp *conn, struct vb_batch *batch,
 	else
 		add_references(batch, frame, payload);
 	batch->more = !header->last;
+	conn->has_sent = true;
 	vb_hca_count(conn->qp->hca, VB_COUNTER_SENT_PKTS, 1);
 }
 
@@ -89,15 +90,29 @@ static void add_read_request(struct vb_iwarp *conn, struct vb_batch *batch,
 	add_message(conn, batch, VB_RDMAP_READ_REQUEST, &read, sizeof(read));
 }
 
+static void add_empty_write(struct vb_iwarp *conn, struct vb_batch *batch)
+{
+	struct vb_segment_header write = {
+		.opcode = VB_RDMAP_WRITE,
+		.last = true,
+		.stag = EMPTY_STAG,
+	};
+
+	conn->owes_nudge = false;
+	add_frame(conn, batch, &write, &(struct vb_spans){ 0 });
+}
+
+bool vb_iwarp_nudge(struct vb_iwarp *conn)
+{
+	conn->owes_nudge = conn->has_sent && !conn->has_received;
+	return !conn->has_received;
+}
+
 static void add_rtr(struct vb_iwarp *conn, struct vb_batch *batch)
 {
-	struct vb_segment_header write = { .opcode = VB_RDMAP_WRITE,
-					   .last = true,
-					   .stag = EMPTY_STAG };
-
 	conn->owes_rtr = false;
 	if (conn->terms.rtr == VB_RTR_WRITE) {
-		add_frame(conn, batch, &write, &(struct vb_spans){ 0 });
+		add_empty_write(conn, batch);
 	} else if (conn->terms.rtr == VB_RTR_READ) {
 		struct vb_iwarp_fetch *fetch = new_fetch(conn);
 
@@ -317,6 +332,8 @@ static bool step(struct vb_iwarp *conn, struct vb_batch *batch)
 
 	if (conn->owes_rtr)
 		add_rtr(conn, batch);
+	else if (conn->owes_nudge && !conn->out.in_request && !conn->out.answered)
+		add_empty_write(conn, batch);
 	else if (conn->out.in_request || (!debt_first && request_may_start(conn)))
 		advance_request(conn, batch);
 	else if (!owing)

@@ -150,6 +150,19 @@ static void an_initiator_negotiates_and_says_that_it_is_ready(void **state)
 	end_free(end);
 }
 
+static void an_initiator_nudges_a_responder_that_stays_silent(void **state)
+{
+	int fd;
+	struct end end = connect_to_raw(&fd);
+
+	(void)state;
+	RAW_WRITE(fd, REPLY "\x10\2\0\4\x80\4\x80\3");
+	expect_event(end.id->channel, RDMA_CM_EVENT_ESTABLISHED);
+	RAW_EXPECT(fd, EMPTY_WRITE EMPTY_WRITE);
+	close(fd);
+	end_free(end);
+}
+
 static void a_request_for_markers_is_rejected_with_the_reason(void **state)
 {
 	int fd = raw_connect(port_of(listener));
@@ -396,6 +409,7 @@ int main(void)
 		TEST(in_revision_1_the_initiator_speaks_first),
 		TEST(a_responder_negotiates_depths_crc_and_rtr),
 		TEST(an_initiator_negotiates_and_says_that_it_is_ready),
+		TEST(an_initiator_nudges_a_responder_that_stays_silent),
 		TEST(a_request_for_markers_is_rejected_with_the_reason),
 		TEST(a_reply_that_cannot_be_met_fails_the_connect),
 		TEST(a_rejection_carries_private_data),
