@@ -123,6 +123,9 @@ static int run_client(struct vb_trial *trial, const struct vb_lab_workload *work
 					    .fabric = &client.fabric,
 					    .file = &client.file,
 					    .count = count };
+	vb_store(&trial->connected, true);
+	while (!err && !vb_load(&trial->may_begin))
+		vb_sleep(10 * VB_MS);
 	vb_script_start(&client.script, vb_now());
 	while (!err && !trial->finished && client.script.stage != VB_STAGE_OUTAGE)
 		err = step(&client, workload, connection);
@@ -298,6 +301,16 @@ static int check_bench(struct bench *bench)
 	return -EIO;
 }
 
+static void release_when_all_connected(struct bench *benches, size_t bench_count)
+{
+	for (size_t i = 0; i < bench_count; i++) {
+		if (!vb_load(&benches[i].trial->connected))
+			return;
+	}
+	for (size_t i = 0; i < bench_count; i++)
+		vb_store(&benches[i].trial->may_begin, true);
+}
+
 static int await_benches(struct bench *benches, size_t bench_count)
 {
 	struct vb_progress progress;
@@ -308,6 +321,7 @@ static int await_benches(struct bench *benches, size_t bench_count)
 		uint32_t slowest = 1000;
 
 		vb_sleep(50 * VB_MS);
+		release_when_all_connected(benches, bench_count);
 		state = 0;
 		for (size_t i = 0; i < bench_count && state >= 0; i++) {
 			int own = check_bench(&benches[i]);

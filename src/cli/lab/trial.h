@@ -51,6 +51,8 @@ struct vb_trial {
 	struct vb_policy policy;
 	uint32_t depth, cuts;
 
+	/* In real time no trial begins while another's processes are still starting. */
+	atomic_bool connected, may_begin;
 	_Atomic uint32_t permille_done;
 	bool finished;
 	uint64_t operations;
