@@ -182,7 +182,11 @@ static void wipe(void *memory, size_t size)
 static void start_host(struct host *host, int index)
 {
 	static const struct vb_hca_ops hca_ops = { .connect = connect_qp, .resolve = resolve };
-	static const struct vb_view_ops view_ops = { alive, wake_owner, NULL, tell_time };
+	static const struct vb_view_ops view_ops = {
+		.alive = alive,
+		.wake_owner = wake_owner,
+		.now = tell_time,
+	};
 	static const struct vb_roce_ops roce_ops = { .send = send_draft };
 	struct vb_cq_attr cq_attr = { .capacity = rig.setup.crowded ? 4096 : 2 * RIG_DEPTH };
 	struct vb_region region = { .length = RIG_MEMORY, .access = RIGHTS };
