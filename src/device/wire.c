@@ -10,7 +10,6 @@
 #define BURST_GAP (3 * VB_US)
 /* A program that lets a burst's packets wait this long has them sent singly for a while. */
 #define CORK_PATIENCE (50 * VB_US)
-#define CORK_PENALTY (20 * VB_MS)
 
 static struct vb_wire *wire_of(struct vb_station *station)
 {
@@ -29,24 +28,30 @@ static void flush(struct vb_roce *roce)
 
 /*
  * A system call costs thirty times what a small request does. So the first of a burst goes at
- * once, and the others together when the program next polls, provided that it keeps polling.
+ * once, and the others together when the program next polls.
  */
 static void posted(struct vb_roce *roce, vb_time now)
 {
 	struct vb_wire *wire = vb_container_of(roce, struct vb_wire, roce);
 
-	wire->corked = wire->device->loop.relieved && now - wire->posted_at < BURST_GAP &&
-		       now >= wire->cork_from;
-	if (!wire->corked)
+	if (now - wire->posted_at >= BURST_GAP || now < wire->cork_from)
 		vb_station_flush(&wire->station);
+	else if (!wire->cork.armed && wire->station.batch.count)
+		vb_timer_set(roce->timers, &wire->cork, now + 2 * CORK_PATIENCE);
 	wire->posted_at = vb_now();
 }
 
-void vb_wire_uncork(struct vb_wire *wire, vb_time now)
+void vb_wire_uncork(struct vb_timer *cork, vb_time now)
 {
-	if (wire->station.batch.count && now - wire->posted_at > CORK_PATIENCE)
-		wire->cork_from = now + CORK_PENALTY;
-	wire->corked = false;
+	struct vb_wire *wire = vb_container_of(cork, struct vb_wire, cork);
+
+	if (now - wire->posted_at <= CORK_PATIENCE) {
+		wire->cork_penalty = 0;
+	} else if (wire->station.batch.count) {
+		wire->cork_penalty = VB_MIN(2 * wire->cork_penalty + VB_MS, VB_SECOND);
+		wire->cork_from = now + wire->cork_penalty;
+	}
+	vb_timer_cancel(wire->roce.timers, cork);
 	vb_station_flush(&wire->station);
 }
 
@@ -109,6 +114,7 @@ int vb_wire_open(struct vb_device *device)
 		return err;
 	}
 	wire->device = device;
+	wire->cork.fire = vb_wire_uncork;
 	wire->roce = (struct vb_roce){
 		.hca = &device->hca,
 		.timers = &device->loop.timers,
@@ -215,6 +221,7 @@ void vb_wire_close(struct vb_device *device)
 	if (!device->inherited) {
 		vb_wire_flush(device);
 		vb_roce_fini(&wire->roce);
+		vb_timer_cancel(&device->loop.timers, &wire->cork);
 	}
 	vb_inlets_close(wire);
 	vb_station_fini(&wire->station);

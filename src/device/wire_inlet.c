@@ -36,8 +36,8 @@ static bool poll_inlets(struct vb_poller *poller, vb_time now)
 	struct vb_list *next;
 	bool worked;
 
-	if (wire->corked)
-		vb_wire_uncork(wire, now);
+	if (wire->cork.armed)
+		vb_wire_uncork(&wire->cork, now);
 	worked = serve(wire->busiest, now);
 	if (++wire->polls % POLLS_PER_TURN)
 		return worked;

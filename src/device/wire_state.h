@@ -26,9 +26,9 @@ struct vb_wire {
 	bool asleep;
 	struct vb_poller poller;
 
-	bool corked; /* packets of posted requests may be waiting for more */
+	struct vb_timer cork; /* armed while packets of posted requests wait for more */
 	vb_time posted_at;
-	vb_time cork_from;
+	vb_time cork_from, cork_penalty;
 
 	bool on_every_gid;
 	uint32_t port_version;	/* when the GIDs were last looked at */
@@ -39,7 +39,7 @@ struct vb_wire {
 int vb_wire_open(struct vb_device *device);
 
 /* The program has stopped posting: sends the packets that waited for more. */
-void vb_wire_uncork(struct vb_wire *wire, vb_time now);
+void vb_wire_uncork(struct vb_timer *cork, vb_time now);
 
 /* wire_inlet.c */
 
