@@ -8,7 +8,8 @@ target_link_libraries(nvme_rig PUBLIC vb_nvme cmocka)
 foreach(name admin io faults kills)
   add_executable(test_nvme_${name} ${name}.c)
   target_link_libraries(test_nvme_${name} PRIVATE nvme_rig)
-  vb_test(nvme_${name} COMMAND ${here}/run.sh shm $<TARGET_FILE:test_nvme_${name}>)
+  vb_test(nvme_${name} COMMAND ${here}/run.sh shm $<TARGET_FILE:test_nvme_${name}>
+    TIMEOUT 300)
 endforeach()
 foreach(transport wire iwarp ib)
   vb_test(nvme_${transport} COMMAND ${here}/run.sh ${transport}
