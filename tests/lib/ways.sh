@@ -86,6 +86,8 @@ run_suite() {
 		options+=(--peer "${client[*]} $verbena run --")
 		;;
 	esac
+	# A cancelled thread leaves its frames poisoned, and ASan then trips over its own signal stack.
+	export ASAN_OPTIONS=use_sigaltstack=0${ASAN_OPTIONS:+:$ASAN_OPTIONS}
 	spawn suite "${prefix[@]}" "$verbena" run -- "$tmp/bin/$1" "${options[@]}" "${@:2}"
 	patience=${suite_patience:-280} finish "$pid" || status=$?
 	awk '/^(\[=|\[ +PASSED|figure)/ { print; next } /^\[ +OK \]/ { held = ""; next }
