@@ -63,7 +63,8 @@ enum vb_counter {
 const char *vb_counter_name(enum vb_counter counter);
 
 /* Adds to a counter that only one thread at a time writes, and that anyone may read. */
-static inline void vb_tally(_Atomic uint64_t *counter, uint64_t amount)
+__attribute__((always_inline)) static inline void vb_tally(_Atomic uint64_t *counter,
+							   uint64_t amount)
 {
 	vb_store(counter, vb_load(counter) + amount);
 }

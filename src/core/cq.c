@@ -300,7 +300,7 @@ static bool surely_empty(const struct vb_cq *cq)
 
 	return !vb_load_acquire(&cq->send_count) &&
 	       vb_load_acquire(&vb_load_acquire(&cq->next)->ready) != head + 1 &&
-	       !vb_load_acquire(&cq->lock.held) && vb_load(&cq->head) == head;
+	       vb_load_acquire(&cq->lock.state) == VB_SPIN_FREE && vb_load(&cq->head) == head;
 }
 
 int vb_cq_poll(struct vb_cq *cq, int most, struct ibv_wc *wc, vb_time *stamps)

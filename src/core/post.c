@@ -205,11 +205,12 @@ void vb_sq_push(struct vb_qp *qp)
 int vb_sq_post(struct vb_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad, bool *push)
 {
 	uint32_t count = 0;
+	bool favoured;
 	int err = 0;
 
 	if (vb_likely(wr))
 		vb_sq_warm(&qp->sq, wr->opcode, wr->wr.rdma.remote_addr);
-	vb_spin_lock(&qp->lock);
+	favoured = vb_spin_lock_often(&qp->lock);
 	for (; wr; wr = wr->next, count++) {
 		struct vb_wqe *wqe;
 
@@ -222,6 +223,6 @@ int vb_sq_post(struct vb_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **ba
 		}
 	}
 	*push = count && vb_sq_commit(qp, count);
-	vb_spin_unlock(&qp->lock);
+	vb_spin_unlock_often(&qp->lock, favoured);
 	return err;
 }

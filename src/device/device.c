@@ -205,8 +205,9 @@ static void after_fork_in_child(void)
 	vb_loop_fini(&device->loop);
 }
 
-static void watch_forks(void)
+static void set_up_process(void)
 {
+	vb_spin_allow_favours();
 	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
@@ -216,7 +217,7 @@ int vb_device_get(struct vb_device **device,
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	int cancel_state, err = 0;
 
-	pthread_once(&once, watch_forks);
+	pthread_once(&once, set_up_process);
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	pthread_mutex_lock(&current_lock);
 	if (!current)

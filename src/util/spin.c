@@ -2,11 +2,17 @@
 
 #include "util/clock.h"
 
+#include <linux/membarrier.h>
 #include <sched.h>
+#include <sys/single_threaded.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #define SPINS 256
 #define YIELDS 16
 #define SLEEP_US 100
+
+static atomic_bool favours_allowed;
 
 uint32_t vb_backoff(uint32_t *rounds)
 {
@@ -24,11 +30,39 @@ uint32_t vb_backoff(uint32_t *rounds)
 	return (round - SPINS - YIELDS) * SLEEP_US;
 }
 
-void vb_spin_wait(struct vb_spin *spin)
+void vb_spin_allow_favours(void)
+{
+	/* With threads, registering would take many milliseconds. */
+	if (__libc_single_threaded &&
+	    syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0)
+		vb_store(&favours_allowed, true);
+}
+
+void vb_spin_unlock_and_favour(struct vb_spin *spin)
+{
+	const void *self = __builtin_thread_pointer();
+
+	if (!vb_load(&spin->favourite) && vb_load(&favours_allowed))
+		vb_store(&spin->favourite, self);
+	vb_store_release(&spin->state,
+			 vb_load(&spin->favourite) == self ? VB_SPIN_FAVOURING : VB_SPIN_FREE);
+}
+
+void vb_spin_wait(struct vb_spin *spin, enum vb_spin_state found)
 {
 	uint32_t rounds = 0;
 
-	while (vb_load(&spin->held) ||
-	       atomic_exchange_explicit(&spin->held, true, memory_order_acquire))
+	while (found == VB_SPIN_HELD) {
+		vb_backoff(&rounds);
+		if (vb_load(&spin->state) != VB_SPIN_HELD)
+			found = atomic_exchange_explicit(&spin->state, VB_SPIN_HELD,
+							 memory_order_acquire);
+	}
+	if (found == VB_SPIN_FREE || vb_load(&spin->favourite) == __builtin_thread_pointer())
+		return;
+	/* A sandbox that came later may refuse it. No store stays in a buffer for a millisecond. */
+	if (syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) < 0)
+		vb_sleep(VB_MS);
+	while (vb_load_acquire(&spin->favourite_inside))
 		vb_backoff(&rounds);
 }

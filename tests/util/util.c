@@ -1,9 +1,11 @@
-/* Timers, quantities and the specification's arithmetic. */
+/* Timers, locks, quantities and the specification's arithmetic. */
 #include "core/limits.h"
 #include "util/random.h"
+#include "util/spin.h"
 #include "util/timer.h"
 #include "util/units.h"
 
+#include <pthread.h>
 #include <setjmp.h>
 #include <stdarg.h>
 
@@ -85,12 +87,53 @@ static void timer_codes_mean_what_the_specification_says(void **state VB_UNUSED)
 	assert_int_equal(vb_psn_diff(VB_PSN_MASK, 1), -2);
 }
 
+#define TURNS 2000000
+
+static struct vb_spin spin;
+static uint64_t guarded;
+static atomic_bool finished;
+
+static void *intrude(void *count)
+{
+	while (!finished) {
+		vb_spin_lock(&spin);
+		guarded++;
+		vb_spin_unlock(&spin);
+		++*(uint64_t *)count;
+		vb_sleep(20 * VB_US);
+	}
+	return NULL;
+}
+
+static void a_favoured_thread_still_excludes_others(void **state VB_UNUSED)
+{
+	uint64_t intrusions = 0, favours = 0;
+	pthread_t thread;
+
+	vb_spin_allow_favours();
+	assert_int_equal(pthread_create(&thread, NULL, intrude, &intrusions), 0);
+	for (int turn = 0; turn < TURNS; turn++) {
+		bool favoured = vb_spin_lock_often(&spin);
+		uint64_t seen = guarded;
+
+		vb_cpu_relax();
+		guarded = seen + 1;
+		favours += favoured;
+		vb_spin_unlock_often(&spin, favoured);
+	}
+	finished = true;
+	assert_int_equal(pthread_join(thread, NULL), 0);
+	assert_int_equal(guarded, TURNS + intrusions);
+	print_message("%llu turns were favoured\n", (unsigned long long)favours);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(timers_fire_once_and_in_order),
 		cmocka_unit_test(durations_are_read_as_people_write_them),
 		cmocka_unit_test(timer_codes_mean_what_the_specification_says),
+		cmocka_unit_test(a_favoured_thread_still_excludes_others),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

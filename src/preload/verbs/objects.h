@@ -95,6 +95,7 @@ struct vb_verbs_qp {
 	struct vb_wqe *wqe;
 	uint32_t pending;
 	int wr_error;
+	bool favoured;		/* how the QP's lock was taken */
 	uint32_t wr_operations; /* as vb_sq.operations; 0 if the QP is not extended */
 
 	/* ibv_open_qp makes further handles, which have no `qp` of their own. */

@@ -73,8 +73,7 @@ static void wr_start(struct ibv_qp_ex *ex)
 	int err = check(qp, "ibv_post_send");
 
 	/* In a forked child the lock may be held by a thread that no longer exists. */
-	if (vb_likely(!qp->object.device->inherited))
-		vb_spin_lock(&qp->qp.lock);
+	qp->favoured = qp->object.device->inherited || vb_spin_lock_often(&qp->qp.lock);
 	qp->wqe = NULL;
 	qp->pending = 0;
 	qp->wr_error = err;
@@ -82,7 +81,7 @@ static void wr_start(struct ibv_qp_ex *ex)
 
 static void wr_abort(struct ibv_qp_ex *ex)
 {
-	vb_spin_unlock(&vb_qp_of(ex)->qp.lock);
+	vb_spin_unlock_often(&vb_qp_of(ex)->qp.lock, vb_qp_of(ex)->favoured);
 }
 
 static int wr_complete(struct ibv_qp_ex *ex)
@@ -91,7 +90,7 @@ static int wr_complete(struct ibv_qp_ex *ex)
 	int err = qp->wr_error;
 	bool must_push = !err && qp->pending && vb_sq_commit(&qp->qp, qp->pending);
 
-	vb_spin_unlock(&qp->qp.lock);
+	vb_spin_unlock_often(&qp->qp.lock, qp->favoured);
 	if (must_push)
 		push(qp);
 	return vb_positive_errno(err);
