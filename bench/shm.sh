@@ -24,7 +24,7 @@ table() {
 
 # figure CASE: what a case of tests/resilience reports.
 figure() {
-	"$verbena" run -- "$VB_BUILD/tests/resilience/resilience" "$1/*" |
+	"$verbena" run -- "$VB_BUILD/tests/resilience/resilience" "$1/*" 2>&1 |
 		awk '/^figure:/ { print $NF }'
 }
 
