@@ -112,7 +112,10 @@ int vb_id_bind(struct vb_id *id, const struct vb_endpoint *local)
 		return err;
 	}
 	id->state = VB_ID_BOUND;
-	if (!any)
+	/* As in Linux, loopback names no device (libfabric counts on that), unless ours is there.
+	 */
+	if (!any && (!vb_addr_is_loopback(&local->addr) ||
+		     vb_addr_is_loopback(&id->cma.client->config.address)))
 		vb_id_set_route(id);
 	return 0;
 }
