@@ -45,7 +45,7 @@ wait_until is_empty "$VERBENA_DIR"
 
 # A program that does not look for a device opens no socket and starts nothing.
 "$verbena" run -- strace -f -o "$tmp/calls" cat /etc/passwd >/dev/null
-! grep -E "socket|clone|memfd|$VERBENA_DIR" "$tmp/calls" || fail "cat paid for RDMA"
+! grep -E "^[0-9 ]*(socket|clone3?|memfd_create)\(|$VERBENA_DIR" "$tmp/calls" || fail "cat paid for RDMA"
 
 # Counters are live, and a hub in the foreground keeps them from one program to the next.
 spawn hub "$verbena" hub
