@@ -153,7 +153,7 @@ static int run(int fd, const struct vb_ucma_request *request, struct vb_ucma_rep
 	return err;
 }
 
-static int await_event(int fd, const struct vb_ucma_request *request, struct vb_ucma_reply *reply)
+static int read_event(int fd, const struct vb_ucma_request *request, struct vb_ucma_reply *reply)
 {
 	int err;
 
@@ -166,6 +166,27 @@ static int await_event(int fd, const struct vb_ucma_request *request, struct vb_
 		/* At the end of the pipe the hub has died, and the call says so. */
 		err = run(fd, request, reply);
 	} while (err == -EAGAIN);
+	return err;
+}
+
+static void close_copy(void *fd)
+{
+	close(*(int *)fd);
+}
+
+/*
+ * Like a call inside the kernel, a wait keeps its channel open. rping closes its channel under a
+ * waiting thread, and exits with an error if that thread returns.
+ */
+static int await_event(int fd, const struct vb_ucma_request *request, struct vb_ucma_reply *reply)
+{
+	int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0), err;
+
+	if (copy < 0)
+		return read_event(fd, request, reply);
+	pthread_cleanup_push(close_copy, &copy);
+	err = read_event(copy, request, reply);
+	pthread_cleanup_pop(true);
 	return err;
 }
 
