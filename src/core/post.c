@@ -25,6 +25,11 @@ static const struct meaning {
 	[VB_WR_ATOMIC_WRITE] = { VB_OP_ATOMIC_WRITE, 0, VB_WC_ATOMIC_WRITE },
 };
 
+static bool has_room(const struct vb_qp *qp, uint32_t pending)
+{
+	return qp->sq.tail + pending - vb_load_acquire(&qp->sq.freed) < qp->attr.cap.max_send_wr;
+}
+
 int vb_sq_prepare(struct vb_qp *qp, uint32_t pending, uint64_t wr_id, unsigned opcode,
 		  unsigned flags, struct vb_wqe **prepared)
 {
@@ -35,8 +40,7 @@ int vb_sq_prepare(struct vb_qp *qp, uint32_t pending, uint64_t wr_id, unsigned o
 	if (vb_unlikely(vb_qp_state(qp) < IBV_QPS_RTS || opcode >= VB_LEN(meanings) ||
 			!(sq->operations & UINT32_C(1) << opcode)))
 		return -EINVAL;
-	if (vb_unlikely(sq->tail + pending - vb_load_acquire(&sq->freed) >=
-			qp->attr.cap.max_send_wr))
+	if (vb_unlikely(!has_room(qp, pending)))
 		return -ENOMEM;
 	meaning = &meanings[opcode];
 	wqe = vb_sq_at(sq, sq->tail + pending);
@@ -200,6 +204,40 @@ void vb_sq_push(struct vb_qp *qp)
 	vb_spin_unlock(&qp->lock);
 	if (vb_unlikely(state == IBV_QPS_ERR || state == IBV_QPS_SQE) && !vb_qp_attend(qp))
 		vb_view_call_owner(&qp->hca->view, qp->shared);
+}
+
+VB_OUT_OF_LINE static void signal_write(struct vb_qp *qp, const struct ibv_send_wr *wr)
+{
+	struct vb_wqe *wqe = vb_sq_at(&qp->sq, qp->sq.head - 1);
+
+	wqe->wr_id = wr->wr_id;
+	wqe->request.length = wr->sg_list->length;
+	wqe->wc_opcode = IBV_WC_RDMA_WRITE;
+	vb_cq_push_send(qp, wqe, IBV_WC_SUCCESS);
+}
+
+bool vb_sq_write_now(struct vb_qp *qp, const struct ibv_send_wr *wr)
+{
+	struct vb_sq *sq = &qp->sq;
+	bool favoured, done;
+
+	if (!wr || wr->opcode != IBV_WR_RDMA_WRITE || wr->next || wr->num_sge != 1 ||
+	    ((wr->send_flags & IBV_SEND_INLINE) &&
+	     wr->sg_list->length > qp->attr.cap.max_inline_data))
+		return false;
+	vb_sq_warm(sq, IBV_WR_RDMA_WRITE, wr->wr.rdma.remote_addr);
+	favoured = vb_spin_lock_often(&qp->lock);
+	done = vb_qp_state(qp) == IBV_QPS_RTS && sq->head == sq->tail && has_room(qp, 0) &&
+	       qp->transport->write_now && qp->transport->write_now(qp, wr);
+	if (done) {
+		sq->head = sq->started = ++sq->tail;
+		vb_tally(&qp->shared->stats.requests, 1);
+		vb_tally(&qp->shared->stats.bytes, wr->sg_list->length);
+		if (sq->signal_all || (wr->send_flags & IBV_SEND_SIGNALED))
+			signal_write(qp, wr);
+	}
+	vb_spin_unlock_often(&qp->lock, favoured);
+	return done;
 }
 
 int vb_sq_post(struct vb_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad, bool *push)

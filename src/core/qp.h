@@ -23,6 +23,9 @@ struct vb_transport {
 	void (*changed)(struct vb_qp *qp, enum ibv_qp_state from);
 	/* The QP is being reset or destroyed: forget it. */
 	void (*detach)(struct vb_qp *qp);
+	/* Optional, and under the QP's lock alone: does a whole WRITE of one SGE that has not been
+	 * queued, or does nothing and returns false. */
+	bool (*write_now)(struct vb_qp *qp, const struct ibv_send_wr *wr);
 };
 
 /* Positions count up for ever: freed <= head <= started <= tail. */

@@ -18,8 +18,8 @@ enum ibv_wc_status vb_wqe_locate(const struct vb_qp *qp, const struct vb_wqe *wq
 		return (uint64_t)offset + length <= wqe->request.length ? IBV_WC_SUCCESS
 									: IBV_WC_LOC_LEN_ERR;
 	}
-	cause = vb_sges_check(&qp->hca->view, vb_wqe_access(qp, wqe), wqe->sge, wqe->sge_count,
-			      offset, length, spans);
+	cause = vb_sges_check(&qp->hca->view, vb_local_access(qp, wqe->request.op), wqe->sge,
+			      wqe->sge_count, offset, length, spans);
 	if (vb_likely(!cause))
 		return IBV_WC_SUCCESS;
 	return cause == VB_CAUSE_TOO_LONG ? IBV_WC_LOC_LEN_ERR : IBV_WC_LOC_PROT_ERR;

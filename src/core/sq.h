@@ -30,9 +30,9 @@ static inline struct vb_wqe *vb_sq_at(const struct vb_sq *sq, uint32_t position)
 }
 
 /* What a request asks of its local keys. */
-static inline struct vb_access vb_wqe_access(const struct vb_qp *qp, const struct vb_wqe *wqe)
+static inline struct vb_access vb_local_access(const struct vb_qp *qp, enum vb_op op)
 {
-	uint32_t writing = vb_op_fetches(wqe->request.op) ? IBV_ACCESS_LOCAL_WRITE : 0;
+	uint32_t writing = vb_op_fetches(op) ? IBV_ACCESS_LOCAL_WRITE : 0;
 
 	return (struct vb_access){ qp->pd->id, 0, VB_ACCESS_LOCAL | writing };
 }
@@ -136,6 +136,12 @@ struct vb_ah {
  * vb_sq_push must follow, which may be so even on failure.
  */
 int vb_sq_post(struct vb_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad, bool *push);
+
+/*
+ * To try before vb_sq_post. Queueing costs as much as a small WRITE itself, so a lone one that
+ * finds the queue empty is offered to the transport as it is. False if nothing was done.
+ */
+bool vb_sq_write_now(struct vb_qp *qp, const struct ibv_send_wr *wr);
 
 /* Within core/. */
 void vb_sq_flush(struct vb_qp *qp);

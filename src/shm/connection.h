@@ -45,7 +45,8 @@ struct vb_outcome {
 
 /* direct.c, under the QP's lock. */
 
-/* For vb_transport.try_send. */
+/* For struct vb_transport. */
+bool vb_shm_write_now(struct vb_qp *qp, const struct ibv_send_wr *wr);
 bool vb_shm_try_send(struct vb_qp *qp);
 
 /* Runs requests until none is left, or one cannot be done now; then `stuck` says why. */

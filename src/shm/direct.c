@@ -198,21 +198,20 @@ VB_FLATTEN VB_OUT_OF_LINE static bool try_without_shortcut(struct vb_qp *qp)
 	       vb_shm_run_queue(connection, &stuck);
 }
 
-static bool take_shortcut(struct vb_shm_connection *connection, struct vb_qp *qp)
+/* `data` is the request's one SGE, or else its inline bytes. */
+static bool take_shortcut(struct vb_qp *qp, const struct vb_request *request,
+			  const struct ibv_sge *data, bool is_inline)
 {
-	const struct vb_wqe *wqe = vb_sq_at(&qp->sq, qp->sq.head);
-	const struct vb_request *request = &wqe->request;
-	struct vb_span local = { .addr = (uintptr_t)wqe->sge };
+	const struct vb_shm_connection *connection = qp->transport_data;
+	struct vb_span local = { .addr = data->addr };
 	char *there;
 
 	if (!(connection->shortcut.operations & 1u << request->op) || !suits_shortcut(request) ||
 	    connection->route.changes != connection->shortcut.route_changes ||
-	    qp->sq.head != qp->sq.started || wqe->status != IBV_WC_SUCCESS ||
 	    vb_load(&connection->shm->port_down))
 		return false;
-	if (!wqe->is_inline &&
-	    (wqe->sge_count != 1 ||
-	     vb_key_check(&qp->hca->view, vb_wqe_access(qp, wqe), wqe->sge, &local)))
+	if (!is_inline &&
+	    vb_key_check(&qp->hca->view, vb_local_access(qp, request->op), data, &local))
 		return false;
 	there = vb_shortcut_take(&connection->shortcut, connection->route.peer, request,
 				 vb_pointer(local.addr));
@@ -223,13 +222,35 @@ static bool take_shortcut(struct vb_shm_connection *connection, struct vb_qp *qp
 		vb_store(&qp->sq.last_written, there + request->length - 1);
 	}
 	vb_stats_note(&qp->shared->stats, VB_WAY_MAPPED, request->length);
-	vb_sq_complete(qp);
 	return true;
+}
+
+static bool take_shortcut_for_head(struct vb_qp *qp)
+{
+	const struct vb_wqe *wqe = vb_sq_at(&qp->sq, qp->sq.head);
+	struct ibv_sge bytes = { .addr = (uintptr_t)wqe->sge };
+
+	return qp->sq.head == qp->sq.started && wqe->status == IBV_WC_SUCCESS &&
+	       (wqe->is_inline || wqe->sge_count == 1) &&
+	       take_shortcut(qp, &wqe->request, wqe->is_inline ? &bytes : wqe->sge, wqe->is_inline);
+}
+
+VB_FLATTEN bool vb_shm_write_now(struct vb_qp *qp, const struct ibv_send_wr *wr)
+{
+	struct vb_request request = {
+		.op = VB_OP_WRITE,
+		.length = wr->sg_list->length,
+		.rkey = wr->wr.rdma.rkey,
+		.addr = wr->wr.rdma.remote_addr,
+	};
+
+	return take_shortcut(qp, &request, wr->sg_list, wr->send_flags & IBV_SEND_INLINE);
 }
 
 VB_FLATTEN bool vb_shm_try_send(struct vb_qp *qp)
 {
-	while (take_shortcut(qp->transport_data, qp)) {
+	while (take_shortcut_for_head(qp)) {
+		vb_sq_complete(qp);
 		if (qp->sq.head == vb_sq_limit(qp))
 			return true;
 	}

@@ -48,7 +48,7 @@ void vb_spin_unlock_and_favour(struct vb_spin *spin)
 			 vb_load(&spin->favourite) == self ? VB_SPIN_FAVOURING : VB_SPIN_FREE);
 }
 
-void vb_spin_wait(struct vb_spin *spin, enum vb_spin_state found)
+VB_OUT_OF_LINE void vb_spin_wait(struct vb_spin *spin, enum vb_spin_state found)
 {
 	uint32_t rounds = 0;
 

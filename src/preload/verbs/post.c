@@ -14,21 +14,28 @@ static int check(struct vb_verbs_qp *qp, const char *verb)
 	return vb_unlikely(qp->real != qp) ? -EINVAL : vb_verb_check(qp->object.device, verb);
 }
 
+VB_FLATTEN VB_OUT_OF_LINE static int queue_sends(struct vb_verbs_qp *qp, struct ibv_send_wr *wr,
+						 struct ibv_send_wr **bad)
+{
+	bool must_push;
+	int err = vb_sq_post(&qp->qp, wr, bad, &must_push);
+
+	if (must_push)
+		push(qp);
+	return vb_positive_errno(err);
+}
+
 VB_FLATTEN static int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr,
 				struct ibv_send_wr **bad)
 {
 	struct vb_verbs_qp *qp = vb_qp_of(ibv);
 	int err = check(qp, "ibv_post_send");
-	bool must_push;
 
 	if (vb_unlikely(err)) {
 		*bad = wr;
 		return vb_positive_errno(err);
 	}
-	err = vb_sq_post(&qp->qp, wr, bad, &must_push);
-	if (must_push)
-		push(qp);
-	return vb_positive_errno(err);
+	return vb_sq_write_now(&qp->qp, wr) ? 0 : queue_sends(qp, wr, bad);
 }
 
 VB_FLATTEN static int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr,
