@@ -15,6 +15,8 @@
 
 #define BUSY_RETRY VB_MS
 
+#define BULK_BYTES 8192
+
 /* See vb_iwarp_nudge. Each waits four times as long as the one before. */
 #define FIRST_NUDGE (50 * VB_MS)
 #define LAST_NUDGE (4 * VB_SECOND)
@@ -185,7 +187,8 @@ bool vb_stream_link_receive(struct vb_stream_link *link)
 		lose(link, (int)-count);
 		return true;
 	}
-	stream->streak = stream->latest == link ? stream->streak + 1 : 1;
+	/* Reading an empty socket takes its lock, which bulk data on their way in need more. */
+	stream->streak = stream->latest == link && count < BULK_BYTES ? stream->streak + 1 : 1;
 	stream->latest = link;
 	if (!link->wants_room || link->conn.state != VB_IWARP_OPEN)
 		vb_stream_link_transmit(link);

@@ -36,6 +36,8 @@ static void set_options(const struct vb_cma_id *id, int fd, int family)
 	set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
 	set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
 	set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	/* Bytes that wait long in the socket have left the cache when they are sent. */
+	set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 256 * 1024);
 	set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_SECONDS);
 	set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_INTERVAL_SECONDS);
 	set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
