@@ -100,4 +100,5 @@ conclude "$struck" np_ecn_marked_roce_packets np_cnp_sent rp_cnp_handled
 settings='start: first-packet' begin 'cut: spines' 'at: 100ms, restore: spine1'
 fabric_has '.clock_ns == null' || fail "the clock did not wait for a packet"
 ping 5
-conclude '.faults[0].hits > 0 and .links[0].state == "rerouted" and .links[1].state == "up"'
+wait_until fabric_has '.links[0].state == "rerouted"'
+conclude '.faults[0].hits > 0 and .links[1].state == "up"'
