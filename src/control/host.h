@@ -37,6 +37,8 @@ struct vb_attachment {
 };
 
 struct vb_host {
+	uint64_t identity; /* tells this hub from every other */
+
 	/* Slot 0 is the hub's, for QP 1; slot 255 would hold the multicast QP number. */
 	struct vb_host_process processes[VB_SLOTS];
 
@@ -50,6 +52,7 @@ struct vb_host {
 	struct vb_attachment attachments[VB_MAX_ATTACHMENTS];
 
 	/* Written by clients. */
+	_Atomic uint32_t handles; /* the next to be given to a verbs object */
 	struct vb_atomic_lock atomic_locks[VB_ATOMIC_LOCKS];
 };
 

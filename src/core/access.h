@@ -50,6 +50,20 @@ static inline bool vb_key_is_live(const struct vb_segment *segment, uint32_t key
 	return vb_load(&vb_segment_key(segment, key)->key) == key;
 }
 
+/* A step through a list: passes over `*offset` bytes, then takes up to `length`. False if none. */
+static inline bool vb_sge_part(const struct ibv_sge *sge, uint64_t *offset, uint32_t length,
+			       struct ibv_sge *part)
+{
+	if (*offset >= sge->length) {
+		*offset -= sge->length;
+		return false;
+	}
+	*part = (struct ibv_sge){ sge->addr + *offset,
+				  VB_MIN(sge->length - (uint32_t)*offset, length), sge->lkey };
+	*offset = 0;
+	return true;
+}
+
 /* Checks `length` bytes at `offset` of a scatter or gather list. Empty entries are not checked. */
 static inline enum vb_cause vb_sges_check(const struct vb_view *view, struct vb_access access,
 					  const struct ibv_sge *sge, uint32_t count,
@@ -60,18 +74,12 @@ static inline enum vb_cause vb_sges_check(const struct vb_view *view, struct vb_
 		struct ibv_sge part;
 		enum vb_cause cause;
 
-		if (offset >= sge->length) {
-			offset -= sge->length;
+		if (!vb_sge_part(sge, &offset, length, &part))
 			continue;
-		}
-		part = (struct ibv_sge){ sge->addr + offset,
-					 VB_MIN(sge->length - (uint32_t)offset, length),
-					 sge->lkey };
 		cause = vb_key_check(view, access, &part, &spans->span[spans->count++]);
 		if (vb_unlikely(cause))
 			return cause;
 		length -= part.length;
-		offset = 0;
 	}
 	return length ? VB_CAUSE_TOO_LONG : VB_CAUSE_NONE;
 }

@@ -59,7 +59,7 @@ struct vb_hca {
 	struct vb_arena arena;
 	struct vb_slots key_slots, qp_slots;
 	uint32_t key_inverse;
-	uint32_t pd_serial;
+	uint32_t srq_count;
 	struct vb_qp **qps; /* by slot */
 	struct vb_list windows;
 	struct vb_list zombies; /* see vb_qp_fini */

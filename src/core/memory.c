@@ -1,6 +1,6 @@
 #include "core/memory.h"
 
-#include "core/access.h"
+#include "core/errand.h"
 #include "util/log.h"
 
 #include <errno.h>
@@ -29,9 +29,25 @@ VB_OUT_OF_LINE bool vb_page_in(uint64_t addr, uint64_t length, bool for_writing)
 	       syscall(SYS_msync, start, addr + length - start, MS_ASYNC) == 0;
 }
 
-void vb_pd_init(struct vb_pd *pd, struct vb_hca *hca)
+void vb_pd_init(struct vb_pd *pd, struct vb_hca *hca, uint32_t id)
 {
-	*pd = (struct vb_pd){ .hca = hca, .id = ++hca->pd_serial };
+	*pd = (struct vb_pd){ .hca = hca, .id = id };
+}
+
+static bool is_a_partners(const struct vb_pd *pd, uint32_t key)
+{
+	struct vb_view *view = &pd->hca->view;
+	struct vb_errand look = { .access.pd = pd->id, .range.lkey = key };
+
+	return vb_has_partners(view) && !vb_key_is_unknown(vb_errand_run(view, &look, NULL));
+}
+
+static uint32_t random_key(struct vb_hca *hca, uint32_t slot)
+{
+	uint64_t noise = vb_random_next(&hca->random);
+	uint32_t scrambled = slot << KEY_SPARE_BITS | (uint32_t)(noise >> (64 - KEY_SPARE_BITS));
+
+	return (scrambled * hca->key_inverse) << 8 | (uint8_t)noise;
 }
 
 /* Takes a slot, and makes up a key that leads to it. */
@@ -39,14 +55,13 @@ static struct vb_key *take_key(struct vb_pd *pd, enum vb_key_kind kind, uint32_t
 {
 	struct vb_hca *hca = pd->hca;
 	int slot = vb_slots_take(&hca->key_slots);
-	uint64_t noise = vb_random_next(&hca->random);
 	struct vb_key *entry;
-	uint32_t scrambled;
 
 	if (slot < 0)
 		return NULL;
-	scrambled = (uint32_t)slot << KEY_SPARE_BITS | (uint32_t)(noise >> (64 - KEY_SPARE_BITS));
-	*key = (scrambled * hca->key_inverse) << 8 | (uint8_t)noise;
+	do
+		*key = random_key(hca, (uint32_t)slot);
+	while (is_a_partners(pd, *key));
 	entry = vb_segment_key(hca->view.segment, *key);
 	entry->kind = (uint8_t)kind;
 	entry->pd = pd->id;
@@ -110,14 +125,21 @@ int vb_mr_init(struct vb_mr *mr, struct vb_pd *pd, const struct vb_region *regio
 	return 0;
 }
 
-int vb_mr_revoke(struct vb_mr *mr)
+bool vb_mr_has_window(const struct vb_mr *mr)
 {
 	vb_list_for_each(node, &mr->pd->hca->windows) {
 		const struct vb_key *window = vb_container_of(node, struct vb_mw, link)->entry;
 
 		if (vb_load_acquire(&window->key) && window->region == mr->key)
-			return vb_refuse(EBUSY, "a memory window is still bound to the region");
+			return true;
 	}
+	return false;
+}
+
+int vb_mr_revoke(struct vb_mr *mr)
+{
+	if (vb_mr_has_window(mr))
+		return vb_refuse(EBUSY, "a memory window is still bound to the region");
 	/* A full fence: a responder either sees this, or is seen to hold its lock. */
 	atomic_store(&mr->entry->key, 0);
 	return 0;

@@ -33,12 +33,15 @@ struct vb_bind {
 	uint32_t access;
 };
 
-void vb_pd_init(struct vb_pd *pd, struct vb_hca *hca);
+/* Those with the same id are one domain, in whichever process they are. */
+void vb_pd_init(struct vb_pd *pd, struct vb_hca *hca, uint32_t id);
 
 /* Checks the rights and the arithmetic, but not that the memory exists. */
 int vb_region_check(const struct vb_region *region);
 
 int vb_mr_init(struct vb_mr *mr, struct vb_pd *pd, const struct vb_region *region);
+
+bool vb_mr_has_window(const struct vb_mr *mr);
 
 /*
  * Stops the key from granting anything; -EBUSY while a window is bound to the region. A responder

@@ -109,11 +109,14 @@ void vb_wqe_set_datagram(const struct vb_qp *qp, struct vb_wqe *wqe, const struc
 	wqe->datagram.qkey = qkey & QKEY_OF_QP ? qp->attr.qkey : qkey;
 }
 
-int vb_wqe_set_bind(struct vb_wqe *wqe, const struct ibv_mw *mw, uint32_t rkey,
-		    const struct ibv_mw_bind_info *info)
+int vb_wqe_set_bind(const struct vb_qp *qp, struct vb_wqe *wqe, const struct ibv_mw *mw,
+		    uint32_t rkey, const struct ibv_mw_bind_info *info)
 {
 	if (!mw || (info->length && !info->mr))
 		return -EINVAL;
+	/* A window lies in the address space of its own process. */
+	if (info->length && vb_key_may_be_a_partners(&qp->hca->view, info->mr->lkey))
+		return -EOPNOTSUPP;
 	wqe->bind = (struct vb_bind){
 		.addr = info->addr,
 		.length = info->length,
@@ -168,7 +171,7 @@ static int fill(const struct vb_qp *qp, struct vb_wqe *wqe, const struct ibv_sen
 		request->immediate = wr->invalidate_rkey;
 		return 0;
 	} else if (request->op == VB_OP_BIND) {
-		return vb_wqe_set_bind(wqe, wr->bind_mw.mw, wr->bind_mw.rkey,
+		return vb_wqe_set_bind(qp, wqe, wr->bind_mw.mw, wr->bind_mw.rkey,
 				       &wr->bind_mw.bind_info);
 	} else if (request->op != VB_OP_SEND) {
 		/* FLUSH and ATOMIC WRITE have no classic form. */

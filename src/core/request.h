@@ -1,6 +1,7 @@
 /* A request as it passes from a send queue, through any transport, to a responder. */
 #pragma once
 
+#include "core/cause.h"
 #include "core/limits.h"
 #include "util/addr.h"
 
@@ -80,19 +81,6 @@ enum vb_verdict {
 	VB_INVALID_REQUEST, /* IBV_WC_REM_INV_REQ_ERR at the requester */
 	VB_ACCESS_ERROR,    /* IBV_WC_REM_ACCESS_ERR */
 	VB_OPERATION_ERROR, /* IBV_WC_REM_OP_ERR */
-};
-
-/* Why a key check or a responder said no; iWARP's Terminate codes need the detail. */
-enum vb_cause {
-	VB_CAUSE_NONE,
-	VB_CAUSE_KEY,
-	VB_CAUSE_DOMAIN,
-	VB_CAUSE_RIGHTS,
-	VB_CAUSE_BOUNDS,
-	VB_CAUSE_TOO_LONG,
-	VB_CAUSE_ALIGNMENT,
-	VB_CAUSE_OPERATION,
-	VB_CAUSE_CANNOT_INVALIDATE,
 };
 
 /* Checked memory, in the address space of a segment's owner. */

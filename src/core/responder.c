@@ -1,13 +1,17 @@
 #include "core/responder.h"
 
-#include "core/access.h"
+#include "core/errand.h"
 #include "core/memory.h"
 #include "core/qp.h"
 #include "core/receive.h"
 
-#include <sys/mman.h>
-#include <sys/syscall.h>
-#include <unistd.h>
+/* What to do with a partner's memory, which no span can point to. */
+struct deed {
+	enum vb_errand_kind kind;
+	const void *data;
+};
+
+static const struct deed only_check = { VB_ERRAND_CHECK, NULL };
 
 static bool is_receiving(uint32_t state)
 {
@@ -74,10 +78,8 @@ VB_COLD static enum vb_verdict relay(struct vb_responder *responder, struct vb_r
 {
 	step.qp = responder->qp;
 	responder->view->ops->relay(responder->view, &step);
-	if (fetched) {
-		fetched->count = 1;
-		fetched->span[0] = (struct vb_span){ (uintptr_t)step.data, step.length, 0, 0 };
-	}
+	if (fetched)
+		vb_spans_of_copy(fetched, step.data, step.length);
 	return step.verdict >= VB_INVALID_REQUEST ? vb_responder_reject(responder, step.verdict)
 						  : step.verdict;
 }
@@ -130,14 +132,52 @@ static uint32_t rights_for(const struct vb_request *request)
 	return rights[request->op];
 }
 
+static bool leaves_to_owner(struct vb_responder *responder, enum vb_cause cause)
+{
+	responder->needs_owner = responder->is_initiator && vb_key_is_unknown(cause) &&
+				 vb_has_partners(responder->view);
+	return responder->needs_owner;
+}
+
+/* For the rarer requests, and for any whose key this process does not have. */
+VB_OUT_OF_LINE static enum vb_verdict run_errand(struct vb_responder *responder,
+						 const struct vb_request *request, uint32_t offset,
+						 uint32_t length, struct deed deed)
+{
+	const struct vb_qp_shared *target = target_of(responder, request);
+	struct vb_errand errand = {
+		.kind = deed.kind,
+		.access = { target ? target->pd : 0, vb_load(&responder->qp->qpn),
+			    rights_for(request) },
+		.range = { request->addr + offset, length, request->rkey },
+		.request = *request,
+	};
+	struct vb_span span;
+	enum vb_cause cause;
+
+	if (!target)
+		return refuse(responder, VB_INVALID_REQUEST, VB_CAUSE_DOMAIN);
+	cause = responder->is_initiator
+			? vb_errand_check(responder->view, &errand, &span)
+			: vb_errand_run(responder->view, &errand, (void *)deed.data);
+	if (!cause)
+		return VB_OK;
+	if (leaves_to_owner(responder, cause) ||
+	    (cause == VB_CAUSE_BUSY && deed.kind == VB_ERRAND_ATOMIC))
+		return VB_BUSY;
+	if (cause == VB_CAUSE_BUSY || cause == VB_CAUSE_OPERATION)
+		return refuse(responder, VB_OPERATION_ERROR, cause);
+	return refuse(responder, VB_ACCESS_ERROR, cause);
+}
+
+/* This and the next do the deed instead, and leave `spans` empty, if a key is a partner's. */
 static enum vb_verdict locate_remote(struct vb_responder *responder,
 				     const struct vb_request *request, uint32_t offset,
-				     uint32_t length, struct vb_spans *spans)
+				     uint32_t length, struct vb_spans *spans, struct deed deed)
 {
 	const struct vb_qp_shared *target = target_of(responder, request);
 	struct ibv_sge range = { request->addr + offset, length, request->rkey };
 	struct vb_access access;
-	enum vb_cause cause;
 
 	spans->count = 0;
 	if (vb_unlikely(!target))
@@ -149,15 +189,20 @@ static enum vb_verdict locate_remote(struct vb_responder *responder,
 		return VB_OK;
 	access =
 		(struct vb_access){ target->pd, vb_load(&responder->qp->qpn), rights_for(request) };
-	cause = vb_key_check(responder->view, access, &range, spans->span);
-	if (vb_unlikely(cause))
-		return refuse(responder, VB_ACCESS_ERROR, cause);
-	spans->count = 1;
-	return VB_OK;
+	responder->cause = vb_key_check(responder->view, access, &range, spans->span);
+	if (vb_likely(!responder->cause)) {
+		spans->count = 1;
+		return VB_OK;
+	}
+	if (leaves_to_owner(responder, responder->cause))
+		return VB_BUSY;
+	if (responder->is_initiator)
+		return vb_responder_reject(responder, VB_ACCESS_ERROR);
+	return run_errand(responder, request, offset, length, deed);
 }
 
 static enum vb_verdict locate_receive(struct vb_responder *responder, uint32_t offset,
-				      uint32_t length, struct vb_spans *spans)
+				      uint32_t length, struct vb_spans *spans, struct deed deed)
 {
 	const struct vb_held_recv *held = &responder->qp->held;
 	struct vb_access access = { held->pd, 0, VB_ACCESS_LOCAL | IBV_ACCESS_LOCAL_WRITE };
@@ -169,6 +214,16 @@ static enum vb_verdict locate_receive(struct vb_responder *responder, uint32_t o
 					 offset, length, spans);
 	if (vb_likely(!responder->cause))
 		return VB_OK;
+	if (leaves_to_owner(responder, responder->cause))
+		return VB_BUSY;
+	if (!responder->is_initiator && vb_key_is_unknown(responder->cause)) {
+		spans->count = 0;
+		responder->cause = vb_errand_run_list(
+			responder->view, (struct vb_errand){ .kind = deed.kind, .access = access },
+			held->sge, held->sge_count, offset, length, (void *)deed.data);
+		if (!responder->cause)
+			return VB_OK;
+	}
 	if (responder->cause == VB_CAUSE_TOO_LONG)
 		return fail_receive(responder, VB_INVALID_REQUEST, IBV_WC_LOC_LEN_ERR);
 	return fail_receive(responder, VB_OPERATION_ERROR, IBV_WC_LOC_PROT_ERR);
@@ -178,6 +233,9 @@ enum vb_verdict vb_responder_locate(struct vb_responder *responder,
 				    const struct vb_request *request, uint32_t offset,
 				    uint32_t length, struct vb_spans *spans)
 {
+	void *scratch = responder->view->scratch;
+	enum vb_verdict verdict;
+
 	if (vb_responder_relays(responder, request))
 		return relay(responder,
 			     (struct vb_relay){ .request = request,
@@ -186,8 +244,26 @@ enum vb_verdict vb_responder_locate(struct vb_responder *responder,
 						.length = length },
 			     spans);
 	if (request->op == VB_OP_SEND)
-		return locate_receive(responder, offset, length, spans);
-	return locate_remote(responder, request, offset, length, spans);
+		return locate_receive(responder, offset, length, spans, only_check);
+	verdict = locate_remote(responder, request, offset, length, spans,
+				(struct deed){ VB_ERRAND_READ, scratch });
+	if (vb_unlikely(!spans->count) && length)
+		vb_spans_of_copy(spans, scratch, length);
+	return verdict;
+}
+
+bool vb_responder_may_read(struct vb_responder *responder, const struct vb_request *request,
+			   uint32_t offset, uint32_t length)
+{
+	const struct vb_qp_shared *target = target_of(responder, request);
+	struct vb_errand errand = {
+		.access = { target ? target->pd : 0, vb_load(&responder->qp->qpn),
+			    IBV_ACCESS_REMOTE_READ },
+		.range = { request->addr + offset, length, request->rkey },
+	};
+
+	return vb_responder_relays(responder, request) ||
+	       (target && !vb_errand_run(responder->view, &errand, NULL));
 }
 
 /* Whether the QP serves this kind of request at all. */
@@ -211,23 +287,12 @@ static enum vb_cause check_operation(const struct vb_qp_shared *qp,
 	return VB_CAUSE_NONE;
 }
 
-VB_COLD static enum vb_verdict locate_flush(struct vb_responder *responder,
-					    const struct vb_request *request, uint64_t *addr,
-					    uint64_t *length)
+VB_COLD static enum vb_verdict flush(struct vb_responder *responder,
+				     const struct vb_request *request, enum vb_errand_kind kind)
 {
-	const struct vb_key *entry = vb_segment_key(responder->view->segment, request->rkey);
-	struct vb_request range = *request;
-	struct vb_spans spans = { 0 };
-	enum vb_verdict verdict;
-
-	if (request->flush_level == VB_FLUSH_WHOLE_MR) {
-		range.addr = entry->iova;
-		range.length = 1;
-	}
-	verdict = locate_remote(responder, &range, 0, range.length, &spans);
-	*addr = spans.span[0].addr;
-	*length = request->flush_level == VB_FLUSH_WHOLE_MR ? entry->length : range.length;
-	return verdict;
+	if (!request->length && request->flush_level != VB_FLUSH_WHOLE_MR)
+		return VB_OK;
+	return run_errand(responder, request, 0, request->length, (struct deed){ kind, NULL });
 }
 
 VB_COLD static void note_first_request(struct vb_responder *responder)
@@ -245,7 +310,6 @@ static enum vb_verdict begin(struct vb_responder *responder, const struct vb_req
 {
 	enum vb_verdict verdict;
 	enum vb_cause cause;
-	uint64_t addr, length;
 
 	if (vb_unlikely(!responder->qp->established))
 		note_first_request(responder);
@@ -258,8 +322,8 @@ static enum vb_verdict begin(struct vb_responder *responder, const struct vb_req
 	if (request->op == VB_OP_SEND)
 		return take_receive(responder, target_of(responder, request));
 	if (vb_unlikely(request->op == VB_OP_FLUSH))
-		return locate_flush(responder, request, &addr, &length);
-	verdict = locate_remote(responder, request, 0, request->length, spans);
+		return flush(responder, request, VB_ERRAND_CHECK);
+	verdict = locate_remote(responder, request, 0, request->length, spans, only_check);
 	if (verdict == VB_OK && (request->flags & VB_WITH_IMMEDIATE))
 		return take_receive(responder, target_of(responder, request));
 	return verdict;
@@ -281,7 +345,7 @@ enum vb_verdict vb_responder_begin_whole(struct vb_responder *responder,
 	verdict = begin(responder, request, spans);
 	if (verdict == VB_OK && request->op == VB_OP_SEND &&
 	    !vb_responder_relays(responder, request))
-		return locate_receive(responder, 0, request->length, spans);
+		return locate_receive(responder, 0, request->length, spans, only_check);
 	return verdict;
 }
 
@@ -347,6 +411,7 @@ enum vb_verdict vb_responder_finish(struct vb_responder *responder,
 enum vb_verdict vb_responder_place(struct vb_responder *responder, const struct vb_request *request,
 				   uint32_t offset, const void *data, uint32_t length)
 {
+	struct deed deed = { VB_ERRAND_WRITE, data };
 	struct vb_spans spans;
 	enum vb_verdict verdict;
 
@@ -358,7 +423,9 @@ enum vb_verdict vb_responder_place(struct vb_responder *responder, const struct 
 						.length = length,
 						.data = data },
 			     NULL);
-	verdict = vb_responder_locate(responder, request, offset, length, &spans);
+	verdict = request->op == VB_OP_SEND
+			  ? locate_receive(responder, offset, length, &spans, deed)
+			  : locate_remote(responder, request, offset, length, &spans, deed);
 	if (verdict == VB_OK)
 		vb_spans_write(&spans, data);
 	return verdict;
@@ -378,48 +445,24 @@ enum vb_verdict vb_responder_fetch(struct vb_responder *responder, const struct 
 enum vb_verdict vb_responder_atomic(struct vb_responder *responder,
 				    const struct vb_request *request, uint64_t *original)
 {
-	struct vb_spans spans = { 0 };
+	struct vb_relay step = { .request = request,
+				 .step = VB_STEP_ATOMIC,
+				 .length = sizeof(*original) };
+	struct vb_spans spans;
 	enum vb_verdict verdict;
-	vb_shared_lock *lock;
-	uint64_t result;
 
-	if (vb_responder_relays(responder, request)) {
-		verdict = relay(responder,
-				(struct vb_relay){ .request = request,
-						   .step = VB_STEP_ATOMIC,
-						   .length = sizeof(*original) },
-				&spans);
-		if (verdict == VB_OK)
-			vb_spans_read(&spans, original);
-		return verdict;
-	}
-	verdict = locate_remote(responder, request, 0, sizeof(*original), &spans);
-	if (verdict != VB_OK)
-		return verdict;
-	lock = vb_atomic_lock_for(responder->view, spans.span[0].addr);
-	if (vb_lock(responder->view, lock) == VB_LOCK_BUSY)
-		return VB_BUSY;
-	vb_spans_read(&spans, original);
-	if (vb_atomic_result(request, *original, &result))
-		vb_spans_write(&spans, &result);
-	vb_unlock(lock);
-	return VB_OK;
+	if (!vb_responder_relays(responder, request))
+		return run_errand(responder, request, 0, sizeof(*original),
+				  (struct deed){ VB_ERRAND_ATOMIC, original });
+	verdict = relay(responder, step, &spans);
+	if (verdict == VB_OK)
+		vb_spans_read(&spans, original);
+	return verdict;
 }
 
 enum vb_verdict vb_responder_flush(struct vb_responder *responder, const struct vb_request *request)
 {
-	uint64_t addr, length, start;
-	enum vb_verdict verdict = locate_flush(responder, request, &addr, &length);
-
-	if (verdict != VB_OK)
-		return verdict;
-	atomic_thread_fence(memory_order_seq_cst);
-	if (!(request->flush_type & VB_FLUSH_PERSISTENT) || !length)
-		return VB_OK;
-	start = vb_align_down(addr, (uint64_t)getpagesize());
-	if (syscall(SYS_msync, start, addr + length - start, MS_SYNC) < 0)
-		return refuse(responder, VB_OPERATION_ERROR, VB_CAUSE_OPERATION);
-	return VB_OK;
+	return flush(responder, request, VB_ERRAND_FLUSH);
 }
 
 /* RoCE has no LIDs or service levels. ConnectX reports this in `sl` instead, and UCX relies on it.
@@ -463,7 +506,8 @@ enum vb_verdict vb_responder_datagram(struct vb_responder *responder,
 
 	/* One that does not fit must leave the buffer as it was. */
 	if (verdict == VB_OK)
-		verdict = locate_receive(responder, 0, VB_GRH_BYTES + request->length, &spans);
+		verdict = locate_receive(responder, 0, VB_GRH_BYTES + request->length, &spans,
+					 only_check);
 	if (verdict == VB_OK && origin->has_grh)
 		verdict = vb_responder_place(responder, request, 0, origin->grh, VB_GRH_BYTES);
 	if (verdict == VB_OK)

@@ -18,6 +18,10 @@ struct vb_responder {
 	struct vb_view *view;
 	struct vb_qp_shared *qp;
 	enum vb_cause cause; /* of the latest error */
+	/* Set by a caller that lacks the owner's device's lock, and so cannot reach its partners.
+	 */
+	bool is_initiator;
+	bool needs_owner; /* that is why the latest step gave VB_BUSY */
 };
 
 enum vb_step {
@@ -64,8 +68,9 @@ enum vb_verdict vb_responder_begin(struct vb_responder *responder,
 				   const struct vb_request *request);
 
 /*
- * Finds the memory for `length` bytes at `offset` of a SEND, WRITE, READ or atomic. The spans
- * hold until the responder leaves; on one's own view, for as long as the device's lock is held.
+ * Finds the memory for `length` bytes at `offset` of a READ, or for an initiator's SEND. The spans
+ * hold until the responder leaves; on one's own view, for as long as the device's lock is held. A
+ * partner's memory comes as vb_spans_of_copy.
  */
 enum vb_verdict vb_responder_locate(struct vb_responder *responder,
 				    const struct vb_request *request, uint32_t offset,
@@ -86,6 +91,10 @@ enum vb_verdict vb_responder_finish(struct vb_responder *responder,
 enum vb_verdict vb_responder_reject(struct vb_responder *responder, enum vb_verdict verdict);
 
 /* The rest of this group touch memory, so they need the process's own view. */
+
+/* Whether a part of a READ could be located. A no has no consequences. */
+bool vb_responder_may_read(struct vb_responder *responder, const struct vb_request *request,
+			   uint32_t offset, uint32_t length);
 
 /* The last bytes of `data` land last. */
 enum vb_verdict vb_responder_place(struct vb_responder *responder, const struct vb_request *request,

@@ -126,6 +126,8 @@ int vb_srq_init(struct vb_srq *srq, struct vb_pd *pd, struct ibv_srq_attr *attr)
 	*srq = (struct vb_srq){ .pd = pd };
 	if (!attr->max_wr)
 		return vb_refuse(EINVAL, "an SRQ needs room for at least one request");
+	if (pd->hca->srq_count == VB_MAX_SRQS)
+		return vb_refuse(ENOMEM, "all %d SRQs are in use", VB_MAX_SRQS);
 	err = vb_rq_init(&srq->rq, pd, attr->max_wr, attr->max_sge);
 	if (err)
 		return err;
@@ -133,6 +135,7 @@ int vb_srq_init(struct vb_srq *srq, struct vb_pd *pd, struct ibv_srq_attr *attr)
 	attr->max_wr = srq->rq.capacity;
 	attr->max_sge = srq->rq.max_sge;
 	pd->users++;
+	pd->hca->srq_count++;
 	return 0;
 }
 
@@ -171,5 +174,6 @@ int vb_srq_fini(struct vb_srq *srq)
 	if (!srq->haunted)
 		vb_rq_fini(&srq->rq, srq->pd->hca);
 	srq->pd->users--;
+	srq->pd->hca->srq_count--;
 	return 0;
 }

@@ -219,6 +219,7 @@ struct vb_segment {
 	uint32_t key_slots, qp_slots;	      /* powers of two */
 	_Atomic uint32_t keys_used, qps_used; /* no slot from here on was ever used */
 	vb_offset transport;		      /* the shared-memory transport's own block */
+	atomic_bool has_partners;	      /* see core/errand.h */
 
 	/* Changes after any key, extent or QP has lost a right. */
 	alignas(VB_CACHE_LINE) _Atomic uint64_t epoch;

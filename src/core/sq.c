@@ -1,28 +1,50 @@
 /* A send request's life after posting: its local memory, its completion, its retries. */
 #include "core/sq.h"
 
-#include "core/access.h"
+#include "core/errand.h"
 #include "core/receive.h"
 
 #define RNR_RETRY_FOR_EVER 7
 
-enum ibv_wc_status vb_wqe_locate(const struct vb_qp *qp, const struct vb_wqe *wqe, uint32_t offset,
-				 uint32_t length, struct vb_spans *spans)
+static enum ibv_wc_status local_status(enum vb_cause cause)
 {
+	if (vb_likely(!cause))
+		return IBV_WC_SUCCESS;
+	return cause == VB_CAUSE_TOO_LONG ? IBV_WC_LOC_LEN_ERR : IBV_WC_LOC_PROT_ERR;
+}
 
-	enum vb_cause cause;
-
+static enum ibv_wc_status locate_here(const struct vb_qp *qp, const struct vb_wqe *wqe,
+				      uint32_t offset, uint32_t length, struct vb_spans *spans)
+{
 	if (wqe->is_inline) {
 		spans->count = length != 0;
 		spans->span[0] = (struct vb_span){ (uintptr_t)wqe->sge + offset, length, 0, 0 };
 		return (uint64_t)offset + length <= wqe->request.length ? IBV_WC_SUCCESS
 									: IBV_WC_LOC_LEN_ERR;
 	}
-	cause = vb_sges_check(&qp->hca->view, vb_local_access(qp, wqe->request.op), wqe->sge,
-			      wqe->sge_count, offset, length, spans);
-	if (vb_likely(!cause))
-		return IBV_WC_SUCCESS;
-	return cause == VB_CAUSE_TOO_LONG ? IBV_WC_LOC_LEN_ERR : IBV_WC_LOC_PROT_ERR;
+	return local_status(vb_sges_check(&qp->hca->view, vb_local_access(qp, wqe->request.op),
+					  wqe->sge, wqe->sge_count, offset, length, spans));
+}
+
+VB_COLD static enum ibv_wc_status run_errand(const struct vb_qp *qp, const struct vb_wqe *wqe,
+					     enum vb_errand_kind kind, uint32_t offset,
+					     const void *data, uint32_t length)
+{
+	struct vb_errand errand = { .kind = kind, .access = vb_local_access(qp, wqe->request.op) };
+
+	return local_status(vb_errand_run_list(&qp->hca->view, errand, wqe->sge, wqe->sge_count,
+					       offset, length, (void *)data));
+}
+
+enum ibv_wc_status vb_wqe_locate(const struct vb_qp *qp, const struct vb_wqe *wqe, uint32_t offset,
+				 uint32_t length, struct vb_spans *spans)
+{
+	enum ibv_wc_status status = locate_here(qp, wqe, offset, length, spans);
+
+	if (vb_likely(!vb_sq_may_need_partner(qp, status)))
+		return status;
+	vb_spans_of_copy(spans, qp->hca->view.scratch, length);
+	return run_errand(qp, wqe, VB_ERRAND_READ, offset, qp->hca->view.scratch, length);
 }
 
 enum ibv_wc_status vb_sq_start_located(struct vb_qp *qp, uint32_t position, struct vb_spans *spans)
@@ -36,22 +58,28 @@ enum ibv_wc_status vb_sq_start_located(struct vb_qp *qp, uint32_t position, stru
 		return wqe->status;
 	if (vb_unlikely(wqe->request.op >= VB_OP_FLUSH))
 		return IBV_WC_SUCCESS;
-	return vb_wqe_locate(qp, wqe, 0, wqe->request.length, spans);
+	return locate_here(qp, wqe, 0, wqe->request.length, spans);
 }
 
 enum ibv_wc_status vb_sq_start(struct vb_qp *qp, uint32_t position)
 {
+	const struct vb_wqe *wqe = vb_sq_at(&qp->sq, position);
 	struct vb_spans spans;
+	enum ibv_wc_status status = vb_sq_start_located(qp, position, &spans);
 
-	return vb_sq_start_located(qp, position, &spans);
+	if (vb_likely(!vb_sq_may_need_partner(qp, status)))
+		return status;
+	return run_errand(qp, wqe, VB_ERRAND_CHECK, 0, NULL, wqe->request.length);
 }
 
 enum ibv_wc_status vb_wqe_gather(const struct vb_qp *qp, const struct vb_wqe *wqe, uint32_t offset,
 				 void *data, uint32_t length)
 {
 	struct vb_spans spans;
-	enum ibv_wc_status status = vb_wqe_locate(qp, wqe, offset, length, &spans);
+	enum ibv_wc_status status = locate_here(qp, wqe, offset, length, &spans);
 
+	if (vb_sq_may_need_partner(qp, status))
+		return run_errand(qp, wqe, VB_ERRAND_READ, offset, data, length);
 	if (status == IBV_WC_SUCCESS)
 		vb_spans_read(&spans, data);
 	return status;
@@ -61,8 +89,10 @@ enum ibv_wc_status vb_wqe_scatter(const struct vb_qp *qp, const struct vb_wqe *w
 				  const void *data, uint32_t length)
 {
 	struct vb_spans spans;
-	enum ibv_wc_status status = vb_wqe_locate(qp, wqe, offset, length, &spans);
+	enum ibv_wc_status status = locate_here(qp, wqe, offset, length, &spans);
 
+	if (vb_sq_may_need_partner(qp, status))
+		return run_errand(qp, wqe, VB_ERRAND_WRITE, offset, data, length);
 	if (status == IBV_WC_SUCCESS)
 		vb_spans_write(&spans, data);
 	return status;

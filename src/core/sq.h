@@ -1,7 +1,7 @@
 /* Send queues: posting, and what a transport does with the requests. Under the QP's lock. */
 #pragma once
 
-#include "core/access.h"
+#include "core/errand.h"
 #include "core/qp.h"
 
 struct vb_datagram_dest {
@@ -54,12 +54,20 @@ static inline uint32_t vb_sq_limit(const struct vb_qp *qp)
  */
 enum ibv_wc_status vb_sq_start(struct vb_qp *qp, uint32_t position);
 
-/* The same, keeping what it found: all of the request's local data. */
+/*
+ * The same, keeping what it found: all of the request's local data. It needs no device's lock, and
+ * so knows only this process's keys. If vb_sq_may_need_partner says so, vb_sq_start decides.
+ */
 enum ibv_wc_status vb_sq_start_located(struct vb_qp *qp, uint32_t position, struct vb_spans *spans);
+
+static inline bool vb_sq_may_need_partner(const struct vb_qp *qp, enum ibv_wc_status status)
+{
+	return vb_unlikely(status == IBV_WC_LOC_PROT_ERR) && vb_has_partners(&qp->hca->view);
+}
 
 /*
  * Finds `length` bytes at `offset` of a request's local data, checking the keys again. The spans
- * are in this process: use vb_pointer(span.addr).
+ * are in this process: use vb_pointer(span.addr). A partner's memory comes as vb_spans_of_copy.
  */
 enum ibv_wc_status vb_wqe_locate(const struct vb_qp *qp, const struct vb_wqe *wqe, uint32_t offset,
 				 uint32_t length, struct vb_spans *spans);
@@ -105,8 +113,8 @@ int vb_wqe_set_sges(const struct vb_qp *qp, struct vb_wqe *wqe, const struct ibv
 int vb_wqe_add_inline(const struct vb_qp *qp, struct vb_wqe *wqe, const void *data, size_t length);
 void vb_wqe_set_datagram(const struct vb_qp *qp, struct vb_wqe *wqe, const struct vb_path *path,
 			 uint32_t qpn, uint32_t qkey);
-int vb_wqe_set_bind(struct vb_wqe *wqe, const struct ibv_mw *mw, uint32_t rkey,
-		    const struct ibv_mw_bind_info *info);
+int vb_wqe_set_bind(const struct vb_qp *qp, struct vb_wqe *wqe, const struct ibv_mw *mw,
+		    uint32_t rkey, const struct ibv_mw_bind_info *info);
 bool vb_sq_commit(struct vb_qp *qp, uint32_t count);
 
 /*

@@ -96,6 +96,12 @@ static bool send_all(struct vb_qp *qp, bool locked)
 						    locked };
 		enum ibv_wc_status status = vb_sq_start_located(qp, qp->sq.head, &data);
 
+		if (vb_sq_may_need_partner(qp, status)) {
+			if (!locked)
+				return false;
+			status = vb_wqe_locate(qp, datagram.wqe, 0, datagram.wqe->request.length,
+					       &data);
+		}
 		if (status == IBV_WC_SUCCESS && send_one(sender, &datagram, &status) != VB_SHM_SENT)
 			return false;
 		if (status == IBV_WC_SUCCESS)

@@ -31,7 +31,7 @@ static void on_event(struct vb_hca *hca, const struct vb_event *event)
 	struct vb_device *device = vb_device_of(hca);
 
 	vb_explain_event(device, event);
-	device->announce(device, event);
+	device->ops->announce(device, event);
 }
 
 static void evict(struct vb_hca *hca VB_UNUSED, struct vb_qp_shared *qp)
@@ -65,7 +65,6 @@ static void destroy(struct vb_device *device)
 {
 	struct vb_segment *segment = device->hca.view.segment;
 
-	vb_progress_stop(device);
 	vb_loop_lock(&device->loop);
 	if (device->shm) {
 		vb_extents_close();
@@ -118,7 +117,12 @@ static int join_host(struct vb_device *device)
 static int set_up(struct vb_device *device)
 {
 	struct vb_hca *hca = &device->hca;
-	struct vb_shm_setup shm = { hca, &device->loop, NULL, -1, device->config->strict_recovery };
+	struct vb_shm_setup shm = {
+		.hca = hca,
+		.loop = &device->loop,
+		.strict = device->config->strict_recovery,
+		.answer = device->ops->answer,
+	};
 	int err = vb_link_open(&device->link, device->config);
 
 	if (err)
@@ -143,8 +147,7 @@ static int set_up(struct vb_device *device)
 	return vb_faults_open(device);
 }
 
-static int create(struct vb_device **created,
-		  void (*announce)(struct vb_device *, const struct vb_event *))
+static int create(struct vb_device **created, const struct vb_device_ops *ops)
 {
 	const struct vb_config *config = vb_config_get();
 	struct vb_device *device = config ? calloc(1, sizeof(*device)) : NULL;
@@ -153,7 +156,7 @@ static int create(struct vb_device **created,
 	if (!device)
 		return vb_negative_errno(errno);
 	device->config = config;
-	device->announce = announce;
+	device->ops = ops;
 	device->doorbell.fd = -1;
 	err = vb_loop_init(&device->loop);
 	if (err) {
@@ -179,7 +182,7 @@ static void before_fork(void)
 	if (!current || !vb_extents_may_hold(0, UINT64_MAX))
 		return;
 	vb_loop_lock(&current->loop);
-	vb_extents_demote(0, UINT64_MAX, current->thread_started);
+	vb_extents_demote(0, UINT64_MAX, VB_OWN_THREADS);
 	vb_loop_unlock(&current->loop);
 }
 
@@ -211,8 +214,7 @@ static void set_up_process(void)
 	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
-int vb_device_get(struct vb_device **device,
-		  void (*announce)(struct vb_device *, const struct vb_event *))
+int vb_device_get(struct vb_device **device, const struct vb_device_ops *ops)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	int cancel_state, err = 0;
@@ -221,7 +223,7 @@ int vb_device_get(struct vb_device **device,
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	pthread_mutex_lock(&current_lock);
 	if (!current)
-		err = create(&current, announce);
+		err = create(&current, ops);
 	else if (vb_load(&current->dead))
 		err = vb_fail(EIO, "%s has failed; close it everywhere before opening it again",
 			      VB_DEVICE_NAME);
@@ -244,6 +246,7 @@ void vb_device_put(struct vb_device *device)
 	pthread_mutex_lock(&current_lock);
 	if (!--device->users) {
 		current = NULL;
+		vb_progress_stop(device);
 		destroy(device);
 	}
 	pthread_mutex_unlock(&current_lock);
@@ -293,7 +296,7 @@ void vb_device_release_pages(uint64_t addr, uint64_t length)
 	if (!vb_extents_may_hold(addr, length))
 		return;
 	device = try_lock_current();
-	vb_extents_demote(addr, length, device && device->thread_started);
+	vb_extents_demote(addr, length, device ? VB_OWN_THREADS : 0);
 	if (device)
 		unlock_current();
 }

@@ -6,10 +6,24 @@
 #include "fabric/gate.h"
 #include "util/loop.h"
 
+/* An open device has one thread, which its lock holds still. */
+#define VB_OWN_THREADS 1
+
 struct vb_shm;
 struct vb_wire;
 struct vb_stream;
 struct vb_faults;
+
+struct vb_device;
+
+/* What the layer above does for a device. Each is called under the device's lock. */
+struct vb_device_ops {
+	void (*announce)(struct vb_device *device, const struct vb_event *event);
+	/* For another process's vb_shm_ask. */
+	void (*answer)(struct vb_hca *hca, vb_process_id asker, void *question);
+	/* After a vb_shm_nudge, or else when a process has gone. */
+	void (*news)(struct vb_device *device, bool nudged);
+};
 
 struct vb_device {
 	struct vb_hca hca;
@@ -25,8 +39,7 @@ struct vb_device {
 	struct vb_faults *faults; /* device/faults.h */
 	struct vb_gate gate;
 
-	/* Called under the lock for each asynchronous event. */
-	void (*announce)(struct vb_device *device, const struct vb_event *event);
+	const struct vb_device_ops *ops;
 
 	atomic_bool dead; /* after a fatal event, or in a forked child */
 	bool inherited;	  /* this is a forked child's copy of its parent's device */
@@ -35,7 +48,7 @@ struct vb_device {
 	struct vb_timer attend_again;
 	uint32_t departures, port_version; /* of the host's, as last acted on */
 	pthread_t thread;
-	bool thread_started, stopping;
+	bool stopping;
 	uint32_t users;
 	_Atomic vb_time
 		explained_at; /* the second in which failures were last explained, and how many */
@@ -48,8 +61,7 @@ static inline struct vb_device *vb_device_of(const struct vb_hca *hca)
 }
 
 /* The process's device, opened for its first user and closed after its last. */
-int vb_device_get(struct vb_device **device,
-		  void (*announce)(struct vb_device *, const struct vb_event *));
+int vb_device_get(struct vb_device **device, const struct vb_device_ops *ops);
 void vb_device_put(struct vb_device *device);
 
 /*

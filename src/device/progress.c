@@ -51,6 +51,7 @@ static void doorbell_rang(struct vb_watch *watch, uint32_t events VB_UNUSED)
 	struct vb_device *device = vb_container_of(watch, struct vb_device, doorbell);
 	uint32_t departures;
 	uint64_t rings;
+	bool nudged;
 
 	if (read(watch->fd, &rings, sizeof(rings)) < 0)
 		return;
@@ -59,7 +60,9 @@ static void doorbell_rang(struct vb_watch *watch, uint32_t events VB_UNUSED)
 		vb_progress_read_port(device);
 	if (departures != device->departures)
 		vb_hca_mourn(&device->hca);
-	vb_shm_attend(device->shm, departures != device->departures);
+	nudged = vb_shm_attend(device->shm, departures != device->departures);
+	if (nudged || departures != device->departures)
+		device->ops->news(device, nudged);
 	device->departures = departures;
 	if (!vb_load(&device->dead))
 		vb_faults_attend(device);
@@ -136,18 +139,14 @@ int vb_progress_start(struct vb_device *device)
 		;
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	sem_destroy(&launch.running);
-	device->thread_started = !err;
 	return err ? vb_fail(err, "cannot start the device's thread") : 0;
 }
 
 void vb_progress_stop(struct vb_device *device)
 {
-	if (!device->thread_started)
-		return;
 	vb_loop_lock(&device->loop);
 	device->stopping = true;
 	vb_loop_unlock(&device->loop);
 	vb_eventfd_signal(device->doorbell.fd);
 	pthread_join(device->thread, NULL);
-	device->thread_started = false;
 }

@@ -37,7 +37,7 @@ static void offer_to_peers(struct vb_mr *mr)
 	else if (!device->config->zero_copy)
 		vb_store(&mr->entry->reach, VB_REACH_SWITCHED_OFF);
 	else
-		vb_extents_add(mr, device->thread_started);
+		vb_extents_add(mr, VB_OWN_THREADS);
 }
 
 static int withdraw(struct vb_mr *mr)
@@ -45,7 +45,7 @@ static int withdraw(struct vb_mr *mr)
 	int err = vb_mr_revoke(mr);
 
 	if (!err)
-		vb_extents_remove(mr, vb_device_of(mr->pd->hca)->thread_started);
+		vb_extents_remove(mr, VB_OWN_THREADS);
 	return err;
 }
 
@@ -81,5 +81,5 @@ int vb_region_deregister(struct vb_mr *mr)
 void vb_region_await_peers(struct vb_device *device)
 {
 	if (!vb_quiesce(&device->hca.view, true))
-		vb_extents_demote(0, UINT64_MAX, device->thread_started);
+		vb_extents_demote(0, UINT64_MAX, VB_OWN_THREADS);
 }

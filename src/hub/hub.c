@@ -2,6 +2,7 @@
 #include "hub/internal.h"
 #include "util/log.h"
 #include "util/memfd.h"
+#include "util/random.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -97,6 +98,7 @@ static int share_host(struct vb_hub_state *state)
 	state->hub.host = vb_memfd_map(state->host_fd, sizeof(struct vb_host));
 	if (!state->hub.host)
 		return vb_fail(errno, "cannot map the hub's shared memory");
+	state->hub.host->identity = vb_entropy();
 	state->spare_fd = dup(state->host_fd);
 	return 0;
 }

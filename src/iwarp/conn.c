@@ -103,6 +103,7 @@ static enum vb_terminate_code access_code(enum vb_cause cause, const uint8_t *fr
 	case VB_CAUSE_TOO_LONG:
 	case VB_CAUSE_CANNOT_INVALIDATE:
 	case VB_CAUSE_ALIGNMENT:
+	case VB_CAUSE_BUSY:
 	case VB_CAUSE_NONE:
 		break;
 	}

@@ -6,6 +6,8 @@
 /* Up to this size a copy costs less than another piece for the kernel to walk. */
 #define COPY_LIMIT 2048
 
+static_assert(VB_SEGMENT_BYTES <= VB_SCRATCH_BYTES, "a segment is located at once");
+
 /* Some adapters refuse STag 0 even in an empty message. */
 #define EMPTY_STAG 1
 
@@ -43,8 +45,11 @@ static void add_frame(struct vb_iwarp *conn, struct vb_batch *batch,
 		conn->out.msn[queue] += header->last;
 	}
 	vb_batch_extend(batch, vb_fpdu_put_header(frame, header));
-	/* A CRC is taken over a copy, since a program may change memory that is being read. */
-	if (conn->terms.crc || conn->tap || header->length <= COPY_LIMIT)
+	/*
+	 * A CRC is taken over a copy, since a program may change memory that is being read. What
+	 * has no key does not last until the batch is sent.
+	 */
+	if (conn->terms.crc || conn->tap || header->length <= COPY_LIMIT || !payload->span[0].key)
 		add_copy(conn, batch, frame, payload);
 	else
 		add_references(batch, frame, payload);

@@ -1,5 +1,4 @@
 /* What a responder sends: responses, then the ACK or NAK for what came after them. */
-#include "core/access.h"
 #include "roce/connection.h"
 
 /* How much of a long READ goes before the engine looks for packets again. */
@@ -90,18 +89,6 @@ static enum vb_opcode response_opcode(const struct vb_answer *answer)
 	return last ? VB_READ_RESPONSE_LAST : VB_READ_RESPONSE_MIDDLE;
 }
 
-static bool is_readable(const struct vb_responder *responder, const struct ibv_sge *range)
-{
-	struct vb_access access = {
-		.pd = vb_segment_key(responder->view->segment, range->lkey)->pd,
-		.qpn = vb_load(&responder->qp->qpn),
-		.rights = IBV_ACCESS_REMOTE_READ,
-	};
-	struct vb_span span;
-
-	return vb_key_check(responder->view, access, range, &span) == VB_CAUSE_NONE;
-}
-
 static enum vb_verdict locate(struct vb_responder *responder, const struct vb_answer *answer,
 			      uint32_t offset, uint32_t length, struct vb_spans *spans)
 {
@@ -112,11 +99,9 @@ static enum vb_verdict locate(struct vb_responder *responder, const struct vb_an
 		.addr = answer->value,
 		.srqn = answer->srqn,
 	};
-	struct ibv_sge range = { answer->value + offset, length, answer->rkey };
 
 	/* A late duplicate may find the key gone, rightly. That must not end the connection. */
-	if (answer->repeated && !vb_responder_relays(responder, &request) &&
-	    !is_readable(responder, &range))
+	if (answer->repeated && !vb_responder_may_read(responder, &request, offset, length))
 		return VB_DROP;
 	return vb_responder_locate(responder, &request, offset, length, spans);
 }

@@ -82,7 +82,7 @@ static void send_requests(struct vb_qp *qp)
 	}
 	connection->offset = 0;
 	connection->rewound = false;
-	if (is_held_back(connection) || vb_shm_run_queue(connection, &stuck))
+	if (is_held_back(connection) || vb_shm_run_queue(connection, true, &stuck))
 		return;
 	if (stuck.needs_ring) {
 		connection->position = qp->sq.head;

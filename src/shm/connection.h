@@ -49,8 +49,11 @@ struct vb_outcome {
 bool vb_shm_write_now(struct vb_qp *qp, const struct ibv_send_wr *wr);
 bool vb_shm_try_send(struct vb_qp *qp);
 
-/* Runs requests until none is left, or one cannot be done now; then `stuck` says why. */
-bool vb_shm_run_queue(struct vb_shm_connection *connection, struct vb_outcome *stuck);
+/*
+ * Runs requests until none is left, or one cannot be done now. If the device's lock is held too,
+ * `stuck` then says why.
+ */
+bool vb_shm_run_queue(struct vb_shm_connection *connection, bool locked, struct vb_outcome *stuck);
 
 /* Ends the request at the head if its outcome is final. False if it must be tried again. */
 bool vb_shm_conclude(struct vb_shm_connection *connection, const struct vb_request *request,

@@ -38,7 +38,7 @@ static enum vb_moved place(struct vb_shm_route *route, struct vb_responder *resp
 
 	if (vb_responder_begin_datagram(responder, origin) != VB_OK ||
 	    vb_responder_locate(responder, request, 0, length, &remote) != VB_OK)
-		return VB_MOVED;
+		return responder->needs_owner ? VB_MOVE_BY_RING : VB_MOVED;
 	if (vb_route_address(route, remote.span)) {
 		local.count = datagram->data->count + 1;
 		local.span[0] = (struct vb_span){ (uintptr_t)origin->grh, VB_GRH_BYTES, 0, 0 };
@@ -90,6 +90,7 @@ static enum vb_moved send_directly(struct vb_shm_route *route,
 
 	if (verdict != VB_OK)
 		return verdict == VB_BUSY ? VB_MOVE_AGAIN : VB_MOVED;
+	responder.is_initiator = true;
 	if (vb_admit(&responder, sender, &datagram->wqe->request) == VB_OK)
 		moved = place(route, &responder, datagram, origin);
 	vb_responder_leave(&responder);

@@ -1,38 +1,5 @@
 /* Requests that the initiator carries out itself. */
-#include "core/lock.h"
 #include "shm/connection.h"
-
-VB_OUT_OF_LINE static enum vb_moved run_atomic(struct vb_transfer *transfer,
-					       const struct vb_request *request,
-					       const struct vb_spans *remote,
-					       const struct vb_spans *local)
-{
-	struct vb_view *view = &transfer->route->peer->view;
-	vb_shared_lock *lock = vb_atomic_lock_for(view, remote->span[0].addr);
-	uint64_t original = 0, word = 0;
-	struct vb_spans here;
-	enum vb_moved moved;
-
-	/* The kernel's copy might tear the word, which is all that an ATOMIC WRITE must not do. */
-	if (request->op == VB_OP_ATOMIC_WRITE && !vb_route_address(transfer->route, remote->span))
-		return VB_MOVE_BY_RING;
-	if (vb_lock(view, lock) == VB_LOCK_BUSY)
-		return VB_MOVE_AGAIN;
-	here.count = 1;
-	here.span[0] = (struct vb_span){ (uintptr_t)&word, sizeof(word), 0, 0 };
-	transfer->reading = true;
-	moved = vb_transfer_run(transfer, remote, &here);
-	transfer->reading = false;
-	if (moved == VB_MOVED) {
-		original = word;
-		if (vb_atomic_result(request, original, &word))
-			moved = vb_transfer_run(transfer, remote, &here);
-	}
-	vb_unlock(lock);
-	if (moved == VB_MOVED)
-		vb_spans_write(local, &original);
-	return moved;
-}
 
 static bool response_fits(const struct vb_shm_connection *connection,
 			  const struct vb_request *request, uint8_t responder_mtu)
@@ -63,7 +30,7 @@ static enum vb_moved move_data(struct vb_shm_connection *connection, struct vb_r
 		return vb_transfer_run(&transfer, remote, local);
 	if (request->op == VB_OP_FLUSH)
 		return request->flush_type & VB_FLUSH_PERSISTENT ? VB_MOVE_BY_RING : VB_MOVED;
-	return run_atomic(&transfer, request, remote, local);
+	return vb_transfer_atomic(&transfer, request, remote, local);
 }
 
 static bool suits_shortcut(const struct vb_request *request)
@@ -72,7 +39,10 @@ static bool suits_shortcut(const struct vb_request *request)
 	       request->length - 1 < VB_SHORTCUT_BYTES;
 }
 
-/* Prepares for the next request to be like this one. */
+/*
+ * Prepares for the next request to be like this one. A shortcut needs an owner that can fence other
+ * processes, and an initiator that accepts it.
+ */
 static void predict(struct vb_shm_connection *connection, const struct vb_responder *responder,
 		    const struct vb_request *request, uint64_t epoch)
 {
@@ -90,6 +60,7 @@ static void predict(struct vb_shm_connection *connection, const struct vb_respon
 	}
 }
 
+/* `local` is NULL if the data are a partner's, which only the ring can take piece by piece. */
 static struct vb_outcome run_directly(struct vb_shm_connection *connection,
 				      const struct vb_request *request,
 				      const struct vb_spans *local)
@@ -112,7 +83,8 @@ static struct vb_outcome run_directly(struct vb_shm_connection *connection,
 		return outcome;
 	outcome.rnr_timer = responder.qp->min_rnr_timer;
 	outcome.responder_mtu = responder.qp->mtu;
-	outcome.needs_ring = vb_responder_relays(&responder, request);
+	responder.is_initiator = true;
+	outcome.needs_ring = !local || vb_responder_relays(&responder, request);
 	outcome.verdict = vb_unlikely(outcome.needs_ring)
 				  ? VB_BUSY
 				  : vb_admit(&responder, &connection->sender, request);
@@ -120,6 +92,8 @@ static struct vb_outcome run_directly(struct vb_shm_connection *connection,
 		outcome.verdict = vb_responder_begin_whole(&responder, request, &remote);
 	if (vb_likely(outcome.verdict == VB_OK))
 		moved = move_data(connection, &responder, request, &remote, local);
+	else if (responder.needs_owner)
+		moved = VB_MOVE_BY_RING;
 	if (vb_unlikely(moved != VB_MOVED)) {
 		outcome.needs_ring = moved == VB_MOVE_BY_RING;
 		outcome.verdict = moved == VB_MOVE_FAULT
@@ -161,7 +135,7 @@ bool vb_shm_conclude(struct vb_shm_connection *connection, const struct vb_reque
 	return true;
 }
 
-bool vb_shm_run_queue(struct vb_shm_connection *connection, struct vb_outcome *stuck)
+bool vb_shm_run_queue(struct vb_shm_connection *connection, bool locked, struct vb_outcome *stuck)
 {
 	struct vb_qp *qp = connection->qp;
 
@@ -169,7 +143,12 @@ bool vb_shm_run_queue(struct vb_shm_connection *connection, struct vb_outcome *s
 		const struct vb_wqe *wqe = vb_sq_at(&qp->sq, qp->sq.head);
 		struct vb_spans local;
 		enum ibv_wc_status status = vb_sq_start_located(qp, qp->sq.head, &local);
+		bool elsewhere = vb_sq_may_need_partner(qp, status);
 
+		if (elsewhere && !locked)
+			return false;
+		if (elsewhere)
+			status = vb_sq_start(qp, qp->sq.head);
 		if (vb_unlikely(status == IBV_WC_SUCCESS && vb_op_is_local(wqe->request.op))) {
 			status = vb_wqe_run_local(qp, wqe);
 			if (status == IBV_WC_SUCCESS) {
@@ -181,7 +160,7 @@ bool vb_shm_run_queue(struct vb_shm_connection *connection, struct vb_outcome *s
 			vb_sq_fail(qp, status);
 			break;
 		}
-		*stuck = run_directly(connection, &wqe->request, &local);
+		*stuck = run_directly(connection, &wqe->request, elsewhere ? NULL : &local);
 		if (vb_unlikely(!vb_shm_conclude(connection, &wqe->request, *stuck)))
 			return false;
 	}
@@ -195,7 +174,7 @@ VB_FLATTEN VB_OUT_OF_LINE static bool try_without_shortcut(struct vb_qp *qp)
 
 	return vb_likely(!connection->in_ring && !connection->offset &&
 			 (connection->wait == VB_WAIT_FOR_NOTHING || !connection->shm->strict)) &&
-	       vb_shm_run_queue(connection, &stuck);
+	       vb_shm_run_queue(connection, false, &stuck);
 }
 
 /* `data` is the request's one SGE, or else its inline bytes. */

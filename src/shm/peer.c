@@ -1,5 +1,6 @@
 #include "shm/peer.h"
 
+#include "shm/partners.h"
 #include "shm/relay.h"
 #include "util/log.h"
 #include "util/memfd.h"
@@ -81,6 +82,7 @@ static const struct vb_view_ops peer_view_ops = {
 	.signal_channel = signal_channel,
 	.now = read_clock,
 	.relay = vb_relay_call,
+	.send_errand = vb_partners_run,
 };
 
 void vb_shm_peer_init(struct vb_shm_peer *peer, struct vb_shm *shm, struct vb_segment *segment,
@@ -88,7 +90,7 @@ void vb_shm_peer_init(struct vb_shm_peer *peer, struct vb_shm *shm, struct vb_se
 {
 	*peer = (struct vb_shm_peer){
 		.view = { segment, shm->hca->view.self, &peer_view_ops, shm->host->atomic_locks,
-			  peer },
+			  peer, NULL },
 		.shm = shm,
 		.block = vb_segment_at(segment, segment->transport),
 		.id = segment->owner,
@@ -166,6 +168,18 @@ struct vb_shm_peer *vb_shm_peer_get(struct vb_shm *shm, uint32_t slot)
 	pthread_mutex_unlock(&shm->peers_lock);
 	vb_shm_peer_put(stale);
 	return peer;
+}
+
+struct vb_shm_peer *vb_shm_peer_of(struct vb_shm *shm, vb_process_id process)
+{
+	struct vb_shm_peer *peer = vb_host_alive(shm->host, process) && process
+					   ? vb_shm_peer_get(shm, vb_process_slot(process))
+					   : NULL;
+
+	if (!peer || peer->id == process)
+		return peer;
+	vb_shm_peer_put(peer);
+	return NULL;
 }
 
 static void put_mapping(struct vb_mapping *mapping)

@@ -12,10 +12,16 @@
 #define VB_CHANNEL_FD_BITS 20
 #define VB_CHANNEL_FD_MASK ((1 << VB_CHANNEL_FD_BITS) - 1)
 
-/* Names of the descriptors that a process leaves with the hub. */
-#define VB_NAME_OF_CHANNEL(name) (UINT64_C(1) << 32 | (name))
-#define VB_NAME_OF_XRC_DOMAIN(domain) (UINT64_C(3) << 32 | (domain))
-#define VB_NAME_OF_EXTENT(id) (UINT64_C(2) << 32 | (id))
+/*
+ * What a mailbox carries. Answering a letter calls only for earlier kinds, and a process that waits
+ * on one answers no later kind: it is in the middle of work that those could upset.
+ */
+enum vb_letter_kind {
+	VB_LETTER_ERRAND,
+	VB_LETTER_XRC_STEP,
+	VB_LETTER_QUESTION,
+	VB_LETTER_KINDS
+};
 
 /* This transport's part of a segment. */
 struct vb_shm_block {
@@ -24,7 +30,7 @@ struct vb_shm_block {
 	alignas(VB_CACHE_LINE) pthread_mutex_t life;
 	_Atomic int32_t thread; /* its id */
 	uint64_t pid_namespace;
-	bool can_fence;	    /* see quiesce.h */
+	bool can_fence;	    /* see shortcut.h */
 	atomic_bool paused; /* pages are being remapped: no cross-process copy may start */
 
 	alignas(VB_CACHE_LINE) atomic_bool asleep; /* work in a ring needs the doorbell */
@@ -33,8 +39,11 @@ struct vb_shm_block {
 		rings[VB_SLOTS]; /* an initiator's id, then its ring's offset in its segment */
 	_Atomic uint32_t lost_signals[VB_LOST_SIGNALS]; /* channels that a peer could not reach */
 
-	_Atomic vb_offset mailbox;		 /* see relay.h */
-	_Atomic uint64_t callers[VB_SLOTS / 64]; /* slots whose mailboxes hold something for us */
+	_Atomic vb_offset mailboxes[VB_LETTER_KINDS]; /* see mailbox.h */
+	_Atomic uint64_t
+		callers[VB_LETTER_KINDS][VB_SLOTS / 64]; /* slots that have written to us */
+	_Atomic vb_process_id partners[VB_SLOTS];
+	atomic_bool news; /* see vb_shm_nudge */
 };
 
 /* A peer's extent in this address space. `base` is NULL if it could not be mapped. */
@@ -88,7 +97,7 @@ struct vb_shm {
 	struct vb_list channels;
 	uint32_t channel_serial, connection_serial;
 
-	struct vb_mailbox *mailbox;
+	vb_answer_function *answer;
 	struct vb_list stand_ins;
 
 	struct vb_poller poller;
@@ -110,6 +119,8 @@ void vb_shm_peer_init(struct vb_shm_peer *peer, struct vb_shm *shm, struct vb_se
 
 /* A reference to the living process in a slot, or NULL. */
 struct vb_shm_peer *vb_shm_peer_get(struct vb_shm *shm, uint32_t slot);
+/* The same, if that process is still this one. */
+struct vb_shm_peer *vb_shm_peer_of(struct vb_shm *shm, vb_process_id process);
 void vb_shm_peer_put(struct vb_shm_peer *peer);
 
 /* Drops the table's references: to those that have died, or to all. */

@@ -2,34 +2,12 @@
 
 #include "core/lock.h"
 #include "shm/maps.h"
+#include "util/fence.h"
 #include "util/spin.h"
-
-#include <linux/membarrier.h>
-#include <sys/single_threaded.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #define PATIENCE_US 50000
 /* For a system call that is under way. A frozen process can look like one for ever. */
 #define COPY_PATIENCE_US 5000000
-
-static bool membarrier(int command)
-{
-	return syscall(SYS_membarrier, command, 0, 0) == 0;
-}
-
-bool vb_quiesce_can_fence(void)
-{
-	long commands = syscall(SYS_membarrier, MEMBARRIER_CMD_QUERY, 0, 0);
-
-	return commands > 0 && (commands & MEMBARRIER_CMD_GLOBAL_EXPEDITED);
-}
-
-/* With threads, registering would take many milliseconds. */
-bool vb_quiesce_accept_fences(void)
-{
-	return __libc_single_threaded && membarrier(MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED);
-}
 
 static void call_off_copy(struct vb_qp_shared *qp, uint64_t word)
 {
@@ -69,9 +47,8 @@ static bool await_visitor(struct vb_view *view, struct vb_qp_shared *qp, bool *f
 
 	if (!vb_load(&qp->has_shortcut))
 		return true;
-	/* A sandbox that came later may refuse it. No store stays in a buffer for a millisecond. */
-	if (!*fenced && !membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED))
-		vb_sleep(VB_MS);
+	if (!*fenced)
+		vb_fence_others(VB_FENCE_HOST);
 	*fenced = true;
 	while ((visitor = vb_load_acquire(&qp->visitor)) && view->ops->alive(view, visitor)) {
 		if (vb_backoff(&rounds) >= PATIENCE_US)

@@ -13,7 +13,3 @@ bool vb_quiesce(struct vb_view *view, bool own_threads);
 
 /* The same for one QP, and for other processes only. */
 bool vb_quiesce_qp(struct vb_view *view, struct vb_qp_shared *qp);
-
-/* A shortcut needs an owner that can fence other processes, and an initiator that accepts it. */
-bool vb_quiesce_can_fence(void);
-bool vb_quiesce_accept_fences(void);

@@ -1,7 +1,9 @@
 /* This process's own side of the transport: its block, its view of itself, its channels. */
-#include "shm/quiesce.h"
+#include "shm/mailbox.h"
+#include "shm/partners.h"
 #include "shm/relay.h"
 #include "shm/ring.h"
+#include "util/fence.h"
 #include "util/log.h"
 #include "util/memfd.h"
 
@@ -27,7 +29,7 @@ static void init_block(struct vb_shm_block *block)
 	pthread_mutex_init(&block->life, &attr);
 	pthread_mutexattr_destroy(&attr);
 	block->pid_namespace = pid_namespace();
-	block->can_fence = vb_quiesce_can_fence();
+	block->can_fence = vb_fence_is_possible();
 }
 
 int vb_shm_open(struct vb_shm **opened, const struct vb_shm_setup *setup)
@@ -35,7 +37,7 @@ int vb_shm_open(struct vb_shm **opened, const struct vb_shm_setup *setup)
 	struct vb_hca *hca = setup->hca;
 	struct vb_segment *segment = hca->view.segment;
 	struct vb_shm_block *block = vb_arena_alloc(&hca->arena, sizeof(*block));
-	struct vb_shm *shm = block ? malloc(sizeof(*shm)) : NULL;
+	struct vb_shm *shm = block ? malloc(sizeof(*shm) + VB_SCRATCH_BYTES) : NULL;
 
 	if (!shm)
 		return -ENOMEM;
@@ -45,16 +47,19 @@ int vb_shm_open(struct vb_shm **opened, const struct vb_shm_setup *setup)
 		.link = setup->link,
 		.host = vb_link_host(setup->link),
 		.strict = setup->strict,
-		.accepts_fences = vb_quiesce_accept_fences(),
+		.answer = setup->answer,
+		.accepts_fences = vb_fence_accept(VB_FENCE_HOST),
 		.peers_lock = PTHREAD_MUTEX_INITIALIZER,
 	};
 	vb_list_init(&shm->channels);
 	vb_list_init(&shm->ringed);
 	vb_list_init(&shm->stand_ins);
 	init_block(block);
+	vb_partners_admit(segment);
 	__atomic_store_n(&segment->transport, vb_segment_offset(segment, block), __ATOMIC_RELEASE);
 	vb_shm_peer_init(&shm->self, shm, segment, setup->doorbell_fd);
 	shm->self.is_self = true;
+	shm->self.view.scratch = shm + 1;
 	hca->view = shm->self.view;
 	*opened = shm;
 	return 0;
@@ -101,7 +106,7 @@ static void resend_lost_signal(struct vb_shm *shm, uint32_t name)
 	}
 }
 
-void vb_shm_attend(struct vb_shm *shm, bool departures)
+bool vb_shm_attend(struct vb_shm *shm, bool departures)
 {
 	_Atomic uint32_t *lost = shm->self.block->lost_signals;
 
@@ -115,7 +120,48 @@ void vb_shm_attend(struct vb_shm *shm, bool departures)
 		vb_shm_peers_prune(shm, false);
 	}
 	vb_rings_discover(shm);
-	vb_relay_serve(shm);
+	vb_mailbox_serve(shm);
+	return atomic_exchange(&shm->self.block->news, false);
+}
+
+static int ask_by_letter(struct vb_shm_peer *peer, void *question, size_t size)
+{
+	void *letter = vb_mailbox_letter(peer->shm, VB_LETTER_QUESTION);
+	int err;
+
+	if (!letter)
+		return -ENOMEM;
+	memcpy(letter, question, size);
+	err = vb_mailbox_call(peer, VB_LETTER_QUESTION, VB_LAST_PATIENCE_US);
+	if (!err)
+		memcpy(question, letter, size);
+	else if (err != -ESRCH)
+		err = vb_fail(EAGAIN, "a process that shares the object is stopped");
+	return err;
+}
+
+int vb_shm_ask(struct vb_shm *shm, vb_process_id process, void *question, size_t size)
+{
+	struct vb_shm_peer *peer = vb_shm_peer_of(shm, process);
+	int err = peer ? 0 : -ESRCH;
+
+	if (peer && peer->is_self)
+		shm->answer(shm->hca, process, question);
+	else if (peer)
+		err = ask_by_letter(peer, question, size);
+	vb_shm_peer_put(peer);
+	return err;
+}
+
+void vb_shm_nudge(struct vb_shm *shm, vb_process_id process)
+{
+	struct vb_shm_peer *peer = vb_shm_peer_of(shm, process);
+
+	if (peer) {
+		atomic_store(&peer->block->news, true);
+		peer->view.ops->wake_owner(&peer->view);
+	}
+	vb_shm_peer_put(peer);
 }
 
 void vb_shm_set_port(struct vb_shm *shm, bool up)

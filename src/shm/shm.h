@@ -11,8 +11,17 @@
 #include "core/sq.h"
 #include "util/loop.h"
 
+/* Names of the descriptors that a process leaves with the hub. */
+#define VB_NAME_OF_CHANNEL(name) (UINT64_C(1) << 32 | (name))
+#define VB_NAME_OF_EXTENT(id) (UINT64_C(2) << 32 | (id))
+#define VB_NAME_OF_XRC_DOMAIN(domain) (UINT64_C(3) << 32 | (domain))
+#define VB_NAME_OF_DEVICE_MEMORY(handle) (UINT64_C(4) << 32 | (handle))
+
 struct vb_shm;
 struct vb_shm_peer;
+
+/* Answers a vb_shm_ask in place. It asks no question itself. */
+typedef void vb_answer_function(struct vb_hca *hca, vb_process_id asker, void *question);
 
 struct vb_shm_setup {
 	struct vb_hca *hca;
@@ -20,6 +29,7 @@ struct vb_shm_setup {
 	struct vb_link *link;
 	int doorbell_fd;
 	bool strict; /* retry only when the specification's timers say so */
+	vb_answer_function *answer;
 };
 
 /* Also makes `hca->view` work. */
@@ -33,8 +43,23 @@ void vb_shm_disown(struct vb_shm *shm);
 void vb_shm_thread_began(struct vb_shm *shm);
 void vb_shm_thread_ends(struct vb_shm *shm);
 
-/* The doorbell has rung; `departures` says that processes have gone since the last call. */
-void vb_shm_attend(struct vb_shm *shm, bool departures);
+/*
+ * The doorbell has rung; `departures` says that processes have gone since the last call. Returns
+ * whether there has been a vb_shm_nudge.
+ */
+bool vb_shm_attend(struct vb_shm *shm, bool departures);
+
+/*
+ * Has another process, or this one, answer a question. Returns 0, -ESRCH if it has gone, or -EAGAIN
+ * if it stays stopped for seconds. Others' questions are answered during the wait.
+ */
+int vb_shm_ask(struct vb_shm *shm, vb_process_id process, void *question, size_t size);
+
+/* Tells a process, without waiting, that there is something for it to ask about. */
+void vb_shm_nudge(struct vb_shm *shm, vb_process_id process);
+
+/* From now on each of the two looks among the other's keys: see core/errand.h. */
+void vb_shm_add_partner(struct vb_shm *shm, vb_process_id process);
 
 /* While the port is down, nothing is answered. */
 void vb_shm_set_port(struct vb_shm *shm, bool up);

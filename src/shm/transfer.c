@@ -1,5 +1,6 @@
 #include "shm/transfer.h"
 
+#include "core/lock.h"
 #include "util/log.h"
 
 #include <errno.h>
@@ -133,5 +134,37 @@ VB_OUT_OF_LINE enum vb_moved vb_transfer_slowly(const struct vb_transfer *transf
 		}
 	}
 	errno = saved_errno;
+	return moved;
+}
+
+VB_OUT_OF_LINE enum vb_moved vb_transfer_atomic(struct vb_transfer *transfer,
+						const struct vb_request *request,
+						const struct vb_spans *remote,
+						const struct vb_spans *local)
+{
+	struct vb_view *view = &transfer->route->peer->view;
+	vb_shared_lock *lock = vb_atomic_lock_for(view, remote->span[0].addr);
+	uint64_t original = 0, word = 0;
+	struct vb_spans here;
+	enum vb_moved moved;
+
+	/* The kernel's copy might tear the word, which is all that an ATOMIC WRITE must not do. */
+	if (request->op == VB_OP_ATOMIC_WRITE && !vb_route_address(transfer->route, remote->span))
+		return VB_MOVE_BY_RING;
+	if (vb_lock(view, lock) == VB_LOCK_BUSY)
+		return VB_MOVE_AGAIN;
+	here.count = 1;
+	here.span[0] = (struct vb_span){ (uintptr_t)&word, sizeof(word), 0, 0 };
+	transfer->reading = true;
+	moved = vb_transfer_run(transfer, remote, &here);
+	transfer->reading = false;
+	if (moved == VB_MOVED) {
+		original = word;
+		if (vb_atomic_result(request, original, &word))
+			moved = vb_transfer_run(transfer, remote, &here);
+	}
+	vb_unlock(lock);
+	if (moved == VB_MOVED)
+		vb_spans_write(local, &original);
 	return moved;
 }

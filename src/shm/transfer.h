@@ -24,6 +24,10 @@ struct vb_transfer {
 enum vb_moved vb_transfer_slowly(const struct vb_transfer *transfer, const struct vb_spans *remote,
 				 const struct vb_spans *local);
 
+/* Both atomics, and ATOMIC WRITE. `local` gets the original word. */
+enum vb_moved vb_transfer_atomic(struct vb_transfer *transfer, const struct vb_request *request,
+				 const struct vb_spans *remote, const struct vb_spans *local);
+
 /* Where a whole span of the peer's can be touched directly, or NULL. */
 static inline char *vb_route_address(struct vb_shm_route *route, const struct vb_span *span)
 {

@@ -155,7 +155,7 @@ static int start_host(struct vb_sim *sim, uint32_t index)
 	host->hca.random.state = vb_mix64(vb_mix64(sim->fabric->plan.seed) + index);
 	if (!host->hca.view.segment || vb_hca_init(&host->hca, SEGMENT_BYTES))
 		return -ENOMEM;
-	vb_pd_init(&host->pd, &host->hca);
+	vb_pd_init(&host->pd, &host->hca, 1);
 
 	host->roce.hca = &host->hca;
 	host->roce.timers = &sim->timers;

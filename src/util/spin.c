@@ -1,12 +1,9 @@
 #include "util/spin.h"
 
 #include "util/clock.h"
+#include "util/fence.h"
 
-#include <linux/membarrier.h>
 #include <sched.h>
-#include <sys/single_threaded.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #define SPINS 256
 #define YIELDS 16
@@ -32,9 +29,7 @@ uint32_t vb_backoff(uint32_t *rounds)
 
 void vb_spin_allow_favours(void)
 {
-	/* With threads, registering would take many milliseconds. */
-	if (__libc_single_threaded &&
-	    syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0)
+	if (vb_fence_accept(VB_FENCE_PROCESS))
 		vb_store(&favours_allowed, true);
 }
 
@@ -60,9 +55,7 @@ VB_OUT_OF_LINE void vb_spin_wait(struct vb_spin *spin, enum vb_spin_state found)
 	}
 	if (found == VB_SPIN_FREE || vb_load(&spin->favourite) == __builtin_thread_pointer())
 		return;
-	/* A sandbox that came later may refuse it. No store stays in a buffer for a millisecond. */
-	if (syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) < 0)
-		vb_sleep(VB_MS);
+	vb_fence_others(VB_FENCE_PROCESS);
 	while (vb_load_acquire(&spin->favourite_inside))
 		vb_backoff(&rounds);
 }

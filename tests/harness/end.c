@@ -109,7 +109,8 @@ static int create_memory(struct end *end)
 	if (buffer == MAP_FAILED)
 		return errno;
 	end->buffer = buffer;
-	end->pd = ibv_alloc_pd(device);
+	end->pd = end->spec.pd_handle ? ibv_import_pd(device, end->spec.pd_handle)
+				      : ibv_alloc_pd(device);
 	if (!end->pd)
 		return errno;
 	end->mr = ibv_reg_mr(end->pd, buffer, BUFFER_BYTES, ALL_RIGHTS);
@@ -199,7 +200,10 @@ static int do_close(void *object, void *args)
 	err |= end->extra_mr && ibv_dereg_mr(end->extra_mr);
 	err |= end->mr && ibv_dereg_mr(end->mr);
 	err |= end->other_pd && ibv_dealloc_pd(end->other_pd);
-	err |= end->pd && ibv_dealloc_pd(end->pd);
+	if (end->pd && end->spec.pd_handle)
+		ibv_unimport_pd(end->pd);
+	else
+		err |= end->pd && ibv_dealloc_pd(end->pd);
 	err |= end->buffer && munmap(end->buffer, BUFFER_BYTES);
 	return err;
 }

@@ -21,6 +21,7 @@ struct spec {
 	bool signal_all, with_channel;
 	bool extended; /* post with ibv_wr_*, and poll with ibv_start_poll */
 	bool stamped;
+	uint32_t pd_handle; /* to import, instead of allocating a PD */
 	enum ibv_mtu mtu;
 	uint32_t psn;
 	unsigned qp_rights;

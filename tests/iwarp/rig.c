@@ -63,8 +63,8 @@ static void open_hca(struct rig *rig)
 	rig->hca.ops = &ops;
 	rig->hca.kind = VB_KIND_IWARP;
 	must(vb_hca_init(&rig->hca, SEGMENT_BYTES) == 0);
-	vb_pd_init(&rig->pd, &rig->hca);
-	vb_pd_init(&rig->other_pd, &rig->hca);
+	vb_pd_init(&rig->pd, &rig->hca, 1);
+	vb_pd_init(&rig->other_pd, &rig->hca, 2);
 }
 
 static void register_memory(struct rig *rig)

@@ -209,7 +209,7 @@ static void start_host(struct host *host, int index)
 	host->addr.bytes[15] = index + 1;
 	must(vb_hca_init(&host->hca, rig.setup.crowded ? SEGMENT_BYTES : 1 << 20) == 0);
 	vb_roce_init(&host->roce);
-	vb_pd_init(&host->pd, &host->hca);
+	vb_pd_init(&host->pd, &host->hca, 1);
 	region.addr = (uintptr_t)host->memory;
 	must(vb_mr_init(&host->mr, &host->pd, &region) == 0);
 	must(vb_cq_init(&host->send_cq, &host->hca, &cq_attr) == 0);

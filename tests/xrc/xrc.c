@@ -229,6 +229,107 @@ static void a_domain_exists_while_any_process_has_it_open(void)
 	assert_int_equal(open_domain(sender, (struct domain_args){ DOMAIN_FILE, 0 }), EAGAIN);
 }
 
+/* Replaces the end's QP with a handle on the one that has this number. */
+static int do_open_qp(void *object, void *args)
+{
+	struct end *end = object;
+	struct ibv_qp_open_attr attr = {
+		.comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE,
+		.qp_num = *(uint32_t *)args,
+		.xrcd = xrcd,
+		.qp_type = IBV_QPT_XRC_RECV,
+	};
+	struct ibv_qp *opened = ibv_open_qp(device, &attr);
+
+	if (!opened)
+		return errno;
+	ibv_destroy_qp(end->qp);
+	end->qp = opened;
+	return 0;
+}
+
+static void set_up_two_handles(void)
+{
+	set_up_one_domain();
+	assert_ok(on_node(neighbour, do_open_qp, &owner->self.qpn));
+}
+
+static void a_neighbour_queries_and_modifies_the_qp(void)
+{
+	set_up_two_handles();
+	assert_int_equal(query(neighbour).dest_qp_num, sender->self.qpn);
+	assert_int_equal(try_post(neighbour, work_for(neighbour, IBV_WR_SEND, 8)), EINVAL);
+	assert_int_equal(
+		modify(neighbour, (struct ibv_qp_attr){ .qp_state = IBV_QPS_INIT }, IBV_QP_STATE),
+		EINVAL);
+	set_state(neighbour, IBV_QPS_ERR);
+	assert_int_equal(query(owner).qp_state, IBV_QPS_ERR);
+	tear_down();
+}
+
+static void every_handle_gets_the_qps_events(void)
+{
+	struct work work;
+
+	set_up_two_handles();
+	work = work_to(owner, IBV_WR_RDMA_WRITE, 64);
+	work.wr.wr.rdma.rkey ^= 1;
+	post(sender, work);
+	expect_completion(sender, 1, IBV_WC_REM_ACCESS_ERR);
+	expect_event(owner, IBV_EVENT_QP_ACCESS_ERR);
+	expect_event(neighbour, IBV_EVENT_QP_ACCESS_ERR);
+	tear_down();
+}
+
+static void the_qp_lasts_until_its_last_handle_goes(void)
+{
+	uint32_t qpn;
+
+	set_up_two_handles();
+	qpn = owner->self.qpn;
+	assert_ok(end_call(owner, do_close_domain, NULL, 0));
+	post_receive(neighbour, 7, 0, 64);
+	perform(sender, work_to(neighbour, IBV_WR_SEND, 64));
+	expect_completion(neighbour, 7, IBV_WC_SUCCESS);
+	assert_ok(on_node(neighbour, do_create_qp, &(enum ibv_qp_type){ IBV_QPT_XRC_SEND }));
+	assert_int_equal(on_node(neighbour, do_open_qp, &qpn), EINVAL);
+	assert_ok(end_call(neighbour, do_close_domain, NULL, 0));
+}
+
+static void a_dead_process_holds_no_handle(void)
+{
+	int64_t deadline = now_ms() + PATIENCE_MS;
+	uint32_t qpn;
+
+	set_up_two_handles();
+	qpn = owner->self.qpn;
+	node_kill(neighbour->node);
+	do
+		assert_ok(on_node(owner, do_create_qp, &(enum ibv_qp_type){ IBV_QPT_XRC_SEND }));
+	while (on_node(owner, do_open_qp, &qpn) == 0 && now_ms() < deadline);
+	assert_int_equal(on_node(owner, do_open_qp, &qpn), EINVAL);
+	assert_ok(end_call(owner, do_close_domain, NULL, 0));
+}
+
+static void the_qp_ends_with_the_process_that_made_it(void)
+{
+	set_up_two_handles();
+	node_kill(owner->node);
+	expect_event(neighbour, IBV_EVENT_QP_FATAL);
+	assert_int_equal(
+		modify(neighbour, (struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR }, IBV_QP_STATE),
+		EIO);
+	assert_ok(end_call(neighbour, do_close_domain, NULL, 0));
+}
+
+static void a_qp_of_another_domain_cannot_be_opened(void)
+{
+	set_up((struct domain_args){ "another-domain", O_CREAT });
+	assert_int_equal(on_node(neighbour, do_open_qp, &owner->self.qpn), EINVAL);
+	assert_int_equal(on_node(neighbour, do_open_qp, &sender->self.qpn), EINVAL);
+	tear_down();
+}
+
 static const struct test_case cases[] = {
 	CASE(one_qp_feeds_the_srqs_of_two_processes, 0),
 	CASE(the_srq_chooses_whose_memory_is_reached, 0),
@@ -237,6 +338,12 @@ static const struct test_case cases[] = {
 	CASE(a_key_is_good_only_with_its_own_srq, 0),
 	CASE(an_srq_of_another_domain_is_refused, 0),
 	CASE(a_domain_exists_while_any_process_has_it_open, 0),
+	CASE(a_neighbour_queries_and_modifies_the_qp, 0),
+	CASE(every_handle_gets_the_qps_events, 0),
+	CASE(the_qp_lasts_until_its_last_handle_goes, 0),
+	CASE(a_qp_of_another_domain_cannot_be_opened, 0),
+	CASE(a_dead_process_holds_no_handle, 0),
+	CASE(the_qp_ends_with_the_process_that_made_it, 0),
 	{ 0 },
 };
 

@@ -1,7 +1,8 @@
 /* The device list, and contexts. */
 #include "preload/verbs/exports.h"
+#include "preload/verbs/sharing.h"
+#include "preload/verbs/xrc_target.h"
 #include "util/log.h"
-#include "util/memfd.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -47,17 +48,22 @@ static void describe_device(void)
 	pthread_atfork(NULL, NULL, forget_parents_contexts);
 }
 
-VB_EXPORT struct ibv_device **ibv_get_device_list(int *count)
+/* False, with errno set, if the options are wrong. */
+static bool prepare_process(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	struct ibv_device **list = vb_config_get() ? calloc(2, sizeof(*list)) : NULL;
+
+	return vb_config_get() && pthread_once(&once, describe_device) == 0;
+}
+
+VB_EXPORT struct ibv_device **ibv_get_device_list(int *count)
+{
+	struct ibv_device **list = prepare_process() ? calloc(2, sizeof(*list)) : NULL;
 
 	if (count)
 		*count = list != NULL;
-	if (!list)
-		return NULL;
-	pthread_once(&once, describe_device);
-	list[0] = &the_device.ibv;
+	if (list)
+		list[0] = &the_device.ibv;
 	return list;
 }
 
@@ -89,18 +95,46 @@ VB_EXPORT __be64 ibv_get_device_guid(struct ibv_device *device VB_UNUSED)
 	return port.guid;
 }
 
-static int bind_to_device(struct vb_context *context)
+static void answer(struct vb_hca *hca, vb_process_id asker, void *asked)
 {
-	int err = vb_device_get(&context->device, vb_events_announce);
+	struct vb_question *question = asked;
+
+	question->result = question->type <= VB_ASK_TO_END
+				   ? vb_sharing_answer(question)
+				   : vb_xrc_target_answer(vb_device_of(hca), asker, question);
+}
+
+static const struct vb_device_ops device_ops = {
+	.announce = vb_events_announce,
+	.answer = answer,
+	.news = vb_xrc_targets_attend,
+};
+
+enum origin {
+	OPENED,
+	IMPORTED,
+	INHERITED
+};
+
+static int bind_to_device(struct vb_context *context, enum origin origin)
+{
+	int err = vb_device_get(&context->device, &device_ops);
 
 	if (err)
 		return err;
 	vb_list_init(&context->objects);
 	vb_list_init(&context->events);
 	vb_loop_lock(&context->device->loop);
-	vb_list_append(&contexts, &context->link);
+	err = vb_sharing_join(context, origin == OPENED);
+	/* A child that has closed its descriptors, or outlived the hub, only cannot share. */
+	if (origin == INHERITED)
+		err = 0;
+	if (!err)
+		vb_list_append(&contexts, &context->link);
 	vb_loop_unlock(&context->device->loop);
-	return 0;
+	if (err)
+		vb_device_put(context->device);
+	return err;
 }
 
 /* A context that was opened before a fork serves the child too, without the parent's objects. */
@@ -113,7 +147,7 @@ static int rebind(struct vb_context *context)
 
 	if (fd >= 0)
 		close(fd);
-	return err ? err : bind_to_device(context);
+	return err ? err : bind_to_device(context, INHERITED);
 }
 
 int vb_context_lock(struct ibv_context *ibv, const char *verb)
@@ -150,34 +184,31 @@ static void fill_ops(struct verbs_context *verbs)
 }
 
 /* Owns `cmd_fd` if it succeeds. */
-static struct ibv_context *open_context(int cmd_fd)
+static struct ibv_context *open_context(int cmd_fd, enum origin origin)
 {
-	struct vb_context *context = calloc(1, sizeof(*context));
-	struct ibv_context *ibv;
 	struct stat status;
+	struct vb_context *context =
+		fstat(cmd_fd, &status) < 0 ? NULL : calloc(1, sizeof(*context));
+	struct ibv_context *ibv;
 	int err;
 
 	if (!context)
 		return NULL;
 	ibv = &context->verbs.context;
 	ibv->device = &the_device.ibv;
-	ibv->cmd_fd = -1;
+	ibv->cmd_fd = cmd_fd;
 	ibv->async_fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE);
 	ibv->num_comp_vectors = COMPLETION_VECTORS;
 	pthread_mutex_init(&ibv->mutex, NULL);
 	fill_ops(&context->verbs);
-	if (ibv->async_fd < 0 || fstat(cmd_fd, &status) < 0) {
-		err = vb_fail(errno, "cannot open %s", VB_DEVICE_NAME);
-	} else {
-		context->identity = status.st_ino;
-		err = bind_to_device(context);
-	}
-	if (err) {
-		free_context(context);
-		return vb_null_with_errno(err);
-	}
-	ibv->cmd_fd = cmd_fd;
-	return ibv;
+	context->identity = status.st_ino;
+	err = ibv->async_fd < 0 ? vb_fail(errno, "cannot open %s", VB_DEVICE_NAME)
+				: bind_to_device(context, origin);
+	if (!err)
+		return ibv;
+	ibv->cmd_fd = -1;
+	free_context(context);
+	return vb_null_with_errno(err);
 }
 
 VB_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
@@ -187,11 +218,10 @@ VB_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 
 	if (device != &the_device.ibv)
 		return vb_null_with_errno(-ENODEV);
-	/* It carries no commands. It only names the context, for ibv_import_device. */
-	fd = vb_memfd_create("verbena-context", 0);
+	fd = vb_sharing_create_file();
 	if (fd < 0)
 		return vb_null_with_errno(vb_fail(-fd, "cannot open %s", VB_DEVICE_NAME));
-	context = open_context(fd);
+	context = open_context(fd, OPENED);
 	err = context ? vb_verb_check(vb_context_of(context)->device, __func__) : -errno;
 	if (!err)
 		return context;
@@ -200,6 +230,11 @@ VB_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 	else
 		close(fd);
 	return vb_null_with_errno(err);
+}
+
+VB_EXPORT struct ibv_context *ibv_import_device(int cmd_fd)
+{
+	return prepare_process() ? open_context(cmd_fd, IMPORTED) : NULL;
 }
 
 /* Another open context with the same identity. Under the lock. */
@@ -212,26 +247,6 @@ static struct vb_context *find_twin(const struct vb_context *context)
 			return other;
 	}
 	return NULL;
-}
-
-VB_EXPORT struct ibv_context *ibv_import_device(int cmd_fd)
-{
-	struct ibv_context *ibv = vb_config_get() ? open_context(cmd_fd) : NULL;
-	struct vb_context *context;
-	bool known;
-
-	if (!ibv)
-		return NULL;
-	context = vb_context_of(ibv);
-	vb_loop_lock(&context->device->loop);
-	known = find_twin(context) != NULL;
-	vb_loop_unlock(&context->device->loop);
-	if (known)
-		return ibv;
-	ibv->cmd_fd = -1;
-	ibv_close_device(ibv);
-	return vb_null_with_errno(
-		vb_fail(EOPNOTSUPP, "only a context that is open in this process can be imported"));
 }
 
 /* Objects belong to the identity, so they stay for as long as any of its contexts does. */
@@ -253,12 +268,16 @@ VB_EXPORT int ibv_close_device(struct ibv_context *ibv)
 	if (!device->inherited) {
 		vb_loop_lock(&device->loop);
 		heir = find_twin(context);
-		if (heir)
+		if (heir) {
 			bequeath(context, heir);
-		else
+		} else {
+			vb_sharing_leave(context);
 			vb_objects_destroy_all(context);
+		}
 		vb_events_forget(context, NULL);
 		vb_list_remove(&context->link);
+		if (vb_list_empty(&contexts))
+			vb_xrc_targets_end(device);
 		vb_loop_unlock(&device->loop);
 		vb_device_put(device);
 	}

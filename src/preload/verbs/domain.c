@@ -1,5 +1,6 @@
 /* Protection, parent, thread and XRC domains. */
 #include "preload/verbs/exports.h"
+#include "preload/verbs/sharing.h"
 #include "util/log.h"
 
 #include <fcntl.h>
@@ -12,18 +13,79 @@ struct vb_verbs_td {
 	uint32_t users;
 };
 
+static bool pd_is_used(const struct vb_object *object)
+{
+	const struct vb_verbs_pd *pd = object->memory;
+
+	return pd->own.users || pd->users;
+}
+
 static int destroy_pd(struct vb_object *object)
 {
 	struct vb_verbs_pd *pd = object->memory;
 
-	if (pd->own.users || pd->users)
+	if (pd_is_used(object))
 		return vb_refuse(EBUSY, "a PD is still used by %u objects",
 				 pd->own.users + pd->users);
 	return 0;
 }
 
-/* A parent domain or an imported PD. */
-static int destroy_alias(struct vb_object *object)
+/* A PD is nothing but its handle, so every record of it is as good as the first. */
+static bool describe_pd(struct vb_object *object, struct vb_description *description VB_UNUSED)
+{
+	object->shared = true;
+	return true;
+}
+
+static const struct vb_sharing pd_sharing = { VB_SHARED_PD, describe_pd, pd_is_used, NULL };
+
+static void init_pd(struct vb_verbs_pd *pd, struct ibv_context *context)
+{
+	pd->ibv = (struct ibv_pd){ context, pd->object.handle };
+	pd->pd = &pd->own;
+	vb_pd_init(pd->pd, &pd->object.device->hca, pd->object.handle);
+}
+
+VB_EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
+{
+	struct vb_verbs_pd *pd = vb_object_begin(context, __func__, sizeof(*pd));
+
+	if (!pd)
+		return NULL;
+	vb_object_add(&pd->object, context, pd, destroy_pd);
+	pd->object.sharing = &pd_sharing;
+	init_pd(pd, context);
+	return vb_object_finish(context, pd, 0);
+}
+
+VB_EXPORT int ibv_dealloc_pd(struct ibv_pd *ibv)
+{
+	return vb_object_destroy(&vb_pd_of(ibv)->object, __func__, ibv->handle);
+}
+
+VB_EXPORT struct ibv_pd *ibv_import_pd(struct ibv_context *context, uint32_t handle)
+{
+	struct vb_verbs_pd *pd = vb_object_begin(context, __func__, sizeof(*pd));
+	struct vb_description description;
+	int err;
+
+	if (!pd)
+		return NULL;
+	err = vb_sharing_find(vb_context_of(context), &pd_sharing, handle, &description);
+	if (!err) {
+		vb_object_add(&pd->object, context, pd, destroy_pd);
+		vb_sharing_adopt(&pd->object, &pd_sharing, handle);
+		init_pd(pd, context);
+	}
+	return vb_object_finish(context, pd, err);
+}
+
+VB_EXPORT void ibv_unimport_pd(struct ibv_pd *ibv)
+{
+	vb_sharing_unimport(&vb_pd_of(ibv)->object);
+}
+
+static int destroy_parent_domain(struct vb_object *object)
 {
 	struct vb_verbs_pd *pd = object->memory;
 
@@ -33,56 +95,6 @@ static int destroy_alias(struct vb_object *object)
 		pd->td->users--;
 	pd->pd->users--;
 	return 0;
-}
-
-VB_EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
-{
-	struct vb_verbs_pd *pd = vb_object_begin(context, __func__, sizeof(*pd));
-
-	if (!pd)
-		return NULL;
-	pd->pd = &pd->own;
-	vb_pd_init(pd->pd, &vb_context_of(context)->device->hca);
-	pd->ibv = (struct ibv_pd){ context, vb_object_add(&pd->object, context, pd, destroy_pd) };
-	return vb_object_finish(context, pd, 0);
-}
-
-VB_EXPORT int ibv_dealloc_pd(struct ibv_pd *ibv)
-{
-	return vb_object_destroy(&vb_pd_of(ibv)->object, __func__, ibv->handle);
-}
-
-/* It answers to the handle of the PD that it stands for. */
-static void make_alias(struct vb_verbs_pd *alias, struct ibv_context *context,
-		       const struct vb_verbs_pd *real)
-{
-	vb_object_add(&alias->object, context, alias, destroy_alias);
-	alias->object.handle = real->object.handle;
-	alias->ibv = (struct ibv_pd){ context, real->object.handle };
-	alias->pd = real->pd;
-	alias->pd->users++;
-}
-
-VB_EXPORT struct ibv_pd *ibv_import_pd(struct ibv_context *context, uint32_t handle)
-{
-	struct vb_verbs_pd *pd = vb_object_begin(context, __func__, sizeof(*pd));
-	struct vb_object *real;
-
-	if (!pd)
-		return NULL;
-	real = vb_object_find(vb_context_of(context), handle, destroy_pd);
-	if (real)
-		make_alias(pd, context, real->memory);
-	return vb_object_finish(context, pd, real ? 0 : -ENOENT);
-}
-
-VB_EXPORT void ibv_unimport_pd(struct ibv_pd *ibv)
-{
-	struct vb_object *object = &vb_pd_of(ibv)->object;
-
-	/* The PD itself stays, for those who have imported it. */
-	if (object->destroy == destroy_alias)
-		vb_object_destroy(object, __func__, object->handle);
 }
 
 /* Queues must lie in memory that peers can map, so a program's allocators are never asked. */
@@ -98,7 +110,12 @@ static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
 	if ((attr->comp_mask & ~known) ||
 	    !VB_IS_VALID(vb_pd_of(attr->pd), vb_context_of(context)->device))
 		return vb_object_finish(context, pd, -EINVAL);
-	make_alias(pd, context, vb_pd_of(attr->pd));
+	vb_object_add(&pd->object, context, pd, destroy_parent_domain);
+	/* It answers to the handle of the PD that it stands for. */
+	pd->object.handle = attr->pd->handle;
+	pd->ibv = (struct ibv_pd){ context, attr->pd->handle };
+	pd->pd = vb_pd_of(attr->pd)->pd;
+	pd->pd->users++;
 	pd->td = (struct vb_verbs_td *)attr->td;
 	if (pd->td)
 		pd->td->users++;
@@ -152,7 +169,7 @@ static int destroy_xrcd(struct vb_object *object)
 {
 	struct vb_verbs_xrcd *xrcd = object->memory;
 
-	if (xrcd->pd.users)
+	if (xrcd->users)
 		return vb_refuse(EBUSY, "an XRC domain is still in use");
 	if (!has_twin(xrcd))
 		vb_shm_remove_xrc_domain(object->device->shm, xrcd->domain);
@@ -192,7 +209,6 @@ static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_i
 		err = vb_shm_add_xrc_domain(shm, xrcd->domain);
 	if (!err) {
 		xrcd->ibv.context = context;
-		vb_pd_init(&xrcd->pd, hca);
 		vb_object_add(&xrcd->object, context, xrcd, destroy_xrcd);
 	}
 	return vb_object_finish(context, xrcd, err);

@@ -1,5 +1,6 @@
 /* Asynchronous events. A context's async_fd is a semaphore that counts its queue. */
 #include "preload/verbs/exports.h"
+#include "preload/verbs/xrc_target.h"
 #include "util/memfd.h"
 
 #include <poll.h>
@@ -13,8 +14,8 @@ struct queued_event {
 	struct ibv_async_event event;
 };
 
-static void enqueue(struct vb_context *context, struct vb_object *object,
-		    struct ibv_async_event event)
+void vb_events_enqueue(struct vb_context *context, struct vb_object *object,
+		       struct ibv_async_event event)
 {
 	struct queued_event *queued = malloc(sizeof(*queued));
 
@@ -25,30 +26,32 @@ static void enqueue(struct vb_context *context, struct vb_object *object,
 	vb_eventfd_signal(context->verbs.context.async_fd);
 }
 
-void vb_events_announce(struct vb_device *device VB_UNUSED, const struct vb_event *event)
+void vb_events_announce(struct vb_device *device, const struct vb_event *event)
 {
 	struct ibv_async_event out = { .event_type = event->type };
 
-	if (event->qp) {
+	if (event->qp && event->qp->type == IBV_QPT_XRC_RECV) {
+		vb_xrc_target_announce(device, event);
+	} else if (event->qp) {
 		struct vb_verbs_qp *qp = vb_container_of(event->qp, struct vb_verbs_qp, qp);
 
 		out.element.qp = &qp->ibv;
-		if (!vb_list_empty(&qp->object.link))
-			enqueue(qp->object.context, &qp->object, out);
+		vb_events_enqueue(qp->object.context, &qp->object, out);
 	} else if (event->cq) {
 		struct vb_verbs_cq *cq = vb_container_of(event->cq, struct vb_verbs_cq, cq);
 
 		out.element.cq = &cq->ibv;
-		enqueue(cq->object.context, &cq->object, out);
+		vb_events_enqueue(cq->object.context, &cq->object, out);
 	} else if (event->srq) {
 		struct vb_verbs_srq *srq = vb_container_of(event->srq, struct vb_verbs_srq, srq);
 
 		out.element.srq = &srq->ibv;
-		enqueue(srq->object.context, &srq->object, out);
+		vb_events_enqueue(srq->object.context, &srq->object, out);
 	} else {
 		out.element.port_num = event->type == IBV_EVENT_DEVICE_FATAL ? 0 : VB_PORT;
 		vb_list_for_each(node, vb_contexts())
-			enqueue(vb_container_of(node, struct vb_context, link), NULL, out);
+			vb_events_enqueue(vb_container_of(node, struct vb_context, link), NULL,
+					  out);
 	}
 }
 

@@ -1,8 +1,9 @@
 /* Memory regions and windows. */
-#include "core/access.h"
+#include "core/errand.h"
 #include "device/regions.h"
 #include "preload/valgrind.h"
 #include "preload/verbs/exports.h"
+#include "preload/verbs/sharing.h"
 #include "util/log.h"
 
 #include <unistd.h>
@@ -30,6 +31,39 @@ static int destroy_mr(struct vb_object *object)
 		--*mr->dm_users;
 	return err;
 }
+
+/* For a record that has no region behind it: one that was imported, or has been ended. */
+static int destroy_record(struct vb_object *object VB_UNUSED)
+{
+	return 0;
+}
+
+static bool describe_mr(struct vb_object *object, struct vb_description *description)
+{
+	const struct verbs_mr *mr = object->memory;
+
+	if (object->imported)
+		return false;
+	*description = (struct vb_description){ .key = mr->mr.key, .length = mr->region.length };
+	return true;
+}
+
+static bool mr_is_used(const struct vb_object *object)
+{
+	return !object->imported && vb_mr_has_window(&((struct verbs_mr *)object->memory)->mr);
+}
+
+static int end_mr(struct vb_object *object)
+{
+	int err = object->destroy(object);
+
+	if (!err)
+		object->destroy = destroy_record;
+	return err;
+}
+
+/* Its owner tells nobody when it deregisters: the key just stops working. */
+static const struct vb_sharing mr_sharing = { VB_SHARED_REGION, describe_mr, mr_is_used, end_mr };
 
 static void set_region(struct verbs_mr *mr, const struct vb_region *region)
 {
@@ -67,6 +101,7 @@ struct ibv_mr *vb_register_region(struct ibv_pd *ibv_pd, const struct vb_region 
 		.lkey = mr->mr.key,
 		.rkey = mr->mr.key,
 	};
+	mr->object.sharing = &mr_sharing;
 	return vb_object_finish(context, mr, 0);
 }
 
@@ -95,50 +130,38 @@ VB_EXPORT struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length
 	return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, (unsigned)access);
 }
 
-static int destroy_imported(struct vb_object *object VB_UNUSED)
-{
-	return 0;
-}
-
 VB_EXPORT int ibv_dereg_mr(struct ibv_mr *ibv)
 {
-	struct vb_object *object = &((struct verbs_mr *)ibv)->object, *real = NULL;
-
-	/* Through an imported handle, this ends the region for everyone. */
-	if (object->destroy == destroy_imported && vb_verb_lock(object->device, __func__) == 0) {
-		real = vb_object_find(object->context, ibv->handle, destroy_mr);
-		if (real && destroy_mr(real) == 0)
-			real->destroy = destroy_imported;
-		vb_verb_unlock(object->device);
-	}
-	return vb_object_destroy(object, __func__, ibv->handle);
+	return vb_object_destroy(&((struct verbs_mr *)ibv)->object, __func__, ibv->handle);
 }
 
 VB_EXPORT struct ibv_mr *ibv_import_mr(struct ibv_pd *pd, uint32_t handle)
 {
 	struct verbs_mr *mr = vb_object_begin(pd->context, __func__, sizeof(*mr));
-	struct vb_object *real;
+	struct vb_description region;
+	int err;
 
 	if (!mr)
 		return NULL;
-	real = vb_object_find(vb_context_of(pd->context), handle, destroy_mr);
-	if (!real)
-		return vb_object_finish(pd->context, mr, -ENOENT);
-	vb_object_add(&mr->object, pd->context, mr, destroy_imported);
-	mr->object.handle = handle;
-	mr->ibv = ((struct verbs_mr *)real->memory)->ibv;
-	mr->ibv.context = pd->context;
-	mr->ibv.pd = pd;
-	mr->ibv.addr = NULL;
+	err = vb_sharing_find(vb_context_of(pd->context), &mr_sharing, handle, &region);
+	if (err)
+		return vb_object_finish(pd->context, mr, err);
+	vb_object_add(&mr->object, pd->context, mr, destroy_record);
+	vb_sharing_adopt(&mr->object, &mr_sharing, handle);
+	mr->ibv = (struct ibv_mr){
+		.context = pd->context,
+		.pd = pd,
+		.length = region.length,
+		.handle = handle,
+		.lkey = region.key,
+		.rkey = region.key,
+	};
 	return vb_object_finish(pd->context, mr, 0);
 }
 
 VB_EXPORT void ibv_unimport_mr(struct ibv_mr *ibv)
 {
-	struct vb_object *object = &((struct verbs_mr *)ibv)->object;
-
-	if (object->destroy == destroy_imported)
-		vb_object_destroy(object, __func__, object->handle);
+	vb_sharing_unimport(&((struct verbs_mr *)ibv)->object);
 }
 
 static int reregister(struct verbs_mr *mr, struct vb_verbs_pd *pd, const struct vb_region *region)
@@ -166,7 +189,7 @@ VB_EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, voi
 	if (mr->dm_users || mr->object.destroy != destroy_mr ||
 	    (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) || (moves && (!addr || !length)) ||
 	    (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS))) {
-		errno = EINVAL;
+		errno = mr->object.imported ? EOPNOTSUPP : EINVAL;
 		return IBV_REREG_MR_ERR_INPUT;
 	}
 	if (moves)
@@ -202,7 +225,7 @@ static int prefetch(struct vb_verbs_pd *pd, enum ibv_advise_mr_advice advice,
 		checked.length = 0;
 	cause = vb_key_check(view, access, &checked, &span);
 	if (cause == VB_CAUSE_KEY)
-		return -ENOENT;
+		return vb_has_partners(view) ? -EOPNOTSUPP : -ENOENT;
 	if (!(entry->access & IBV_ACCESS_ON_DEMAND))
 		return -EINVAL;
 	if (cause == VB_CAUSE_DOMAIN || cause == VB_CAUSE_RIGHTS)

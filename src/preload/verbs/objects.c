@@ -1,5 +1,5 @@
 /* What all objects have in common: handles, the device's lock, and going with their context. */
-#include "preload/verbs/objects.h"
+#include "preload/verbs/sharing.h"
 
 #include "util/log.h"
 
@@ -40,20 +40,21 @@ void *vb_object_finish(struct ibv_context *context, void *memory, int err)
 uint32_t vb_object_add(struct vb_object *object, struct ibv_context *context, void *memory,
 		       int (*destroy)(struct vb_object *))
 {
-	static uint32_t handles;
+	struct vb_device *device = vb_context_of(context)->device;
 
 	*object = (struct vb_object){
 		.context = vb_context_of(context),
-		.device = vb_context_of(context)->device,
-		.handle = ++handles,
+		.device = device,
 		.destroy = destroy,
 		.memory = memory,
 	};
+	while (!object->handle)
+		object->handle = atomic_fetch_add(&device->host->handles, 1);
 	vb_list_append(&object->context->objects, &object->link);
 	return object->handle;
 }
 
-static int release_locked(struct vb_object *object)
+int vb_object_drop(struct vb_object *object)
 {
 	int err = object->destroy(object);
 
@@ -80,7 +81,9 @@ int vb_object_release(struct vb_object *object, const char *verb, uint32_t handl
 	if (err)
 		return err;
 	vb_loop_lock(&device->loop);
-	err = release_locked(object);
+	err = object->shared ? vb_sharing_end(object) : 0;
+	if (!err)
+		err = vb_object_drop(object);
 	vb_loop_unlock(&device->loop);
 	return err;
 }
@@ -106,28 +109,10 @@ void vb_objects_destroy_all(struct vb_context *context)
 			struct vb_object *object = vb_container_of(node, struct vb_object, link);
 
 			prev = node->prev;
-			if (release_locked(object) == 0) {
+			if (vb_object_drop(object) == 0) {
 				free(object->memory);
 				progress = true;
 			}
 		}
 	}
-}
-
-struct vb_object *vb_object_find(const struct vb_context *context, uint32_t handle,
-				 int (*destroy)(struct vb_object *))
-{
-	vb_list_for_each(member, vb_contexts()) {
-		struct vb_context *other = vb_container_of(member, struct vb_context, link);
-
-		if (other->identity != context->identity)
-			continue;
-		vb_list_for_each(node, &other->objects) {
-			struct vb_object *object = vb_container_of(node, struct vb_object, link);
-
-			if (object->handle == handle && object->destroy == destroy)
-				return object;
-		}
-	}
-	return NULL;
 }

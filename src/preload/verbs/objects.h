@@ -22,21 +22,27 @@ struct vb_context {
 	uint64_t identity; /* the inode of cmd_fd, which imported contexts share */
 };
 
+struct vb_sharing;
+
 struct vb_object {
 	struct vb_list link;
 	struct vb_context *context;
 	struct vb_device *device; /* the context's may change in a forked child; this one stays */
-	uint32_t handle;
+	uint32_t
+		handle; /* unique on the host; 0 once the object has been ended by another record */
 	uint32_t events_taken; /* asynchronous ones, by the program */
 	/* Under the device's lock: releases what it holds, or says why it cannot go yet. */
 	int (*destroy)(struct vb_object *object);
-	void *memory; /* to free afterwards */
+	void *memory;			  /* to free afterwards */
+	const struct vb_sharing *sharing; /* NULL if it cannot be imported */
+	bool imported;
+	bool shared; /* destroying it concerns other records too */
 };
 
 struct vb_verbs_pd {
 	struct ibv_pd ibv;
 	struct vb_object object;
-	struct vb_pd *pd; /* `own`, unless it is a parent domain or was imported */
+	struct vb_pd *pd; /* `own`, unless it is a parent domain */
 	struct vb_pd own;
 	struct vb_verbs_td *td; /* of a parent domain */
 	uint32_t users;		/* that are not the core's */
@@ -70,7 +76,7 @@ struct vb_verbs_cq {
 struct vb_verbs_xrcd {
 	struct ibv_xrcd ibv;
 	struct vb_object object;
-	struct vb_pd pd; /* for its receiving QPs, and to count its users */
+	uint32_t users;
 	uint32_t domain; /* the same for every handle on the same file */
 };
 
@@ -98,9 +104,9 @@ struct vb_verbs_qp {
 	bool favoured;		/* how the QP's lock was taken */
 	uint32_t wr_operations; /* as vb_sq.operations; 0 if the QP is not extended */
 
-	/* ibv_open_qp makes further handles, which have no `qp` of their own. */
-	struct vb_verbs_qp *real;
-	uint32_t handles;
+	/* Set for a receiving XRC QP, whose `qp` is unused: see xrc_target.h. */
+	struct vb_verbs_xrcd *xrcd;
+	vb_process_id owner; /* 0 once it is known to have gone */
 };
 
 static inline struct vb_context *vb_context_of(const struct ibv_context *context)
@@ -157,6 +163,9 @@ void *vb_object_finish(struct ibv_context *context, void *memory, int err);
 uint32_t vb_object_add(struct vb_object *object, struct ibv_context *context, void *memory,
 		       int (*destroy)(struct vb_object *));
 
+/* Under the lock: destroys this record alone, if it can go. The caller frees `memory`. */
+int vb_object_drop(struct vb_object *object);
+
 /* All of a destroying verb but freeing `memory`. `handle` is what the program's structure says. */
 int vb_object_release(struct vb_object *object, const char *verb, uint32_t handle);
 
@@ -165,10 +174,6 @@ int vb_object_destroy(struct vb_object *object, const char *verb, uint32_t handl
 
 /* Under the lock: destroys all that a context still has, as the kernel does when it closes. */
 void vb_objects_destroy_all(struct vb_context *context);
-
-/* Under the lock: an object of this kind, in a context that shares this one's identity. */
-struct vb_object *vb_object_find(const struct vb_context *context, uint32_t handle,
-				 int (*destroy)(struct vb_object *));
 
 /* Every context of the device, under its lock. */
 struct vb_list *vb_contexts(void);
@@ -189,6 +194,9 @@ static inline int vb_positive_errno(int err)
 
 /* events.c */
 void vb_events_announce(struct vb_device *device, const struct vb_event *event);
+/* Under the lock: queues one for the program. `object` is NULL for the port's and the device's. */
+void vb_events_enqueue(struct vb_context *context, struct vb_object *object,
+		       struct ibv_async_event event);
 /* Under the lock: drops events not yet taken that concern `object`, or all if it is NULL. */
 void vb_events_forget(struct vb_context *context, const struct vb_object *object);
 /* Blocks until `*acknowledged` has caught up, as libibverbs's destroying verbs do. */

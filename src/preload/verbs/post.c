@@ -8,10 +8,10 @@ VB_OUT_OF_LINE static void push(struct vb_verbs_qp *qp)
 	vb_loop_unlock(&qp->object.device->loop);
 }
 
-/* A handle from ibv_open_qp has no queues. */
+/* A receiving XRC QP has no queues. */
 static int check(struct vb_verbs_qp *qp, const char *verb)
 {
-	return vb_unlikely(qp->real != qp) ? -EINVAL : vb_verb_check(qp->object.device, verb);
+	return vb_unlikely(qp->xrcd != NULL) ? -EINVAL : vb_verb_check(qp->object.device, verb);
 }
 
 VB_FLATTEN VB_OUT_OF_LINE static int queue_sends(struct vb_verbs_qp *qp, struct ibv_send_wr *wr,
@@ -225,7 +225,7 @@ static void wr_bind_mw(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t rkey,
 	struct vb_wqe *wqe = build(ex, IBV_WR_BIND_MW, 0, 0, 0);
 
 	if (wqe)
-		note(vb_qp_of(ex), vb_wqe_set_bind(wqe, mw, rkey, info));
+		note(vb_qp_of(ex), vb_wqe_set_bind(&vb_qp_of(ex)->qp, wqe, mw, rkey, info));
 }
 
 static void wr_set_ud_addr(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qpn, uint32_t qkey)

@@ -1,6 +1,7 @@
 /* Making, changing and destroying QPs. */
 #include "device/route.h"
 #include "preload/verbs/exports.h"
+#include "preload/verbs/xrc_target.h"
 #include "util/log.h"
 
 #include <stdlib.h>
@@ -25,23 +26,25 @@ static uint32_t operations_from(uint64_t send_ops)
 
 static int destroy_qp(struct vb_object *object)
 {
-	struct vb_verbs_qp *qp = object->memory, *real = qp->real;
+	struct vb_verbs_qp *qp = object->memory;
 	struct vb_addr group;
 
+	if (qp->xrcd) {
+		vb_xrc_target_close(qp);
+		qp->xrcd->users--;
+		return 0;
+	}
 	while (qp->ibv.qp_type == IBV_QPT_UD && !vb_load(&object->device->dead) &&
 	       vb_datagram_group_of(object->device, qp->qp.qpn, &group) &&
 	       vb_datagram_detach(object->device, &qp->qp, &group) == 0)
 		;
-	/* The first handle holds the QP, and so stays in memory until the last has gone. */
-	if (--real->handles) {
-		if (real == qp)
-			object->memory = NULL;
-		return 0;
-	}
-	vb_qp_fini(&real->qp);
-	if (real != qp)
-		free(real);
+	vb_qp_fini(&qp->qp);
 	return 0;
+}
+
+bool vb_object_is_qp(const struct vb_object *object)
+{
+	return object->destroy == destroy_qp;
 }
 
 static int check_attr(const struct ibv_qp_init_attr_ex *attr, const struct vb_device *device)
@@ -70,10 +73,6 @@ static int init_qp(struct vb_verbs_qp *qp, const struct ibv_qp_init_attr_ex *att
 				     .signal_all = attr->sq_sig_all };
 	int err;
 
-	if (attr->qp_type == IBV_QPT_XRC_RECV) {
-		wanted.xrcd = vb_xrcd_of(attr->xrcd)->domain;
-		return vb_qp_init(&qp->qp, &vb_xrcd_of(attr->xrcd)->pd, &wanted);
-	}
 	wanted.send_cq = attr->send_cq ? &vb_cq_of(attr->send_cq)->cq : NULL;
 	wanted.recv_cq = attr->recv_cq ? &vb_cq_of(attr->recv_cq)->cq : NULL;
 	wanted.srq = attr->srq ? &vb_srq_of(attr->srq)->srq : NULL;
@@ -91,43 +90,55 @@ static int init_qp(struct vb_verbs_qp *qp, const struct ibv_qp_init_attr_ex *att
 	return 0;
 }
 
-static void add_handle(struct vb_verbs_qp *qp, struct ibv_context *context,
-		       struct vb_verbs_qp *real, void *qp_context)
+static void add_qp(struct vb_verbs_qp *qp, struct ibv_context *context, enum ibv_qp_type type,
+		   void *qp_context)
 {
-	qp->real = real;
-	real->handles++;
 	qp->ibv = (struct ibv_qp){
 		.context = context,
 		.qp_context = qp_context,
 		.handle = vb_object_add(&qp->object, context, qp, destroy_qp),
-		.qp_num = real->qp.qpn,
-		.state = vb_qp_state(&real->qp),
-		.qp_type = real->qp.type,
+		.qp_num = qp->qp.qpn,
+		.qp_type = type,
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.cond = PTHREAD_COND_INITIALIZER,
 	};
 }
 
+/* A handle on the receiving XRC QP with that number, or on a new one if `qpn` is NULL. */
+static int hold_target(struct vb_verbs_qp *qp, struct ibv_xrcd *xrcd, const uint32_t *qpn)
+{
+	int err;
+
+	qp->xrcd = vb_xrcd_of(xrcd);
+	err = qpn ? vb_xrc_target_open(qp, *qpn) : vb_xrc_target_create(qp);
+	if (err)
+		vb_list_remove(&qp->object.link);
+	else
+		qp->xrcd->users++;
+	return err;
+}
+
 static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
 	struct vb_verbs_qp *qp = vb_object_begin(context, "ibv_create_qp", sizeof(*qp));
+	bool is_target = attr->qp_type == IBV_QPT_XRC_RECV;
 	int err;
 
 	if (!qp)
 		return NULL;
 	err = check_attr(attr, vb_context_of(context)->device);
-	if (!err)
+	if (!err && !is_target)
 		err = init_qp(qp, attr);
 	if (err)
 		return vb_object_finish(context, qp, err);
-	add_handle(qp, context, qp, attr->qp_context);
-	if (attr->qp_type != IBV_QPT_XRC_RECV) {
-		qp->ibv.pd = attr->pd;
-		qp->ibv.send_cq = attr->send_cq;
-		qp->ibv.recv_cq = attr->recv_cq;
-		qp->ibv.srq = attr->srq;
-	}
+	add_qp(qp, context, attr->qp_type, attr->qp_context);
 	attr->cap = qp->qp.attr.cap;
+	if (is_target)
+		return vb_object_finish(context, qp, hold_target(qp, attr->xrcd, NULL));
+	qp->ibv.pd = attr->pd;
+	qp->ibv.send_cq = attr->send_cq;
+	qp->ibv.recv_cq = attr->recv_cq;
+	qp->ibv.srq = attr->srq;
 	return vb_object_finish(context, qp, 0);
 }
 
@@ -155,24 +166,15 @@ static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_at
 	const uint32_t needed =
 		IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
 	struct vb_verbs_qp *qp = vb_object_begin(context, "ibv_open_qp", sizeof(*qp));
-	struct vb_device *device = vb_context_of(context)->device;
-	struct vb_qp *real;
 
 	if (!qp)
 		return NULL;
-	real = vb_hca_find_qp(&device->hca, attr->qp_num);
-	if (!real && vb_load(&device->host->processes[vb_qpn_slot(attr->qp_num)].id) &&
-	    vb_qpn_slot(attr->qp_num) != vb_process_slot(device->hca.view.self))
-		return vb_object_finish(
-			context, qp,
-			vb_fail(EOPNOTSUPP, "only the process that made an XRC QP can open it"));
-	if ((attr->comp_mask & needed) != needed || !real || real->type != IBV_QPT_XRC_RECV ||
-	    real->shared->stands_for || attr->qp_type != IBV_QPT_XRC_RECV ||
-	    real->shared->xrcd != vb_xrcd_of(attr->xrcd)->domain)
+	if ((attr->comp_mask & needed) != needed || attr->qp_type != IBV_QPT_XRC_RECV ||
+	    !attr->xrcd)
 		return vb_object_finish(context, qp, -EINVAL);
-	add_handle(qp, context, vb_container_of(real, struct vb_verbs_qp, qp),
-		   attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? attr->qp_context : NULL);
-	return vb_object_finish(context, qp, 0);
+	add_qp(qp, context, attr->qp_type,
+	       attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? attr->qp_context : NULL);
+	return vb_object_finish(context, qp, hold_target(qp, attr->xrcd, &attr->qp_num));
 }
 
 VB_EXPORT struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *ibv)
@@ -192,7 +194,7 @@ VB_EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int ma
 
 	if (err)
 		return vb_positive_errno(err);
-	err = vb_qp_modify(&qp->real->qp, attr, mask);
+	err = qp->xrcd ? vb_xrc_target_modify(qp, attr, mask) : vb_qp_modify(&qp->qp, attr, mask);
 	if (!err && (mask & IBV_QP_STATE))
 		ibv->state = attr->qp_state;
 	vb_verb_unlock(qp->object.device);
@@ -208,21 +210,23 @@ VB_EXPORT int ibv_query_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mas
 
 	if (err)
 		return vb_positive_errno(err);
-	vb_qp_query(&qp->real->qp, &now);
-	if (mask & IBV_QP_STATE)
+	if (qp->xrcd)
+		err = vb_xrc_target_query(qp, &now);
+	else
+		vb_qp_query(&qp->qp, &now);
+	if (!err && (mask & IBV_QP_STATE))
 		ibv->state = now.qp_state;
 	vb_verb_unlock(qp->object.device);
+	if (err)
+		return vb_positive_errno(err);
 	/* A program from before `rate_limit` has no room for it. */
 	memcpy(attr, &now,
 	       mask & IBV_QP_RATE_LIMIT ? sizeof(now) : offsetof(struct ibv_qp_attr, rate_limit));
 	if (init)
-		*init = (struct ibv_qp_init_attr){ ibv->qp_context,
-						   ibv->send_cq,
-						   ibv->recv_cq,
-						   ibv->srq,
-						   now.cap,
-						   ibv->qp_type,
-						   qp->real->qp.sq.signal_all };
+		*init = (struct ibv_qp_init_attr){
+			ibv->qp_context, ibv->send_cq, ibv->recv_cq,	    ibv->srq,
+			now.cap,	 ibv->qp_type, qp->qp.sq.signal_all
+		};
 	return 0;
 }
 
@@ -266,7 +270,7 @@ static int change_group(struct ibv_qp *ibv, const union ibv_gid *gid, uint16_t l
 	else if (device->hca.kind == VB_KIND_IB && (lid < VB_FIRST_MULTICAST_LID || lid == 0xffff))
 		err = vb_refuse(EINVAL, "%#x is no multicast LID", lid);
 	else
-		err = change(device, &qp->real->qp, &group);
+		err = qp->xrcd ? -EINVAL : change(device, &qp->qp, &group);
 	vb_verb_unlock(device);
 	return vb_positive_errno(err);
 }

@@ -10,7 +10,7 @@ static int destroy_srq(struct vb_object *object)
 
 	if (srq->xrcd) {
 		vb_xrc_srq_fini(&srq->xrc);
-		srq->xrcd->pd.users--;
+		srq->xrcd->users--;
 	}
 	return vb_srq_fini(&srq->srq);
 }
@@ -30,7 +30,7 @@ static int make_xrc(struct vb_verbs_srq *srq, const struct ibv_srq_init_attr_ex 
 	err = vb_qp_init(&srq->xrc, pd, &slot);
 	if (!err) {
 		srq->xrcd = vb_xrcd_of(attr->xrcd);
-		srq->xrcd->pd.users++;
+		srq->xrcd->users++;
 	}
 	return err;
 }
