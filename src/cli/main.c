@@ -1,5 +1,5 @@
 /* The `verbena` command: finds the subcommand and runs it. */
-#include "cli/command.h"
+#include "cli/options.h"
 #include "util/log.h"
 
 #include <errno.h>
@@ -37,14 +37,27 @@ static bool is_one_of(const char *word, const char *a, const char *b, const char
 	return strcmp(word, a) == 0 || strcmp(word, b) == 0 || strcmp(word, c) == 0;
 }
 
+static int refuse_word(const char *word)
+{
+	if (vb_device_option_find(word))
+		vb_warn("%s goes after the command, as in 'verbena run [OPTIONS] -- PROGRAM'",
+			word);
+	else if (*word && vb_program_exists(word))
+		vb_warn("unknown command '%s'; for the program of that name, use 'verbena run -- "
+			"%s'",
+			word, word);
+	else
+		vb_warn("unknown %s '%s'; see 'verbena --help'",
+			*word == '-' ? "option" : "command", word);
+	return VB_EXIT_USAGE;
+}
+
 static int run_command(int argc, char **argv)
 {
 	for (const struct vb_command *command = commands; command; command = command->next)
 		if (strcmp(command->name, argv[0]) == 0)
 			return command->run(argc, argv);
-	vb_warn("unknown %s '%s'; see 'verbena --help'", *argv[0] == '-' ? "option" : "command",
-		argv[0]);
-	return VB_EXIT_USAGE;
+	return refuse_word(argv[0]);
 }
 
 static int dispatch(int argc, char **argv)
@@ -61,6 +74,8 @@ static int dispatch(int argc, char **argv)
 	}
 	if (!is_one_of(argv[1], help, "-h", "help"))
 		return run_command(argc - 1, argv + 1);
+	if (argc > 3 && strcmp(argv[2], "nvme") == 0)
+		return run_command(3, (char *[]){ argv[2], argv[3], help, NULL });
 	if (argc > 2)
 		return run_command(2, (char *[]){ argv[2], help, NULL });
 	print_help(stdout);

@@ -81,6 +81,19 @@ int vb_option_error(const char *command, int code, char **argv)
 	return vb_usage_error(command, "unknown option '%s'", word);
 }
 
+const struct vb_device_option *vb_device_option_find(const char *word)
+{
+	size_t length = strcspn(word, "=");
+
+	if (strncmp(word, "--", 2) != 0)
+		return NULL;
+	for (const struct vb_device_option *option = vb_device_options; option->name; option++)
+		if (strlen(option->name) == length - 2 &&
+		    strncmp(option->name, word + 2, length - 2) == 0)
+			return option;
+	return NULL;
+}
+
 static bool offers(const struct vb_usage *usage, const struct vb_device_option *option)
 {
 	return usage->set == VB_OPTIONS_RUN || (usage->set == VB_OPTIONS_HUB && option->names_hub);
@@ -114,21 +127,42 @@ static void print_help(const struct vb_usage *usage)
 		     "and --wire is VERBENA_WIRE=1. VERBENA_LOG is off, warn or debug.");
 }
 
+static int refuse_option(const struct vb_usage *usage, int code, char **argv)
+{
+	const struct vb_device_option *option = vb_device_option_find(argv[optind - 1]);
+
+	if (code == '?' && !optopt && option)
+		return vb_usage_error(usage->command,
+				      "unknown option '--%s' here: it belongs to 'verbena run'",
+				      option->name);
+	return vb_option_error(usage->command, code, argv);
+}
+
+/* In `--dir $UNSET -- PROGRAM`, getopt takes the dashes for the value. */
+static int next_code(const struct vb_usage *usage, const struct option *all, int argc, char **argv)
+{
+	int code = getopt_long(argc, argv, "+:h", all, NULL);
+
+	if (code == ':' || code == '?')
+		exit(refuse_option(usage, code, argv));
+	if (code > 0 && optarg && optarg == argv[optind - 1] && strcmp(optarg, "--") == 0)
+		exit(vb_usage_error(usage->command, "%s needs a value", argv[optind - 2]));
+	return code;
+}
+
 int vb_next_option(const struct vb_usage *usage, int argc, char **argv)
 {
 	struct option all[MAX_OPTIONS];
 	int code;
 
 	list_options(usage, all);
-	while ((code = getopt_long(argc, argv, "+:h", all, NULL)) >= VB_OPTION_DEVICE_BASE)
+	while ((code = next_code(usage, all, argc, argv)) >= VB_OPTION_DEVICE_BASE)
 		setenv(vb_device_options[code - VB_OPTION_DEVICE_BASE].variable,
 		       optarg ? optarg : "1", 1);
 	if (code == 'h') {
 		print_help(usage);
 		exit(0);
 	}
-	if (code == ':' || code == '?')
-		exit(vb_option_error(usage->command, code, argv));
 	if (code < 0 && optind < argc && !usage->takes_operands)
 		exit(vb_usage_error(usage->command, "unexpected argument '%s'", argv[optind]));
 	return code < 0 ? 0 : code;

@@ -19,6 +19,9 @@ struct vb_device_option {
 /* Ends with a NULL name. */
 extern const struct vb_device_option vb_device_options[];
 
+/* The option that a word such as "--wire" or "--dir=x" names, or NULL. */
+const struct vb_device_option *vb_device_option_find(const char *word);
+
 enum vb_option_set {
 	VB_OPTIONS_OWN, /* only the command's own */
 	VB_OPTIONS_HUB, /* also --dir, --device, --netdev and --address */

@@ -21,14 +21,13 @@ static const struct vb_usage usage = {
 	.takes_operands = true,
 };
 
-/* execvp blames permissions if any directory of PATH is closed to us, as is common after su. */
-static bool is_on_path(const char *name)
+bool vb_program_exists(const char *name)
 {
 	const char *folders = getenv("PATH");
 	char path[PATH_MAX];
 
 	if (strchr(name, '/') || !folders)
-		return true;
+		return access(name, F_OK) == 0;
 	for (;; folders++) {
 		int length = (int)strcspn(folders, ":");
 
@@ -56,7 +55,8 @@ static int run_program(int argc, char **argv)
 		return 1;
 	execvp(argv[optind], argv + optind);
 	err = errno;
-	if (err == EACCES && !is_on_path(argv[optind]))
+	/* execvp blames permissions if any directory of PATH is closed to us, as after su. */
+	if (err == EACCES && !strchr(argv[optind], '/') && !vb_program_exists(argv[optind]))
 		err = ENOENT;
 	vb_log_failure(err, "cannot run '%s'", argv[optind]);
 	return err == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;

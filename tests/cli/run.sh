@@ -11,6 +11,11 @@ expect_match '^Usage: verbena run' "$verbena" help run
 expect_match 'authenticate' "$verbena" run --help
 expect_refusal 2 "unknown command 'walk'" "$verbena" walk
 expect_refusal 2 "unknown option '--walk'" "$verbena" --walk
+expect_match '^Usage: verbena nvme serve' "$verbena" help nvme serve
+expect_refusal 2 "use 'verbena run -- printenv'" "$verbena" printenv HOME
+expect_refusal 2 '--wire goes after the command' "$verbena" --wire run -- true
+expect_refusal 2 "'--wire' here: it belongs to 'verbena run'" "$verbena" hub --wire
+expect_refusal 2 "--device .* not 'mlx5'" "$verbena" doctor --device mlx5
 ! "$verbena" --version >/dev/full 2>&1 || fail "a full disk went unnoticed"
 
 # The pid, signals, exit status, input and arguments are the program's own.
@@ -44,6 +49,9 @@ refuses 2 'no program' --wire --
 refuses 2 "unknown option '--fast'" --fast true
 refuses 2 "unknown option '-x'" --dir=d -xy true
 refuses 2 '--device needs a value' --device
+refuses 2 '--dir needs a value' --dir -- true
+refuses 2 '--capture needs a value' --capture -- true
+[[ ! -e ./-- ]] || fail "the dashes were taken for a path"
 refuses 2 '--wire takes no value' --wire=1 true
 refuses 2 "--device .* not 'mlx5'" --device mlx5 true
 refuses 2 "--zero-copy .* not 'on'" --zero-copy on true

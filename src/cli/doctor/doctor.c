@@ -63,11 +63,13 @@ static int doctor(int argc, char **argv)
 	struct vb_config config;
 	enum vb_verdict worst;
 	bool json = false;
+	int err;
 
 	while (vb_next_option(&usage, argc, argv))
 		json = true;
-	if (vb_config_load(&config))
-		return 1;
+	err = vb_config_load(&config);
+	if (err)
+		return err == -EINVAL ? VB_EXIT_USAGE : 1;
 	/* If this fails, the check of the device says so. */
 	vb_restart_preloaded(argc, argv);
 	signal(SIGCHLD, SIG_DFL);
