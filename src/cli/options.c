@@ -2,6 +2,7 @@
 
 #include "control/rundir.h"
 #include "hub/faults/file.h"
+#include "net/capture.h"
 #include "util/log.h"
 
 #include <errno.h>
@@ -9,6 +10,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -168,6 +170,17 @@ int vb_next_option(const struct vb_usage *usage, int argc, char **argv)
 	return code < 0 ? 0 : code;
 }
 
+/* Opening a file that is not empty writes nothing to it. */
+static int check_old_capture(const char *path)
+{
+	struct vb_capture *capture;
+	int err = vb_capture_open(&capture, path);
+
+	if (!err)
+		vb_capture_close(capture);
+	return err;
+}
+
 /* Makes no file and empties none: the program may never send a packet. */
 static int check_capture(const char *path)
 {
@@ -178,6 +191,8 @@ static int check_capture(const char *path)
 	snprintf(folder, sizeof(folder), "%s", path);
 	if (stat(path, &status) < 0)
 		err = errno != ENOENT || access(dirname(folder), W_OK | X_OK) < 0 ? errno : 0;
+	else if (S_ISREG(status.st_mode) && status.st_size > 0)
+		return check_old_capture(path);
 	else
 		err = S_ISDIR(status.st_mode) ? EISDIR : access(path, W_OK) < 0 ? errno : 0;
 	return err ? vb_fail(err, "cannot write the capture %s", path) : 0;
@@ -192,7 +207,7 @@ static void make_absolute(const char *variable, const char *path)
 		setenv(variable, path, 1);
 }
 
-int vb_settle_options(struct vb_config *config)
+static int settle(struct vb_config *config)
 {
 	int err = vb_config_load(config), dir_fd;
 
@@ -209,4 +224,19 @@ int vb_settle_options(struct vb_config *config)
 	make_absolute("VERBENA_FAULTS", config->faults);
 	make_absolute("VERBENA_CAPTURE", config->capture);
 	return 0;
+}
+
+/* VERBENA_LOG=off is for the program: it must not hide why that was never started. */
+int vb_settle_options(struct vb_config *config)
+{
+	const char *given = getenv("VERBENA_LOG");
+	bool silent = given && strcasecmp(given, "off") == 0;
+	int status;
+
+	if (silent)
+		unsetenv("VERBENA_LOG");
+	status = settle(config);
+	if (silent)
+		setenv("VERBENA_LOG", "off", 1);
+	return status;
 }

@@ -1,6 +1,5 @@
 /* verbena run */
 #include "cli/options.h"
-#include "util/log.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -58,7 +57,7 @@ static int run_program(int argc, char **argv)
 	/* execvp blames permissions if any directory of PATH is closed to us, as after su. */
 	if (err == EACCES && !strchr(argv[optind], '/') && !vb_program_exists(argv[optind]))
 		err = ENOENT;
-	vb_log_failure(err, "cannot run '%s'", argv[optind]);
+	fprintf(stderr, "verbena: cannot run '%s': %s\n", argv[optind], strerror(err));
 	return err == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
 }
 

@@ -66,11 +66,19 @@ echo 'colour: blue' >bad.yaml
 refuses 1 'bad.yaml.*1.*colour' --faults bad.yaml true
 refuses 1 'capture.*No such file' --capture no/where.pcap true
 refuses 1 'capture.*Is a directory' --capture . true
+refuses 1 'bad.yaml is not a capture' --capture bad.yaml true
+expect_output 'colour: blue' cat bad.yaml
 refuses 1 'runtime directory.*Not a directory' --dir bad.yaml true
 refuses 127 "cannot run 'no-such-program'" no-such-program
 refuses 126 "cannot run './bad.yaml'.*Permission denied" ./bad.yaml
 expect_refusal 2 "VERBENA_WIRE.* not 'maybe'" env VERBENA_WIRE=maybe "$verbena" run true
 expect_refusal 2 "unexpected argument 'now'" "$verbena" hub now
+
+# Silence is for the program, and hides no reason why it did not start.
+silently=(env VERBENA_LOG=off "$verbena" run)
+expect_refusal 1 'missing.yaml.*No such file' "${silently[@]}" --faults missing.yaml true
+expect_refusal 127 "cannot run 'no-such-program'" "${silently[@]}" no-such-program
+expect_output off "${silently[@]}" printenv VERBENA_LOG
 
 cp "$verbena" alone
 expect_refusal 1 'cannot find libverbena-preload.so' ./alone run true
