@@ -99,6 +99,19 @@ static int take_option(struct order *order, const char *key, const char *value)
 	return 0;
 }
 
+/* Returns 0 for any other word, which gets the list of faults later. */
+static int refuse_misplaced(const char *word)
+{
+	struct stat status;
+
+	if (*word == '-')
+		return vb_usage_error("fault", "unknown option '%s'", word);
+	if (strchr(word, '.') && stat(word, &status) == 0 && S_ISREG(status.st_mode))
+		return vb_usage_error("fault", "%s is a file: put 'apply' or 'check' before it",
+				      word);
+	return 0;
+}
+
 static int choose_action(struct order *order)
 {
 	static const char *const names[] = { "show", "apply", "clear", "check", NULL };
@@ -108,7 +121,7 @@ static int choose_action(struct order *order)
 
 	if (first->key && !vb_read_choice(first->key, names, &choice, &complaint)) {
 		order->action = INJECT;
-		return 0;
+		return vb_is_fault_name(first->key) ? 0 : refuse_misplaced(first->key);
 	}
 	order->action = choice;
 	if (order->word_count > 1)

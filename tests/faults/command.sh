@@ -25,6 +25,8 @@ refused 'No such file' run --faults "$tmp/absent.yaml" -- true
 refused 'regular file' run --faults "$tmp" -- true
 refused 'no program is using' fault cut spine0
 refused 'no program of yours' fault cut spine0 --faults "$faults"
+refused "put 'apply' or 'check' before it" fault "$faults"
+refused "unknown option '-j'" fault -j
 refused "add '%'" fault loss 5
 refused "unknown key 'nth' for 'cut'" fault cut spine0 --nth 1
 refused 'needs a value' fault loss 1% --for
