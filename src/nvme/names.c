@@ -70,6 +70,13 @@ int vb_nvme_endpoint_parse(struct vb_nvme_endpoint *endpoint, const char *text)
 			text);
 		return -EINVAL;
 	}
+	/* The resolver would take 4421 for the address 0.0.17.69. */
+	if (port_valid(host)) {
+		vb_warn("'%s' is a port without an address; write ADDRESS:PORT, such as "
+			"127.0.0.1:%s",
+			host, host);
+		return -EINVAL;
+	}
 	err = getaddrinfo(host, port, &hints, &found);
 	if (err) {
 		vb_warn("cannot resolve '%s': %s", host, gai_strerror(err));

@@ -25,6 +25,8 @@ refused 2 'needs --allow-host' serve a.img --listen '[::1]'
 refused 2 contradict serve a.img --allow-any-host --allow-host "$nqn"
 refused 2 "'disk' is no NQN" serve a.img --nqn disk
 refused 2 'port from 1 to 65535' serve a.img --listen 127.0.0.1:70000
+refused 2 "'4421' is a port without an address" serve a.img --listen 4421 --allow-any-host
+refused 2 "'--netdev' here: it belongs to 'verbena run'" serve a.img --netdev lo
 refused 2 'address is missing' identify
 refused 2 'file is missing' read 127.0.0.1
 refused 2 "unexpected argument 'x'" discover 127.0.0.1 x
@@ -111,3 +113,12 @@ holds ".serial == \"$(derive serial "$nqn" '' | tr -d - | head -c 16)\" and
 	.namespaces[1].uuid == \"$(derive namespace "$nqn" "$here/a.img")\" and .namespaces[1].read_only" \
 	identify 127.0.0.1 --host-nqn "$nqn-host"
 stop_target
+
+echo "A target that other hosts cannot reach says so, under 'verbena run' too"
+for front in '' "$verbena"; do
+	nvme=(as-user ${front:+"$front" run --} "$verbena" nvme)
+	[[ $front ]] || ! compgen -G '/sys/class/infiniband/*' >/dev/null || continue
+	serve a.img --listen 0.0.0.0 --allow-host "$nqn"
+	[[ $(grep -c 'only this host can connect' "$tmp/target.log") == 1 ]] || fail "no warning"
+	stop_target
+done

@@ -17,6 +17,11 @@ diff <(nm -D --defined-only "$libdir/libverbena-nvme.so" | awk '{ print $3 }' | 
 	<(grep -oP '\bvb_nvme_\w+(?=\()' "$tmp/moved/include/verbena/nvme.h" | sort -u) ||
 	fail "the library's exports are not the header's functions"
 
+if ! compgen -G '/sys/class/infiniband/*' >/dev/null; then
+	[[ $("$tmp/example" 127.0.0.1 hello 2>&1) == *"no RDMA device; start the program with"* ]] ||
+		fail "without a device, it does not say how to get one"
+fi
+
 truncate -s 1M "$tmp/disk.img"
 nvme=("$verbena" run -- "$verbena" nvme)
 serve "$tmp/disk.img"

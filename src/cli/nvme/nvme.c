@@ -81,11 +81,18 @@ static void choose_interface(const struct vb_nvme_endpoint *endpoint, bool liste
 
 	if (is_set("VERBENA_NETDEV") || is_set("VERBENA_ADDRESS") || vb_addr_is_loopback(&local))
 		return;
-	if (vb_addr_is_any(&local) && listening)
-		vb_warn("only this host can connect: for others, --listen on an interface's own "
-			"address, or use 'verbena run --netdev IF'");
-	else if (listening || find_source(endpoint, &local))
+	if (listening || find_source(endpoint, &local))
 		export_interface(&local);
+}
+
+void vb_nvme_warn_if_unreachable(const struct vb_nvme_endpoint *listen)
+{
+	if (!vb_is_preloaded() || is_set("VERBENA_NETDEV") || vb_addr_is_loopback(&listen->addr))
+		return;
+	vb_warn("only this host can connect: for others, %suse 'verbena run --netdev IF'",
+		vb_addr_is_any(&listen->addr) && is_set("VERBENA_NVME_RESTARTED")
+			? "--listen on an interface's own address, or "
+			: "");
 }
 
 int vb_nvme_need_device(const struct vb_nvme_endpoint *endpoint, bool listening)

@@ -35,6 +35,9 @@ uint32_t vb_nvme_count_option(const struct vb_nvme_line *line, const char *name,
  */
 int vb_nvme_need_device(const struct vb_nvme_endpoint *endpoint, bool listening);
 
+/* Warns if a target listens beyond loopback, on a Verbena device that reaches no other host. */
+void vb_nvme_warn_if_unreachable(const struct vb_nvme_endpoint *listen);
+
 /* A command that is a host. */
 struct vb_nvme_client {
 	struct vb_nvme_options options;

@@ -135,6 +135,7 @@ static int serve(const struct vb_nvme_target_config *config)
 	if (stop_fd < 0) {
 		err = vb_fail(errno, "cannot watch for signals");
 	} else {
+		vb_nvme_warn_if_unreachable(&config->listen);
 		announce(vb_nvme_target_subsystem(target), &config->listen);
 		err = vb_nvme_target_run(target, stop_fd);
 		close(stop_fd);

@@ -114,6 +114,10 @@ static int resolve(struct vb_nvme_link *link, vb_time deadline)
 	int err;
 
 	link->events = vb_nvme_events_open();
+	if (!link->events && errno == ENODEV)
+		return vb_nvme_path_fail(
+			link->path, -ENODEV,
+			"there is no RDMA device; start the program with 'verbena run --'");
 	if (!link->events || rdma_create_id(link->events, &link->qp.id, NULL, RDMA_PS_TCP))
 		return system_failure(link, errno, "reach the RDMA connection manager");
 	if (rdma_resolve_addr(link->qp.id, NULL, target, RESOLVE_MS))
