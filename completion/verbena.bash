@@ -15,6 +15,11 @@ _verbena_value() {
 	local pattern="(^|[[:space:]])$1[ =]([^][:space:]]+)" value
 	[[ $1 == --* && $2 =~ $pattern ]] || return 1
 	value=${BASH_REMATCH[2]}
+	# The choices may be spelled out instead, as in "--rw PATTERN  read (default), write or both".
+	pattern="$1 [A-Z]+  +(([a-z]+( \\([a-z ]+\\))?, )+[a-z]+ or [a-z]+)"
+	if [[ $2 =~ $pattern ]]; then
+		value=$(sed -E 's/ \([a-z ]+\)//; s/, | or /|/g' <<<"${BASH_REMATCH[1]}")
+	fi
 	case $value in
 	*'|'*) _verbena_offer -W "${value//|/ }" ;;
 	FILE* | PATH*) _verbena_offer_files -f ;;
@@ -43,6 +48,17 @@ _verbena_program() {
 	fi
 }
 
+# _verbena_options HELP: those that begin a line, and those of the fault that is being typed.
+_verbena_options() {
+	sed -nE -e 's/^ +(-([^ ]| [^ ])*).*/\1/p' -e "/^  ${COMP_WORDS[2]//[^a-z-]/} .*\\[--/p" <<<"$1" |
+		grep -oE -- '--[a-z][a-z-]*'
+}
+
+# _verbena_faults HELP: the faults, which the help of `verbena fault` shows by example.
+_verbena_faults() {
+	sed -E '/^  [a-z]/!d; s/^  //; s/   .*//; s/, /\n/g' <<<"$1" | cut -d' ' -f1
+}
+
 _verbena() {
 	local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]}
 	local command=("${1/#\~/$HOME}") help names
@@ -50,8 +66,10 @@ _verbena() {
 
 	((COMP_CWORD < 2)) || command+=("${COMP_WORDS[1]}")
 	help=$("${command[@]}" --help 2>/dev/null)
+	[[ ${command[1]:-} != help ]] || help=$("${command[0]}" --help 2>/dev/null)
 	names=$(sed -nE -e '/^Usage: .* COMMAND /,$s/^  ([a-z][a-z-]*)  .*/\1/p' \
 		-e 's/^(Usage:| {6}) verbena [a-z]+ \[?([a-z][a-z|-]*).*/\2/p' <<<"$help" | tr '|' '\n')
+	[[ ${command[1]:-} != fault ]] || names+=$'\n'$(_verbena_faults "$help")
 	if ((COMP_CWORD > 2)) && grep -qxF -- "${COMP_WORDS[2]}" <<<"$names"; then
 		help=$("${command[@]}" "${COMP_WORDS[2]}" --help 2>/dev/null)
 	fi
@@ -61,7 +79,7 @@ _verbena() {
 	if _verbena_value "$previous" "$help"; then
 		return 0
 	elif [[ $current == -* ]]; then
-		_verbena_offer -W "$(grep -E '^ +-' <<<"$help" | cut -c1-30 | grep -oE -- '--[a-z][a-z-]*')"
+		_verbena_offer -W "$(_verbena_options "$help")"
 	elif ((COMP_CWORD <= 2)) && [[ $names ]]; then
 		_verbena_offer -W "$names"
 	else

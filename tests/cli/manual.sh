@@ -42,3 +42,11 @@ expect_output --report offers lab fibre-cut --rep
 expect_output serve offers nvme s
 expect_output --read-only offers nvme serve disk.img --re
 expect_output fibre-cut offers lab f
+expect_output 'demo doctor' offers help d
+expect_output 'clear check cut corrupt' offers fault c
+expect_output 'flap fatal fail' offers fault f
+expect_output '--every' offers fault loss 1% --e
+expect_output '--errno --every' offers fault fail ibv_reg_mr --e
+expect_output '--program --pid' offers fault fatal --p
+expect_output 'randread randwrite read' offers nvme perf 127.0.0.1 --rw r
+expect_output 'write send read atomic nvme' offers lab fibre-cut --workload ''
