@@ -20,8 +20,9 @@ install(FILES completion/verbena.bash RENAME verbena
   DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 install(FILES LICENSE RENAME copyright DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(FILES README.md DESTINATION ${CMAKE_INSTALL_DOCDIR} OPTIONAL)
+# Only sources: an example that was built in place would be packaged, with its dependencies.
 install(DIRECTORY docs examples DESTINATION ${CMAKE_INSTALL_DOCDIR} OPTIONAL
-  USE_SOURCE_PERMISSIONS PATTERN CMakeLists.txt EXCLUDE)
+  USE_SOURCE_PERMISSIONS FILES_MATCHING REGEX "(\\.(c|conf|md|sh|svg|yaml)|/Makefile|/remote-shell)$")
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The Verbena project")

@@ -3,7 +3,7 @@
 # shellcheck source=checks.sh
 source "$(dirname "$0")/checks.sh"
 need_root
-need cmake cpack dpkg dpkg-shlibdeps file git make man rping unshare
+need cmake cpack dpkg dpkg-shlibdeps file git make man mpicc mpirun rping unshare
 cd "$tmp"
 
 # transfers PREFIX: with the Verbena that is installed there, and no other.
@@ -44,6 +44,11 @@ END
 unshare --mount sh -e with-package "$package" >package.log 2>&1 || fail "the package does not work"
 
 git -c safe.directory='*' clone -q "file://$root" source
+touch source/examples/rpma/{rpma-copy,store}
 make -C source install PREFIX="$tmp/built" >build.log 2>&1 || fail "the clone does not build"
+diff <(git -C source ls-files docs examples) \
+	<(cd built/share/doc/verbena && find docs examples -type f | sort) ||
+	fail "the installed manual and examples are not those of the repository"
 rm -rf source
 transfers "$tmp/built"
+expect_match '^4 ranks verified' built/share/doc/verbena/examples/mpi/run.sh
