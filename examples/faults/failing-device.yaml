@@ -6,7 +6,7 @@ events:
     errno: ENOMEM
   - at: 2s
     port: down
-    for: 500ms
+    for: 200ms    # perftest's QPs give up after 537 ms
   - at: 5s
     qp-error: all
   - at: 8s
