@@ -21,6 +21,10 @@ fault_file bad 'loss: 1%' 'los: 5%'
 refused "bad.yaml: line 4: unknown fault 'los'" run --faults "$faults" -- touch "$tmp/ran"
 refused 'line 4' env --faults "$faults"
 [[ ! -e $tmp/ran ]] || fail "the program was started"
+for indent in '  ' '   ' '      '; do
+	printf 'events:\n  - cut: spine0\n%sfor: 2s\n' "$indent" >"$tmp/crooked.yaml"
+	refused 'line 3: .*check the indentation' fault check "$tmp/crooked.yaml"
+done
 refused 'No such file' run --faults "$tmp/absent.yaml" -- true
 refused 'regular file' run --faults "$tmp" -- true
 refused 'no program is using' fault cut spine0

@@ -308,6 +308,15 @@ struct source {
 	size_t length;
 };
 
+/* libyaml describes a line that is indented too little or too much in the grammar's terms. */
+static const char *indentation_hint(const char *problem)
+{
+	if (strstr(problem, "expected '-'") || strstr(problem, "expected key") ||
+	    strstr(problem, "mapping values are not allowed"))
+		return "; check the indentation: keys that belong together begin in one column";
+	return "";
+}
+
 static bool complain_of_syntax(struct reader *reader, const yaml_parser_t *parser,
 			       const struct source *source)
 {
@@ -327,9 +336,11 @@ static bool complain_of_syntax(struct reader *reader, const yaml_parser_t *parse
 	if (next == '\t')
 		return vb_complain(reader->complaint, "YAML is indented with spaces, not tabs");
 	if (!parser->context)
-		return vb_complain(reader->complaint, "not YAML: %s", problem);
-	return vb_complain(reader->complaint, "not YAML: %s %s from line %zu", problem,
-			   parser->context, parser->context_mark.line + 1);
+		return vb_complain(reader->complaint, "not YAML: %s%s", problem,
+				   indentation_hint(problem));
+	return vb_complain(reader->complaint, "not YAML: %s %s from line %zu%s", problem,
+			   parser->context, parser->context_mark.line + 1,
+			   indentation_hint(problem));
 }
 
 struct shape {
