@@ -53,6 +53,9 @@ struct vb_ucma_write_event {
 struct vb_ucma_request {
 	uint64_t channel;
 	uint64_t old_channel; /* of an id that migrates */
+	/* Who reads an event; or who destroys an id, and would rather not take one from a reader.
+	 */
+	int32_t thread;
 	struct rdma_ucm_cmd_hdr header;
 	union {
 		struct rdma_ucm_create_id create_id;
@@ -83,8 +86,9 @@ struct vb_ucma_request {
 };
 
 struct vb_ucma_reply {
-	int status; /* 0 or a negative errno; the rest counts either way */
-	bool stale; /* the channel, or `old_channel`, is readable with no event in it */
+	int status;	/* 0 or a negative errno; the rest counts either way */
+	bool stale;	/* the channel, or `old_channel`, is readable with no event in it */
+	int32_t reader; /* with -EAGAIN for a destruction: the thread that has events to read */
 	struct vb_handover handover;
 	uint32_t response_size;
 	union {

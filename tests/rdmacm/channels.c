@@ -2,10 +2,13 @@
 #include "support.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/stat.h>
 #include <sys/time.h>
+#include <time.h>
 #include <unistd.h>
 
 static struct rdma_cm_id *id_with_event(struct rdma_event_channel *channel)
@@ -91,10 +94,28 @@ static void a_signal_interrupts_the_wait(void **state)
 	assert_int_equal(err, EINTR);
 }
 
+/* The thread that has last begun to wait. */
+static atomic_int waiter;
+
+static bool is_asleep(int thread)
+{
+	char text[256];
+	FILE *file;
+	bool asleep;
+
+	snprintf(text, sizeof(text), "/proc/self/task/%d/stat", thread);
+	file = fopen(text, "re");
+	assert_non_null(file);
+	asleep = fgets(text, sizeof(text), file) && strstr(text, ") S ");
+	fclose(file);
+	return asleep;
+}
+
 static void *wait_for_event(void *channel)
 {
 	struct rdma_cm_event *event;
 
+	waiter = gettid();
 	if (rdma_get_cm_event(channel, &event) < 0)
 		return NULL;
 	rdma_ack_cm_event(event);
@@ -137,6 +158,81 @@ static void several_waiters_get_an_event_each(void **state)
 	assert_false(is_readable(channel));
 	for (size_t i = 0; i < VB_LEN(ids); i++)
 		drop(&ids[i]);
+}
+
+struct poller {
+	struct rdma_event_channel *channel;
+	atomic_int seen, taken;
+};
+
+/* As the newest rping's event thread does it, but slower. */
+static void *poll_and_then_read(void *argument)
+{
+	struct poller *poller = argument;
+
+	while (poll(&(struct pollfd){ .fd = poller->channel->fd, .events = POLLIN }, 1, -1) == 1) {
+		clock_t until = clock() + CLOCKS_PER_SEC / 1000;
+
+		poller->seen++;
+		while (clock() < until)
+			;
+		if (wait_for_event(poller->channel))
+			poller->taken++;
+	}
+	return NULL;
+}
+
+static void a_thread_that_has_seen_an_event_gets_it(void **state)
+{
+	struct pair *pair = *state;
+	struct poller poller = { .channel = pair->client_channel };
+	int stranded = 0;
+	pthread_t thread;
+
+	need_verbena();
+	assert_int_equal(pthread_create(&thread, NULL, poll_and_then_read, &poller), 0);
+	for (int round = 0; round < 20; round++) {
+		struct rdma_cm_id *id = new_id(poller.channel, RDMA_PS_TCP);
+		int taken = poller.taken;
+
+		rdma_resolve_addr(id, NULL, name_of(device_address, 7471).any, 2000);
+		while (poller.taken == taken)
+			usleep(100);
+		rdma_resolve_route(id, 2000);
+		while (poller.seen != taken + 2)
+			usleep(10);
+		drop(&id);
+		for (int tries = 0; poller.taken != taken + 2 && tries < 2000; tries++)
+			usleep(100);
+		stranded += poller.taken != taken + 2;
+	}
+	pthread_cancel(thread);
+	pthread_join(thread, NULL);
+	/* A busy machine may keep the thread from running for longer than anyone waits. */
+	assert_in_range(stranded, 0, 5);
+}
+
+static void a_wait_outlasts_the_closing_of_its_channel(void **state)
+{
+	struct pair *pair = *state;
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+	struct rdma_cm_id *id = new_id(channel, RDMA_PS_TCP);
+	pthread_t thread;
+	void *result;
+
+	need_verbena();
+	pair_listen(pair, RDMA_PS_TCP, device_address);
+	resolve(id, device_address, port_of(pair->listener));
+	assert_int_equal(rdma_connect(id, &(struct rdma_conn_param){ .qp_num = 17 }), 0);
+	pair->server = expect(pair->server_channel, RDMA_CM_EVENT_CONNECT_REQUEST).id;
+	waiter = 0;
+	assert_int_equal(pthread_create(&thread, NULL, wait_for_event, channel), 0);
+	while (!waiter || !is_asleep(waiter))
+		usleep(100);
+	close(channel->fd);
+	assert_int_equal(rdma_reject(pair->server, NULL, 0), 0);
+	pthread_join(thread, &result);
+	assert_ptr_equal(result, channel);
 }
 
 static void ids_last_until_the_last_copy_is_closed(void **state)
@@ -200,6 +296,8 @@ static const struct CMUnitTest tests[] = {
 	TEST(a_signal_interrupts_the_wait),
 	TEST(a_waiting_thread_can_be_cancelled),
 	TEST(several_waiters_get_an_event_each),
+	TEST(a_thread_that_has_seen_an_event_gets_it),
+	TEST(a_wait_outlasts_the_closing_of_its_channel),
 	TEST(ids_last_until_the_last_copy_is_closed),
 	TEST(events_migrate_with_their_id),
 	TEST(unread_requests_migrate_with_their_listener),

@@ -66,15 +66,11 @@ pingpong() {
 	connect "${command[@]}" "$address"
 }
 
-# The newest rping polls its channel and then reads it, blocking. If its main thread destroys the id
-# in between, the event is gone and the client never exits. So its pings are counted instead.
 ping() {
 	local options=(-a "$address" -p "$port" -V -C 20 -S 4000)
 	serve cm "${bin}rping" -s "${options[@]}"
-	spawn client "${client[@]}" "$verbena" run -- stdbuf -oL "${bin}rping" -c -v "${options[@]}"
-	wait_for_log client '^ping data: rdma-ping-19:'
-	finish "$server_pid" || fail "the server of rping failed"
-	stop "$pid"
+	connect "${bin}rping" -c -v "${options[@]}"
+	printed client '^ping data: rdma-ping-19:'
 }
 
 for bin in '' "$tmp/conda/bin/"; do

@@ -45,6 +45,12 @@ static int create_id(struct command *command)
 
 static int destroy_id(struct command *command)
 {
+	int32_t thread = command->request->thread, reader = command->channel->reader;
+
+	if (command->id->events_queued && thread && reader && reader != thread) {
+		command->reply->reader = reader;
+		return -EAGAIN;
+	}
 	command->reply->response.destroyed.events_reported = command->id->events_reported;
 	vb_id_destroy(command->id);
 	return 0;
@@ -192,6 +198,7 @@ static int get_event(struct command *command)
 
 	if (!id)
 		return -EAGAIN;
+	command->channel->reader = command->request->thread;
 	if (event->event == VB_CMA_ESTABLISHED)
 		take_handover(command, id);
 	return 0;

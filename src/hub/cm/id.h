@@ -14,6 +14,7 @@ struct vb_channel {
 	uint64_t inode;
 	struct vb_watch pipe; /* the write end */
 	struct vb_list ids, events;
+	int32_t reader; /* the thread that last took an event */
 };
 
 enum vb_id_state {

@@ -6,6 +6,7 @@
 #include "preload/rdmacm/device.h"
 
 #include "control/cm.h"
+#include "shm/maps.h"
 #include "util/log.h"
 
 #include <errno.h>
@@ -16,14 +17,18 @@
 
 #pragma weak vb_stream_take_over
 
+#define READER_PATIENCE (50 * VB_MS)
+
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 static struct vb_link *_Atomic hub_link;
+static atomic_uint takers; /* threads that have read a channel's byte, and now fetch the event */
 
 static void drop_link_in_child(void)
 {
 	struct vb_link *link = atomic_exchange(&hub_link, NULL);
 
 	pthread_mutex_init(&opening, NULL);
+	takers = 0;
 	if (link)
 		vb_link_close(link);
 }
@@ -164,7 +169,9 @@ static int read_event(int fd, const struct vb_ucma_request *request, struct vb_u
 		if (count < 0)
 			return vb_negative_errno(errno);
 		/* At the end of the pipe the hub has died, and the call says so. */
+		takers++;
 		err = run(fd, request, reply);
+		takers--;
 	} while (err == -EAGAIN);
 	return err;
 }
@@ -187,6 +194,33 @@ static int await_event(int fd, const struct vb_ucma_request *request, struct vb_
 	pthread_cleanup_push(close_copy, &copy);
 	err = read_event(copy, request, reply);
 	pthread_cleanup_pop(true);
+	return err;
+}
+
+/* It may pass from either state to the other between two looks. */
+static bool is_coming(int32_t reader)
+{
+	return takers || vb_thread_is_running(reader) || takers;
+}
+
+/*
+ * An id takes its unread events with it. Another thread that has just seen one by poll would then
+ * block in its read for ever. In Linux the gap between its two calls is about a microsecond; here
+ * it includes a call to the hub, so a reader that is on its way goes first.
+ */
+static int destroy_id(int fd, struct vb_ucma_request *request, struct vb_ucma_reply *reply)
+{
+	vb_time deadline = vb_now() + READER_PATIENCE;
+	int err;
+
+	if (fcntl(fd, F_GETFL) & O_NONBLOCK)
+		request->thread = 0;
+	while ((err = run(fd, request, reply)) == -EAGAIN && request->thread) {
+		if (is_coming(reply->reader) && vb_now() < deadline)
+			vb_sleep(50 * VB_US);
+		else
+			request->thread = 0;
+	}
 	return err;
 }
 
@@ -254,6 +288,7 @@ int vb_ucma_write(int fd, const void *data, size_t size)
 		return -EACCES;
 	memset(&request, 0, sizeof(request));
 	request.channel = vb_ucma_inode(fd);
+	request.thread = gettid();
 	err = read_request(&request, data, size);
 	if (err)
 		return err;
@@ -261,6 +296,8 @@ int vb_ucma_write(int fd, const void *data, size_t size)
 		return -EFAULT;
 	if (request.header.cmd == RDMA_USER_CM_CMD_GET_EVENT)
 		err = await_event(fd, &request, &reply);
+	else if (request.header.cmd == RDMA_USER_CM_CMD_DESTROY_ID)
+		err = destroy_id(fd, &request, &reply);
 	else
 		err = run(fd, &request, &reply);
 	if (!err && response)
