@@ -133,13 +133,12 @@ static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_in
 		return vb_object_finish(context, qp, err);
 	add_qp(qp, context, attr->qp_type, attr->qp_context);
 	attr->cap = qp->qp.attr.cap;
-	if (is_target)
-		return vb_object_finish(context, qp, hold_target(qp, attr->xrcd, NULL));
+	/* A receiving XRC QP has no use for these, but librdmacm reads its PD back from here. */
 	qp->ibv.pd = attr->pd;
 	qp->ibv.send_cq = attr->send_cq;
 	qp->ibv.recv_cq = attr->recv_cq;
 	qp->ibv.srq = attr->srq;
-	return vb_object_finish(context, qp, 0);
+	return vb_object_finish(context, qp, is_target ? hold_target(qp, attr->xrcd, NULL) : 0);
 }
 
 VB_EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
