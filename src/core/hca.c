@@ -147,8 +147,15 @@ int vb_path_init(struct vb_path *path, struct vb_hca *hca, const struct ibv_ah_a
 	if (attr->port_num != VB_PORT)
 		return vb_refuse(EINVAL, "an address names port %u; there is only port 1",
 				 attr->port_num);
-	if (hca->kind == VB_KIND_ROCE && !attr->is_global)
-		return vb_refuse(EINVAL, "RoCE addresses need a GID: set is_global");
+	/* A newcomer's first mistake; but a test of bad addresses may make it often. */
+	if (hca->kind == VB_KIND_ROCE && !attr->is_global) {
+		if (!hca->warned_of_gid)
+			vb_warn("RoCE addresses need a GID: set is_global, which for the pingpongs "
+				"is "
+				"'-g 0'");
+		hca->warned_of_gid = true;
+		return -EINVAL;
+	}
 	*path = (struct vb_path){
 		.dlid = hca->kind == VB_KIND_IB ? attr->dlid : 0,
 		.sl = attr->sl & 0xf,

@@ -60,6 +60,7 @@ struct vb_hca {
 	struct vb_slots key_slots, qp_slots;
 	uint32_t key_inverse;
 	uint32_t srq_count;
+	bool warned_of_gid;
 	struct vb_qp **qps; /* by slot */
 	struct vb_list windows;
 	struct vb_list zombies; /* see vb_qp_fini */

@@ -10,7 +10,7 @@
 #define LINES_PER_SECOND 20
 
 struct phrase {
-	char text[200];
+	char text[256];
 };
 
 static bool may_speak(struct vb_device *device)
@@ -38,11 +38,19 @@ static struct phrase name_peer(const struct vb_path *path, uint32_t qpn)
 	return peer;
 }
 
+/* Without --netdev every host is 127.0.0.1, so a peer elsewhere is taken for one here. */
+static bool may_be_elsewhere(const struct vb_device *device, const struct vb_qp *qp)
+{
+	return qp->path.local && !device->config->netdev[0] &&
+	       !vb_load(&qp->shared->stats.requests) && !qp->shared->established;
+}
+
 static struct phrase explain_silence(const struct vb_device *device, const struct vb_qp *qp)
 {
 	const struct vb_host_process *peer =
 		&device->host->processes[vb_qpn_slot(qp->attr.dest_qp_num)];
 	const char *cause = "the path is down, or the peer has gone or is not connected to this QP";
+	const char *hint = "";
 	vb_time timeout = vb_ack_timeout(qp->attr.timeout);
 	unsigned tries = qp->attr.retry_cnt + 1u;
 	struct phrase why;
@@ -54,11 +62,13 @@ static struct phrase explain_silence(const struct vb_device *device, const struc
 	else if (qp->path.local && !device->config->wire)
 		cause = "the peer's QP is not ready, or has another QP number, PSN or partition in "
 			"mind";
+	if (device->port.up && may_be_elsewhere(device, qp))
+		hint = " (a peer on another machine needs --netdev, and one here the same --dir)";
 	if (timeout == VB_NEVER)
-		snprintf(why.text, sizeof(why.text), "no answer; probably %s", cause);
+		snprintf(why.text, sizeof(why.text), "no answer; probably %s%s", cause, hint);
 	else
-		snprintf(why.text, sizeof(why.text), "no answer for %s (%u tries); probably %s",
-			 vb_format_duration(timeout * tries).text, tries, cause);
+		snprintf(why.text, sizeof(why.text), "no answer for %s (%u tries); probably %s%s",
+			 vb_format_duration(timeout * tries).text, tries, cause, hint);
 	return why;
 }
 

@@ -30,6 +30,23 @@ pingpong() {
 	! grep -q 'invalid data' "$tmp/server.log" || fail "the server received wrong bytes"
 }
 
+pingpong_without_gid() {
+	serve tcp ibv_rc_pingpong -p "$port"
+	spawn client "${client[@]}" "$verbena" run -- ibv_rc_pingpong -p "$port" "$address"
+	! finish "$server_pid" || fail "RoCE worked without a GID"
+	printed server 'need a GID.*-g 0'
+	stop "$pid"
+}
+
+pingpong_with_another_device() {
+	serve tcp ibv_rc_pingpong -g 0 -p "$port"
+	spawn client "${client[@]}" "$verbena" run --dir "$tmp/elsewhere" -- \
+		ibv_rc_pingpong -g 0 -p "$port" "$address"
+	! finish "$pid" || fail "two separate hosts on loopback reached each other"
+	printed client 'no answer.*--netdev.*--dir'
+	stop "$server_pid"
+}
+
 # ping ADDRESS [OPTION...]
 ping() {
 	local options=(-a "$1" -p "$port" -V -C 20 -S 4000 "${@:2}")
@@ -64,6 +81,14 @@ server_and_client() {
 	serve cm rdma_server -s "$address" -p "$port"
 	connect rdma_client -s "$address" -p "$port"
 	printed client 'rdma_client: end 0'
+}
+
+# x_server_and_client r|x
+x_server_and_client() {
+	serve cm rdma_xserver -p "$port" -c "$1"
+	connect rdma_xclient -s "$address" -p "$port" -c "$1"
+	printed client 'rdma_xclient: end 0'
+	printed server 'rdma_xserver: end 0'
 }
 
 stream() {
@@ -123,9 +148,15 @@ if [[ $way != iwarp* ]]; then
 		check pingpong "$kind" -e
 	done
 	check pingpong rc -N
+	for program in ib_{write,read,send}_bw; do check perftest "$program" -c XRC; done
 	check ping "$address" -q
+	check x_server_and_client x
 	check daddy
 	check multicast
+fi
+if [[ $way == mapped ]]; then
+	check pingpong_without_gid
+	check pingpong_with_another_device
 fi
 check ping "$address"
 case $way in
@@ -135,6 +166,7 @@ esac
 check cmatose
 check cmatose -m
 check server_and_client
+check x_server_and_client r
 check stream
 check stream -T blocking
 check copy
