@@ -13,6 +13,8 @@ JOBS ?= $(shell nproc)
 BENCH ?= $(filter-out lib,$(basename $(notdir $(sort $(wildcard bench/*.sh)))))
 MAKEFLAGS += --no-print-directory
 
+# Not every shell expands the tilde of PREFIX=~/.local.
+prefix = $(if $(filter ~ ~/%,$(firstword $(PREFIX))),$(subst :~,$(HOME),:$(PREFIX)),$(PREFIX))
 configure = cmake -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
 compile = cmake --build $(BUILD) --parallel $(JOBS)
 ctest = cd $(BUILD) && ctest --output-on-failure --no-tests=error $(CTEST_FLAGS)
@@ -58,7 +60,7 @@ lint:
 	scripts/lint $(BUILD)
 
 install: all
-	cmake --install $(BUILD) --prefix $(PREFIX)
+	cmake --install $(BUILD) --prefix "$(prefix)"
 
 clean:
 	rm -rf $(BUILD)

@@ -45,7 +45,8 @@ unshare --mount sh -e with-package "$package" >package.log 2>&1 || fail "the pac
 
 git -c safe.directory='*' clone -q "file://$root" source
 touch source/examples/rpma/{rpma-copy,store}
-make -C source install PREFIX="$tmp/built" >build.log 2>&1 || fail "the clone does not build"
+HOME=$tmp make -C source install 'PREFIX=~/my prefix' >build.log 2>&1 || fail "the clone does not build"
+mv 'my prefix' built
 diff <(git -C source ls-files docs examples) \
 	<(cd built/share/doc/verbena && find docs examples -type f | sort) ||
 	fail "the installed manual and examples are not those of the repository"
