@@ -19,3 +19,5 @@ compare 'write, 1 MiB, CRC; iperf3' MiB/s '>= 0.6' "iwarp on ib_write_bw $big" t
 compare 'read, 1 MiB, CRC; iperf3' MiB/s - "iwarp on ib_read_bw $big" tcp_stream
 compare 'send latency, 8 B, CRC; UCX tag_lat' us '<= 1.1' \
 	'iwarp on ib_send_lat -s 8 -n 30000' 'ucx tcp tag_lat 8 30000'
+compare 'write latency, 8 B, CRC; UCX put' us - \
+	'iwarp on ib_write_lat -s 8 -n 10000' 'ucx tcp ucp_put_lat 8 10000'

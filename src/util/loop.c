@@ -11,7 +11,8 @@
 #define HANDOVER (250 * VB_US)
 /* How long the loop's thread keeps polling after it last found work. */
 #define LINGER (30 * VB_US)
-/* It does so only if no other thread has polled for this long: that one may want the processor. */
+/* It does so only if no other thread has been busy for this long: that one may want the processor.
+ */
 #define UNATTENDED (20 * VB_MS)
 /* So many polls in a row show a thread that spins, and not one that looks before it blocks. */
 #define BUSY_STREAK 8
@@ -168,7 +169,10 @@ static bool serve_pollers(struct vb_loop *loop, vb_time now)
 {
 	bool worked = run_pollers(loop, now);
 
-	if (worked && now >= loop->assisted_at + UNATTENDED)
+	if (loop->visited)
+		loop->visited_at = now;
+	loop->visited = false;
+	if (worked && now >= VB_MAX(loop->assisted_at, loop->visited_at) + UNATTENDED)
 		loop->linger_until = vb_now() + LINGER;
 	if (now < loop->linger_until) {
 		set_asleep(loop, false);

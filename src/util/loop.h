@@ -49,6 +49,8 @@ struct vb_loop {
 	bool relieved;	 /* another thread spins, so the loop's only checks that it still does */
 	uint32_t streak; /* of that thread's polls */
 	vb_time assisted_at; /* when it last polled */
+	bool visited;	     /* by vb_loop_note_visit, since the loop's thread last looked */
+	vb_time visited_at;
 	vb_time linger_until;
 
 	uint32_t unwatched; /* counts removals, which make a batch of events stale */
@@ -81,6 +83,12 @@ void vb_loop_wait(struct vb_loop *loop);
  * work.
  */
 bool vb_loop_assist(struct vb_loop *loop);
+
+/* The calling thread has brought work, and may now spin on memory, which the loop cannot see. */
+static inline void vb_loop_note_visit(struct vb_loop *loop)
+{
+	loop->visited = true;
+}
 
 /* The assisting thread is about to block: the loop's thread takes the pollers back at once. */
 void vb_loop_stop_assisting(struct vb_loop *loop);

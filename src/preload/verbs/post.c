@@ -4,6 +4,7 @@
 VB_OUT_OF_LINE static void push(struct vb_verbs_qp *qp)
 {
 	vb_loop_lock(&qp->object.device->loop);
+	vb_loop_note_visit(&qp->object.device->loop);
 	vb_sq_push(&qp->qp);
 	vb_loop_unlock(&qp->object.device->loop);
 }
