@@ -1,6 +1,8 @@
 /* A QP reaches every region of its PD, whichever process has registered it. */
 #include "support.h"
 
+#define ADDS_EACH 2000
+
 static void set_up_borrowing(void)
 {
 	set_up();
@@ -111,6 +113,89 @@ static void the_owner_and_a_third_process_reach_the_importers_memory(void)
 	}
 }
 
+static void an_srq_receives_into_the_owners_memory(void)
+{
+	spec.srq_size = 8;
+	a_receive_lands_in_the_owners_memory();
+}
+
+static int do_add(void *object, void *args)
+{
+	struct end *end = object;
+
+	(void)args;
+	for (int i = 0; i < ADDS_EACH; i++) {
+		struct work work = work_for(end, IBV_WR_ATOMIC_FETCH_AND_ADD, 8);
+		struct ibv_wc wc;
+
+		work.sge[0].addr += 64;
+		if (post_directly(end, &work) || wait_directly(end, &wc, PATIENCE_MS) || wc.status)
+			return EIO;
+	}
+	return 0;
+}
+
+/* Each serves the other's requests with the other's memory, so they may wait for each other. */
+static void two_processes_use_each_others_memory_at_once(void)
+{
+	struct end *ends[2], own[2];
+
+	owner = ends[0] = open_end(1);
+	importer = ends[1] = open_importer(2);
+	connect_ends(owner, importer);
+	expect_working(owner, importer);
+	for (int i = 0; i < 2; i++) {
+		fill(ends[i], 0, 8, 0);
+		own[i] = *ends[i];
+	}
+	borrow(owner, importer, &own[1]);
+	borrow(importer, owner, &own[0]);
+	for (int i = 0; i < 2; i++)
+		node_begin(ends[i]->node, do_add, ends[i], sizeof(struct end), NULL, 0);
+	for (int i = 0; i < 2; i++)
+		assert_ok(node_end(ends[i]->node, ends[i], sizeof(struct end), NULL, 0));
+	for (int i = 0; i < 2; i++) {
+		assert_int_equal(word_at(ends[i], 0), ADDS_EACH);
+		assert_int_equal(word_at(ends[i], 64), ADDS_EACH - 1);
+	}
+}
+
+/* Writes until the QP fails. */
+static int do_pump(void *object, void *args)
+{
+	struct end *end = object;
+	struct ibv_wc wc = { 0 };
+
+	(void)args;
+	while (!wc.status) {
+		struct work work = work_for(end, IBV_WR_RDMA_WRITE, LONG);
+
+		if (post_directly(end, &work) || wait_directly(end, &wc, PATIENCE_MS))
+			return EIO;
+	}
+	return 0;
+}
+
+static void nothing_lands_after_the_owner_deregisters(void)
+{
+	struct end *writer;
+
+	owner = open_end(1);
+	importer = open_importer(2);
+	writer = open_end(3);
+	connect_ends(writer, importer);
+	borrow(importer, writer, owner);
+	writer->peer.key =
+		add_region(owner, (struct region){ .length = LONG, .rights = ALL_RIGHTS }).rkey;
+	fill(writer, 0, LONG, 1);
+	node_begin(writer->node, do_pump, writer, sizeof(*writer), NULL, 0);
+	await_bytes(owner, 0, LONG, 1);
+	assert_ok(drop_region(owner));
+	fill(owner, 0, LONG, 0);
+	assert_ok(node_end(writer->node, writer, sizeof(*writer), NULL, 0));
+	expect_untouched(owner);
+}
+
 static void the_owner_need_not_be_running(void)
 {
 	set_up_borrowing();
@@ -202,6 +287,9 @@ const struct test_case traffic_cases[] = {
 	CASE(answers_land_in_the_owners_memory, 0),
 	CASE(one_list_spans_two_processes, 0),
 	CASE(the_owner_and_a_third_process_reach_the_importers_memory, 0),
+	CASE(an_srq_receives_into_the_owners_memory, 0),
+	CASE(two_processes_use_each_others_memory_at_once, 0),
+	CASE(nothing_lands_after_the_owner_deregisters, 0),
 	CASE(the_owner_need_not_be_running, PASSIVE_TARGET),
 	CASE(the_owners_rights_hold, 0),
 	CASE(the_owners_bounds_hold, 0),

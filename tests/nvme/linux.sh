@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# linux.sh roce|iwarp: Linux's nvme-rdma host on our target. Over RoCE also its recovery, and our
-# host on Linux's nvmet-rdma.
+# linux.sh roce|iwarp: Linux's nvme-rdma host on our target, and our host on Linux's nvmet-rdma.
+# Over RoCE also ext4, admin commands and recovery.
 kind=$1
 # shellcheck source=lib.sh
 source "$(dirname "$0")/lib.sh"
@@ -126,4 +126,4 @@ if [[ $kind == roce ]]; then
 fi
 in_guest "nvme disconnect -n $nqn"
 stop_target
-[[ $kind != roce ]] || use_linux_target
+use_linux_target

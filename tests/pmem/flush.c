@@ -2,6 +2,7 @@
  * FLUSH and ATOMIC WRITE between two programs, on any device.
  *
  *   flush serve ADDRESS PORT [FILE]      lends FILE, or else memory that cannot persist
+ *   flush delegate ADDRESS PORT FILE     the same, but another process registers the memory
  *   flush use ADDRESS PORT [FILE]        with FILE, also asks the kernel whether it was synced
  */
 #include <fcntl.h>
@@ -11,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #ifdef OLD_HEADERS
@@ -137,18 +139,46 @@ static void create_qp(struct rdma_cm_id *id)
 	CHECK(rdma_create_qp_ex(id, &attr) == 0);
 }
 
-static struct ibv_mr *register_memory(struct rdma_cm_id *id, void *memory, unsigned access)
+static struct ibv_mr *register_memory(struct ibv_pd *pd, void *memory, unsigned access)
 {
-	struct ibv_mr *mr = ibv_reg_mr(id->pd, memory, SIZE, IBV_ACCESS_LOCAL_WRITE | access);
+	struct ibv_mr *mr = ibv_reg_mr(pd, memory, SIZE, IBV_ACCESS_LOCAL_WRITE | access);
 
 	CHECK(mr);
 	return mr;
 }
 
-static void serve(const char *address, const char *port, const char *file)
+static void register_offer(struct ibv_pd *pd, uint8_t *memory, struct offer *offer)
+{
+	unsigned access = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+
+	offer->unflushable_rkey = register_memory(pd, memory, access)->rkey;
+	access |= IBV_ACCESS_FLUSH_GLOBAL | (offer->persistent ? IBV_ACCESS_FLUSH_PERSISTENT : 0);
+	offer->rkey = register_memory(pd, memory, access)->rkey;
+}
+
+/* The child imports the PD, and stays until its parent has gone. */
+static void register_in_child(struct ibv_pd *pd, uint8_t *memory, struct offer *offer)
+{
+	int ends[2];
+
+	CHECK(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends) == 0);
+	if (fork() == 0) {
+		struct ibv_context *context = ibv_import_device(dup(pd->context->cmd_fd));
+
+		close(ends[0]);
+		pd = context ? ibv_import_pd(context, pd->handle) : NULL;
+		CHECK(pd);
+		register_offer(pd, memory, offer);
+		CHECK(write(ends[1], offer, sizeof(*offer)) == sizeof(*offer));
+		_exit(read(ends[1], offer, 1) != 0);
+	}
+	close(ends[1]);
+	CHECK(read(ends[0], offer, sizeof(*offer)) == sizeof(*offer));
+}
+
+static void serve(const char *address, const char *port, const char *file, bool delegates)
 {
 	struct rdma_cm_id *listener = open_endpoint(address, port, RAI_PASSIVE), *id;
-	unsigned access = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
 	uint8_t *memory = map(file);
 	struct offer offer = { .addr = (uintptr_t)memory, .persistent = file != NULL };
 	struct rdma_conn_param param = { &offer, sizeof(offer), .responder_resources = 1 };
@@ -158,9 +188,7 @@ static void serve(const char *address, const char *port, const char *file)
 	fputs("listening\n", stderr);
 	CHECK(rdma_get_request(listener, &id) == 0);
 	create_qp(id);
-	offer.unflushable_rkey = register_memory(id, memory, access)->rkey;
-	access |= IBV_ACCESS_FLUSH_GLOBAL | (file ? IBV_ACCESS_FLUSH_PERSISTENT : 0);
-	offer.rkey = register_memory(id, memory, access)->rkey;
+	(delegates ? register_in_child : register_offer)(id->pd, memory, &offer);
 	CHECK(rdma_accept(id, &param) == 0);
 	CHECK(rdma_get_cm_event(id->channel, &event) == 0);
 	CHECK(event->event == RDMA_CM_EVENT_DISCONNECTED);
@@ -231,7 +259,7 @@ static void use(const char *address, const char *port, const char *file)
 
 	create_qp(client.id);
 	client.qp = ibv_qp_to_qp_ex(client.id->qp);
-	client.mr = register_memory(client.id, memory, 0);
+	client.mr = register_memory(client.id->pd, memory, 0);
 	CHECK(rdma_connect(client.id, &param) == 0);
 	memcpy(&client.offer, client.id->event->param.conn.private_data, sizeof(client.offer));
 
@@ -260,6 +288,9 @@ int main(int argc, char **argv)
 {
 	CHECK(argc == 4 || argc == 5);
 	alarm(60);
-	(strcmp(argv[1], "serve") == 0 ? serve : use)(argv[2], argv[3], argv[4]);
+	if (strcmp(argv[1], "use") == 0)
+		use(argv[2], argv[3], argv[4]);
+	else
+		serve(argv[2], argv[3], argv[4], strcmp(argv[1], "delegate") == 0);
 	return 0;
 }

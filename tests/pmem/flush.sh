@@ -15,7 +15,7 @@ exchange() {
 	read -ra options <<<"$1 --address $loopback"
 	shift
 	new_file
-	spawn server "$@" "$verbena" run "${options[@]}" -- "$flush" serve "$loopback" 7000 "$file"
+	spawn server "$@" "$verbena" run "${options[@]}" -- "$flush" "$role" "$loopback" 7000 "$file"
 	server=$pid
 	wait_for_log server listening
 	spawn client "$verbena" run "${options[@]}" -- "$flush" use "$loopback" 7000 "$file"
@@ -25,14 +25,15 @@ exchange() {
 	return "$status"
 }
 
-for options in '' '--zero-copy off' '--device ib' --wire; do
-	exchange "$options" || fail "with '$options'"
-done
-
-for options in '' --wire; do
-	! exchange "$options" strace -f -o /dev/null -e trace=msync -e inject=msync:error=EIO ||
-		fail "with '$options', a FLUSH succeeded though its sync failed"
-	grep -q 'opcode 8: remote operation error' "$tmp/client.log" || fail "with '$options'"
+for role in delegate serve; do
+	for options in '' '--zero-copy off' '--device ib' --wire; do
+		exchange "$options" || fail "$role with '$options'"
+	done
+	for options in '' --wire; do
+		! exchange "$options" strace -f -o /dev/null -e trace=msync -e inject=msync:error=EIO ||
+			fail "$role with '$options': a FLUSH succeeded though its sync failed"
+		grep -q 'opcode 8: remote operation error' "$tmp/client.log" || fail "$role with '$options'"
+	done
 done
 
 ! exchange '--device iwarp' || fail "iWARP has no FLUSH"

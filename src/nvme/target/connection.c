@@ -342,7 +342,9 @@ void vb_nvme_port_admit(struct vb_nvme_port *port, const struct vb_nvme_event *e
 	if (err) {
 		vb_log_failure(-err, "cannot make a queue for the host at %s%s",
 			       connection->peer.text,
-			       err == -ENOMEM ? " (is 'ulimit -l' too low?)" : "");
+			       err == -ENOMEM	? " (is 'ulimit -l' too low?)"
+			       : err == -EINVAL ? " (it may have gone meanwhile)"
+						: "");
 		reject(id, VB_NVME_CM_NO_RESOURCES);
 		destroy(connection);
 	}
