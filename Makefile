@@ -38,13 +38,11 @@ test:
 	$(compile)
 	$(ctest) --label-exclude system
 
-# These meet programs and an emulated kernel that have races of their own, such as perftest answering
-# before it has posted its receive. So one that fails is run again, and ctest shows that it was.
 test-all: test
 	@scripts/install-packages system
 	$(configure)
 	$(compile)
-	$(ctest) --label-regex system --repeat until-pass:3
+	$(ctest) --label-regex system
 
 bench:
 	@scripts/install-packages build demo test bench
