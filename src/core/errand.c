@@ -102,7 +102,7 @@ VB_COLD enum vb_cause vb_errand_run_list(struct vb_view *view, struct vb_errand 
 		if (cause)
 			return cause;
 		length -= errand.range.length;
-		if (data)
+		if (errand.kind != VB_ERRAND_CHECK)
 			data = (char *)data + errand.range.length;
 	}
 	return length ? VB_CAUSE_TOO_LONG : VB_CAUSE_NONE;

@@ -18,6 +18,34 @@ static void only_a_context_can_be_imported(void)
 	assert_refused(ibv_import_device(fd), EBADF);
 }
 
+static void a_context_of_another_host_cannot_be_imported(void)
+{
+	int status = -1;
+	pid_t child = fork();
+
+	if (child == 0) {
+		char number[16];
+
+		snprintf(number, sizeof(number), "%d", dup(device->cmd_fd));
+		setenv("VERBENA_DIR", "another-host", 1);
+		setenv("VB_IMPORT_FD", number, 1);
+		execl("/proc/self/exe", "imports", NULL);
+		_exit(127);
+	}
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_true(WIFEXITED(status));
+	assert_int_equal(WEXITSTATUS(status), ENODEV);
+}
+
+/* The other process of that case, which has not called ibv_get_device_list. */
+__attribute__((constructor)) static void import_if_told(void)
+{
+	const char *number = getenv("VB_IMPORT_FD");
+
+	if (number)
+		_exit(ibv_import_device((int)strtol(number, NULL, 10)) ? 0 : errno);
+}
+
 static void a_handle_names_one_kind_of_object_in_one_context(void)
 {
 	struct ibv_context *same = ibv_import_device(dup(device->cmd_fd));
@@ -205,6 +233,7 @@ static void a_forked_child_imports_from_its_parent(void)
 
 const struct test_case object_cases[] = {
 	CASE(only_a_context_can_be_imported, 0),
+	CASE(a_context_of_another_host_cannot_be_imported, 0),
 	CASE(a_handle_names_one_kind_of_object_in_one_context, 0),
 	CASE(an_import_does_not_hold_a_pd, 0),
 	CASE(a_pd_is_busy_while_any_process_uses_it, 0),

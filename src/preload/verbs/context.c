@@ -7,7 +7,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define COMPLETION_VECTORS 16
@@ -125,11 +124,11 @@ static int bind_to_device(struct vb_context *context, enum origin origin)
 	vb_list_init(&context->objects);
 	vb_list_init(&context->events);
 	vb_loop_lock(&context->device->loop);
-	err = vb_sharing_join(context, origin == OPENED);
-	/* A child that has closed its descriptors, or outlived the hub, only cannot share. */
-	if (origin == INHERITED)
-		err = 0;
-	if (!err)
+	/* A child that has outlived its parent's hub can still use the context, only not share it.
+	 */
+	if (!vb_sharing_join(context, origin == OPENED) && origin == IMPORTED)
+		err = vb_fail(ENODEV, "a context of another host or device cannot be imported");
+	else
 		vb_list_append(&contexts, &context->link);
 	vb_loop_unlock(&context->device->loop);
 	if (err)
@@ -166,6 +165,7 @@ static void free_context(struct vb_context *context)
 		close(ibv->async_fd);
 	if (ibv->cmd_fd >= 0)
 		close(ibv->cmd_fd);
+	vb_sharing_unmap_file(context);
 	free(context);
 }
 
@@ -186,9 +186,7 @@ static void fill_ops(struct verbs_context *verbs)
 /* Owns `cmd_fd` if it succeeds. */
 static struct ibv_context *open_context(int cmd_fd, enum origin origin)
 {
-	struct stat status;
-	struct vb_context *context =
-		fstat(cmd_fd, &status) < 0 ? NULL : calloc(1, sizeof(*context));
+	struct vb_context *context = calloc(1, sizeof(*context));
 	struct ibv_context *ibv;
 	int err;
 
@@ -197,13 +195,15 @@ static struct ibv_context *open_context(int cmd_fd, enum origin origin)
 	ibv = &context->verbs.context;
 	ibv->device = &the_device.ibv;
 	ibv->cmd_fd = cmd_fd;
+	err = vb_sharing_map_file(context);
 	ibv->async_fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE);
 	ibv->num_comp_vectors = COMPLETION_VECTORS;
 	pthread_mutex_init(&ibv->mutex, NULL);
 	fill_ops(&context->verbs);
-	context->identity = status.st_ino;
-	err = ibv->async_fd < 0 ? vb_fail(errno, "cannot open %s", VB_DEVICE_NAME)
-				: bind_to_device(context, origin);
+	if (!err && ibv->async_fd < 0)
+		err = vb_fail(errno, "cannot open %s", VB_DEVICE_NAME);
+	if (!err)
+		err = bind_to_device(context, origin);
 	if (!err)
 		return ibv;
 	ibv->cmd_fd = -1;

@@ -19,7 +19,8 @@ struct vb_context {
 	struct vb_list link;
 	struct vb_list objects; /* oldest first */
 	struct vb_list events;
-	uint64_t identity; /* the inode of cmd_fd, which imported contexts share */
+	uint64_t identity;	      /* the inode of cmd_fd, which imported contexts share */
+	struct vb_context_file *file; /* see sharing.h */
 };
 
 struct vb_sharing;

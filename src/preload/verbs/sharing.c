@@ -4,53 +4,61 @@
 #include "util/memfd.h"
 
 #include <stdlib.h>
-#include <unistd.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 
-struct context_file {
+struct vb_context_file {
 	uint64_t host; /* vb_host.identity */
-	vb_process_id members[VB_SLOTS];
+	_Atomic vb_process_id members[VB_SLOTS];
 };
 
 int vb_sharing_create_file(void)
 {
-	return vb_memfd_create("verbena-context", sizeof(struct context_file));
+	return vb_memfd_create("verbena-context", sizeof(struct vb_context_file));
 }
 
-static bool read_file(const struct vb_context *context, struct context_file *file)
+int vb_sharing_map_file(struct vb_context *context)
 {
-	return pread(context->verbs.context.cmd_fd, file, sizeof(*file), 0) == sizeof(*file) &&
-	       file->host == context->device->host->identity;
-}
-
-static int write_entry(const struct vb_context *context, vb_process_id entry)
-{
-	size_t offset = offsetof(struct context_file, members) +
-			vb_process_slot(context->device->hca.view.self) * sizeof(entry);
-
-	if (pwrite(context->verbs.context.cmd_fd, &entry, sizeof(entry), (off_t)offset) < 0)
-		return vb_fail(errno, "cannot write to a context's descriptor");
-	return 0;
-}
-
-int vb_sharing_join(struct vb_context *context, bool is_new)
-{
-	struct context_file file = { .host = context->device->host->identity };
 	int fd = context->verbs.context.cmd_fd;
+	struct stat status;
 
-	if (is_new && pwrite(fd, &file.host, sizeof(file.host), 0) < 0)
-		return vb_fail(errno, "cannot write to a context's descriptor");
-	if (!read_file(context, &file))
-		return vb_refuse(ENODEV, "descriptor %d is no context of this host's %s", fd,
-				 VB_DEVICE_NAME);
-	return write_entry(context, context->device->hca.view.self);
+	if (fstat(fd, &status) < 0)
+		return vb_negative_errno(errno);
+	if (!S_ISREG(status.st_mode) || status.st_size != sizeof(*context->file))
+		return vb_refuse(ENODEV, "descriptor %d is no context of %s", fd, VB_DEVICE_NAME);
+	context->identity = status.st_ino;
+	context->file = vb_memfd_map(fd, sizeof(*context->file));
+	return context->file ? 0 : vb_fail(errno, "cannot map a context's descriptor");
+}
+
+void vb_sharing_unmap_file(struct vb_context *context)
+{
+	if (context->file)
+		munmap(context->file, sizeof(*context->file));
+}
+
+static bool is_of_this_host(const struct vb_context *context)
+{
+	return context->file->host == context->device->host->identity;
+}
+
+static void set_entry(struct vb_context *context, vb_process_id entry)
+{
+	if (is_of_this_host(context))
+		context->file->members[vb_process_slot(context->device->hca.view.self)] = entry;
+}
+
+bool vb_sharing_join(struct vb_context *context, bool is_new)
+{
+	if (is_new)
+		context->file->host = context->device->host->identity;
+	set_entry(context, context->device->hca.view.self);
+	return is_of_this_host(context);
 }
 
 void vb_sharing_leave(struct vb_context *context)
 {
-	struct context_file file;
-
-	if (read_file(context, &file))
-		write_entry(context, 0);
+	set_entry(context, 0);
 }
 
 static int answer_for(struct vb_object *object, struct vb_question *question)
@@ -102,13 +110,12 @@ static int ask_all(const struct vb_context *context, struct vb_question *questio
 	bool describing = question->type == VB_ASK_DESCRIPTION;
 	/* Whoever has a PD must come to know of every other process that does. */
 	bool joins_domain = describing && question->object.kind == VB_SHARED_PD;
-	struct context_file file;
 	int result = vb_sharing_answer(question);
 
-	if (!read_file(context, &file))
+	if (!is_of_this_host(context))
 		return result;
 	for (size_t slot = 0; slot < VB_SLOTS && (!result || result == -ENOENT); slot++) {
-		vb_process_id member = file.members[slot];
+		vb_process_id member = context->file->members[slot];
 		int err;
 
 		if (describing && !joins_domain && !result)

@@ -17,11 +17,14 @@ struct vb_sharing {
 	int (*end)(struct vb_object *object);
 };
 
-/* With no lock: a new cmd_fd, or a negative errno. */
+/* These three need no lock. A new cmd_fd, or a negative errno. */
 int vb_sharing_create_file(void);
+/* Sets the context's `file` and `identity` from its cmd_fd. */
+int vb_sharing_map_file(struct vb_context *context);
+void vb_sharing_unmap_file(struct vb_context *context);
 
-/* Lists this process in the context's file. Refuses a file that is not this device's. */
-int vb_sharing_join(struct vb_context *context, bool is_new);
+/* Lists this process in the context's file. False if the file is another hub's. */
+bool vb_sharing_join(struct vb_context *context, bool is_new);
 void vb_sharing_leave(struct vb_context *context);
 
 /* Looks for an object in every process that has the context. -ENOENT if there is none. */
