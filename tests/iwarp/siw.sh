@@ -15,6 +15,12 @@ patience=120
 port=7000
 run=("$verbena" run --device iwarp --netdev wire0)
 
+# siw fails a SEND that it has sent whole if the peer's FIN comes before its own call returns, which
+# under emulation happens to perftest's goodbye. Our end must still have received that.
+failed_only_at_goodbye() {
+	grep -q 'Bad wc status 2$' "$tmp/linux.log" && grep -q 'Failed to close connection' "$tmp/linux.log"
+}
+
 # we_serve 'OPTIONS' 'SERVER' 'CLIENT'
 we_serve() {
 	local words
@@ -22,7 +28,8 @@ we_serve() {
 	read -ra words <<<"$1 -- $2 -p $port"
 	spawn ours "${run[@]}" "${words[@]}"
 	wait_for_port "$pid" "$port"
-	guest "timeout 100 $3 -p $port" >"$tmp/linux.log" 2>&1 || fail "Linux's $3, with '$1'"
+	guest "timeout 100 $3 -p $port" >"$tmp/linux.log" 2>&1 || failed_only_at_goodbye ||
+		fail "Linux's $3, with '$1'"
 	finish "$pid" || fail "our $2, with '$1'"
 }
 
@@ -34,7 +41,7 @@ linux_serves() {
 	spawn linux guest "timeout 100 $2 -p $port"
 	wait_until guest "grep -qi ':$(printf %04x "$port") 0*:0000 0A' /proc/net/tcp /proc/net/tcp6"
 	timeout 100 "${run[@]}" "${words[@]}" >"$tmp/ours.log" 2>&1 || fail "our $3, with '$1'"
-	finish "$pid" || fail "Linux's $2, with '$1'"
+	finish "$pid" || failed_only_at_goodbye || fail "Linux's $2, with '$1'"
 }
 
 ping='-V -C 10 -S 65000'
