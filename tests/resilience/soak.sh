@@ -72,6 +72,13 @@ pause_a_moment() {
 	sleep "0.$(printf %03d $((RANDOM % 150)))"
 }
 
+# lost_last_ack FAILED OTHER: the pingpongs have no goodbye. If the ACK for one end's last SEND is
+# lost, the other has received everything and gone, and as on hardware the retries run out.
+lost_last_ack() {
+	[[ $job == pingpong && $trouble == @(loss|corrupt)* ]] &&
+		grep -q 'retry counter exceeded' "$tmp/$1.log" && grep -q ' iters in ' "$tmp/$2.log"
+}
+
 # A job must come through these.
 mild() {
 	pick none pause 'loss 1%' 'reorder 2%' 'duplicate 2%' 'corrupt 1%' 'cut spine0' 'jitter 200us'
@@ -86,8 +93,9 @@ mild() {
 		sleep 0.1
 		kill -CONT "$picked" 2>/dev/null || true
 	fi
-	finish "$client_pid" || fail "the client failed"
-	[[ -z $server_pid ]] || finish "$server_pid" || fail "the server failed"
+	finish "$client_pid" || lost_last_ack client server || fail "the client failed"
+	[[ -z $server_pid ]] || finish "$server_pid" || lost_last_ack server client ||
+		fail "the server failed"
 	fault clear
 }
 
