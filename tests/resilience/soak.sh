@@ -137,8 +137,10 @@ one_job() {
 
 # What stays
 
-# UDP sockets are counted apart, since they are kept for reuse: for each source port by a process,
-# and for each slot by the hub.
+# UDP sockets are counted apart, since they are kept for reuse and so grow up to a limit: 128 to send
+# from, and one to receive on or, in the hub, one for each slot.
+declare -A most_udp_sockets=([hub]=$((128 + 255)) [target]=$((128 + 1)))
+
 udp_sockets() {
 	awk '{ print "socket:[" $10 "]" }' "/proc/$1/net/udp"* |
 		grep -cFx -f <(readlink "/proc/$1/fd/"*) || true
@@ -153,9 +155,12 @@ kibibytes() {
 	awk '/^RssAnon/ { print $2 }' "/proc/$1/status"
 }
 
+# is_flat hub|target DESCRIPTORS KIB
 is_flat() {
-	echo "$1: $(descriptors "$1") descriptors, $(kibibytes "$1") KiB" >"$tmp/usage.log"
-	(($(descriptors "$1") <= $2 + 8 && $(kibibytes "$1") <= $3 + 8192 && $(udp_sockets "$1") <= 260))
+	local open memory udp
+	open=$(descriptors "${!1}") memory=$(kibibytes "${!1}") udp=$(udp_sockets "${!1}")
+	echo "mixed jobs' $1 descriptors $2 to $open, KiB $3 to $memory, UDP sockets $udp" >"$tmp/usage.log"
+	((open <= $2 + 8 && memory <= $3 + 8192 && udp <= most_udp_sockets[$1]))
 }
 
 start_hub hub "${server[@]}"
@@ -190,7 +195,6 @@ echo "$jobs jobs in $((SECONDS - started)) s, seed $seed"
 sed -n 's/^figure: //p' "$tmp/kills.log"
 for name in hub target; do
 	read -r open memory <<<"${baseline[$name]}"
-	wait_until is_flat "${!name}" "$open" "$memory"
-	echo "mixed jobs' $name descriptors $open to $(descriptors "${!name}")," \
-		"KiB $memory to $(kibibytes "${!name}")"
+	wait_until is_flat "$name" "$open" "$memory"
+	cat "$tmp/usage.log"
 done
