@@ -3,8 +3,8 @@
 # CUTS (default 1000) and HOLES (default 200) set the numbers of trials.
 # shellcheck source=lib.sh
 source "$(dirname "$0")/lib.sh"
-# shellcheck source=../tests/faults/lib.sh
-source "$root/tests/faults/lib.sh"
+# shellcheck source=../tests/suites/faults/lib.sh
+source "$root/tests/suites/faults/lib.sh"
 
 # The lab fails if any operation does, or if an atomic is not applied exactly once.
 heading "A cut spine, ${CUTS:-1000} times in real time" Adaptive ' '

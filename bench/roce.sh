@@ -5,7 +5,7 @@ source "$(dirname "$0")/lib.sh"
 need ib_write_bw ucx_perftest iperf3 jq
 
 mib=1048576
-small_buffers=(env "LD_PRELOAD=$VB_BUILD/tests/roce/lesser_kernel.so" VB_LESSER=buffers)
+small_buffers=(env "LD_PRELOAD=$VB_BUILD/tests/transport/roce/lesser_kernel.so" VB_LESSER=buffers)
 
 busy_ticks() {
 	awk -v pair="^cpu(${cpus[0]}|${cpus[1]})\$" \
@@ -37,7 +37,7 @@ with_small_buffers() {
 
 # Eight processes on one host write to one process on the other.
 eight_senders() {
-	local incast=("$verbena" run -- "$VB_BUILD/tests/roce/incast") port server i
+	local incast=("$verbena" run -- "$VB_BUILD/tests/transport/roce/incast") port server i
 	port=$(free_port)
 	spawn server "${on_server[@]}" "${incast[@]}" receive "$server_address" "$port" 8
 	server=$pid

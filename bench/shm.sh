@@ -22,9 +22,9 @@ table() {
 		"column=5 perftest ib_write_bw -s 8 -n $((n * 10)) -N" 'column=5 ucx sm ucp_put_bw 8 5000000'
 }
 
-# figure CASE: what a case of tests/resilience reports.
+# figure CASE: what a case of tests/suites/resilience reports.
 figure() {
-	"$verbena" run -- "$VB_BUILD/tests/resilience/resilience" "$1/*" 2>&1 |
+	"$verbena" run -- "$VB_BUILD/tests/suites/resilience/resilience" "$1/*" 2>&1 |
 		awk '/^figure:/ { print $NF }'
 }
 

@@ -1,7 +1,7 @@
 # What `cmake --install` puts where, and the Debian package that `cpack` makes of it.
 
 install(TARGETS verbena RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR})
-# Out of the linker's sight, since nothing links it. src/control/CMakeLists.txt knows this place.
+# Out of the linker's sight, since nothing links it. src/hub/protocol/CMakeLists.txt knows this place.
 if(TARGET verbena-preload)
   install(TARGETS verbena-preload LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/verbena)
 endif()

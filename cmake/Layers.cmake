@@ -19,20 +19,43 @@ if(VERBENA_SANITIZE)
   add_link_options(-fsanitize=${VERBENA_SANITIZE})
 endif()
 
-# Adds every folder of DIR that has a CMakeLists.txt.
+# Adds every folder under DIR that has a CMakeLists.txt.
 function(vb_add_subdirectories dir)
-  file(GLOB lists CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${dir}/*/CMakeLists.txt)
+  file(GLOB_RECURSE lists CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${dir}/CMakeLists.txt)
   foreach(list IN LISTS lists)
     get_filename_component(folder ${list} DIRECTORY)
     add_subdirectory(${folder})
   endforeach()
 endfunction()
 
-# vb_layer(NAME LIBRARY...) makes the static library vb_NAME from the current folder.
+# vb_layer(NAME [RECURSE] [OBJECT] [USES library...]) makes the library vb_NAME from the current
+# folder, and with RECURSE from those under it too.
+#
+# src/ is on nobody's include path. Each layer has a tree of links to its own headers instead, which
+# it passes on to those that use it. So a header of a higher layer is simply not found.
 function(vb_layer name)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
-  add_library(vb_${name} STATIC ${sources})
-  target_link_libraries(vb_${name} PUBLIC ${ARGN})
+  cmake_parse_arguments(arg "RECURSE;OBJECT" "" "USES" ${ARGN})
+  set(glob GLOB)
+  if(arg_RECURSE)
+    set(glob GLOB_RECURSE)
+  endif()
+  file(${glob} sources CONFIGURE_DEPENDS *.c)
+  if(arg_OBJECT)
+    add_library(vb_${name} OBJECT ${sources})
+  else()
+    add_library(vb_${name} STATIC ${sources})
+  endif()
+  target_link_libraries(vb_${name} PUBLIC ${arg_USES})
+
+  file(${glob} headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src *.h)
+  set(tree ${CMAKE_CURRENT_BINARY_DIR}/headers)
+  file(REMOVE_RECURSE ${tree})
+  foreach(header IN LISTS headers)
+    get_filename_component(folder ${tree}/${header} DIRECTORY)
+    file(MAKE_DIRECTORY ${folder})
+    file(CREATE_LINK ${PROJECT_SOURCE_DIR}/src/${header} ${tree}/${header} SYMBOLIC)
+  endforeach()
+  target_include_directories(vb_${name} PUBLIC ${tree})
 endfunction()
 
 # vb_optimise_together(TARGET): a posted request passes through many small functions in several

@@ -1,7 +1,7 @@
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c ../hub/*.c)
-add_executable(verbena ${sources})
+vb_layer(cli RECURSE OBJECT USES vb_nvme vb_sim vb_hub_server json-c ibverbs rdmacm m)
+
+add_executable(verbena)
+# Nothing names the hub's services: they register themselves.
+target_link_libraries(verbena PRIVATE
+  -Wl,--whole-archive vb_hub_server -Wl,--no-whole-archive vb_cli)
 set_target_properties(verbena PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-foreach(layer nvme sim fabric iwarp cm roce net control core)
-  target_link_libraries(verbena PRIVATE $<TARGET_NAME_IF_EXISTS:vb_${layer}>)
-endforeach()
-target_link_libraries(verbena PRIVATE json-c ibverbs rdmacm yaml m)

@@ -1,7 +1,7 @@
 /* The subcommands of `verbena`. Each lives in a file of its own, and registers itself. */
 #pragma once
 
-#include "control/config.h"
+#include "hub/protocol/config.h"
 
 /* For a command line that cannot be understood. Other failures exit with 1. */
 #define VB_EXIT_USAGE 2

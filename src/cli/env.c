@@ -1,7 +1,7 @@
 /* verbena env */
 #include "cli/options.h"
 #include "cli/output.h"
-#include "control/locate.h"
+#include "hub/protocol/locate.h"
 
 #include <stdio.h>
 #include <stdlib.h>

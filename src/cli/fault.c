@@ -1,9 +1,9 @@
 /* verbena fault */
 #include "cli/fault_show.h"
 #include "cli/options.h"
-#include "control/faults.h"
 #include "fabric/words.h"
-#include "hub/faults/file.h"
+#include "hub/protocol/faults.h"
+#include "hub/server/faults/file.h"
 #include "util/log.h"
 
 #include <errno.h>

@@ -1,5 +1,5 @@
 /* verbena hub */
-#include "hub/hub.h"
+#include "hub/server/hub.h"
 #include "cli/options.h"
 
 static const struct vb_usage usage = {

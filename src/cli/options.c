@@ -1,8 +1,8 @@
 #include "cli/options.h"
 
-#include "control/rundir.h"
-#include "hub/faults/file.h"
-#include "net/capture.h"
+#include "capture/capture.h"
+#include "hub/protocol/rundir.h"
+#include "hub/server/faults/file.h"
 #include "util/log.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
 /* Getting the library under programs. */
 #include "cli/command.h"
-#include "control/locate.h"
+#include "hub/protocol/locate.h"
 #include "util/log.h"
 
 #include <errno.h>

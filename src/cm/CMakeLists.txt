@@ -1,1 +1,1 @@
-vb_layer(cm vb_util)
+vb_layer(cm USES vb_util)

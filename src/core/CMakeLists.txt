@@ -1,2 +1,2 @@
-vb_layer(core vb_util)
+vb_layer(core USES vb_util)
 vb_optimise_together(vb_core)

@@ -1,8 +1,8 @@
 /* The check of a key, a range and a right, and copying to and from what passed it. */
 #pragma once
 
+#include "core/queue_mem_ref.h"
 #include "core/request.h"
-#include "core/view.h"
 
 #include <string.h>
 

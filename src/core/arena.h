@@ -1,7 +1,7 @@
 /* Allocation within a segment, by its owner alone. */
 #pragma once
 
-#include "core/segment.h"
+#include "core/queue_mem.h"
 
 struct vb_arena {
 	struct vb_segment *segment;

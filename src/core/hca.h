@@ -8,9 +8,9 @@
 #pragma once
 
 #include "core/arena.h"
+#include "core/queue_mem_ref.h"
 #include "core/request.h"
 #include "core/slots.h"
-#include "core/view.h"
 #include "util/list.h"
 #include "util/random.h"
 

@@ -1,7 +1,7 @@
 /* Locks between processes. They outlive a holder that dies, and give up on one that is stopped. */
 #pragma once
 
-#include "core/view.h"
+#include "core/queue_mem_ref.h"
 
 enum vb_locking {
 	VB_LOCKED,

@@ -1,6 +1,6 @@
 #include "core/memory.h"
 
-#include "core/errand.h"
+#include "core/mem_op.h"
 #include "util/log.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
 #include "core/responder.h"
 
-#include "core/errand.h"
+#include "core/mem_op.h"
 #include "core/memory.h"
 #include "core/qp.h"
 #include "core/receive.h"

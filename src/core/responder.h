@@ -11,8 +11,8 @@
  */
 #pragma once
 
+#include "core/queue_mem_ref.h"
 #include "core/request.h"
-#include "core/view.h"
 
 struct vb_responder {
 	struct vb_view *view;

@@ -1,7 +1,7 @@
 /* A send request's life after posting: its local memory, its completion, its retries. */
 #include "core/sq.h"
 
-#include "core/errand.h"
+#include "core/mem_op.h"
 #include "core/receive.h"
 
 #define RNR_RETRY_FOR_EVER 7

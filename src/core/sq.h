@@ -1,7 +1,7 @@
 /* Send queues: posting, and what a transport does with the requests. Under the QP's lock. */
 #pragma once
 
-#include "core/errand.h"
+#include "core/mem_op.h"
 #include "core/qp.h"
 
 struct vb_datagram_dest {

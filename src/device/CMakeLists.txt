@@ -1,1 +1,1 @@
-vb_layer(device vb_shm vb_net vb_roce vb_iwarp vb_fabric vb_control)
+vb_layer(device USES vb_shm vb_roce vb_iwarp vb_memory)

@@ -1,7 +1,7 @@
 /* UD: each request goes by shared memory, by the wire, or to a group by both. */
 #include "device/route.h"
-#include "device/wire.h"
-#include "shm/shm.h"
+#include "transport/roce/transport.h"
+#include "transport/shm/shm.h"
 #include "util/log.h"
 
 #include <errno.h>

@@ -1,9 +1,9 @@
 /* A process's device: its verbs objects, its link to the hub, its transports and their thread. */
 #pragma once
 
-#include "control/link.h"
 #include "core/qp.h"
-#include "fabric/gate.h"
+#include "fabric/filter.h"
+#include "hub/protocol/client.h"
 #include "util/loop.h"
 
 /* An open device has one thread, which its lock holds still. */
@@ -34,8 +34,8 @@ struct vb_device {
 	struct vb_port port; /* a copy, kept current under the lock */
 
 	struct vb_shm *shm;
-	struct vb_wire *wire;	  /* device/wire.h */
-	struct vb_stream *stream; /* device/stream.h */
+	struct vb_wire *wire;	  /* transport/roce/transport.h */
+	struct vb_stream *stream; /* transport/iwarp/transport.h */
 	struct vb_faults *faults; /* device/faults.h */
 	struct vb_gate gate;
 

@@ -1,6 +1,6 @@
 #include "device/faults.h"
 
-#include "control/faults.h"
+#include "hub/protocol/faults.h"
 #include "util/log.h"
 
 #include <errno.h>

@@ -1,9 +1,9 @@
 #include "device/progress.h"
 
 #include "device/faults.h"
-#include "device/stream.h"
-#include "device/wire.h"
-#include "shm/shm.h"
+#include "transport/iwarp/transport.h"
+#include "transport/roce/transport.h"
+#include "transport/shm/shm.h"
 #include "util/log.h"
 #include "util/memfd.h"
 

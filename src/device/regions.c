@@ -1,9 +1,9 @@
 #include "device/regions.h"
 
 #include "core/access.h"
-#include "shm/extents.h"
-#include "shm/maps.h"
-#include "shm/quiesce.h"
+#include "memory/extents.h"
+#include "memory/maps.h"
+#include "memory/quiesce.h"
 #include "util/log.h"
 
 #include <errno.h>

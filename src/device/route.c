@@ -1,8 +1,8 @@
 #include "device/route.h"
 
-#include "device/stream.h"
-#include "device/wire.h"
-#include "shm/shm.h"
+#include "transport/iwarp/transport.h"
+#include "transport/roce/transport.h"
+#include "transport/shm/shm.h"
 #include "util/log.h"
 
 #include <errno.h>

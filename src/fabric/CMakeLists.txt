@@ -1,1 +1,1 @@
-vb_layer(fabric vb_util)
+vb_layer(fabric USES vb_util)

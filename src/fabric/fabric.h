@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "fabric/gate.h"
+#include "fabric/filter.h"
 #include "fabric/plan.h"
 
 #define VB_ACCESS_LINKS 4096

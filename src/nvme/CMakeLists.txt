@@ -1,10 +1,10 @@
-vb_layer(nvme vb_util ibverbs rdmacm uring uuid)
+vb_layer(nvme RECURSE USES vb_util ibverbs rdmacm uring uuid)
 target_include_directories(vb_nvme PUBLIC include)
 
 # The host alone, as a library for other programs.
 file(GLOB host_sources CONFIGURE_DEPENDS *.c host/*.c)
 add_library(verbena-nvme SHARED ${host_sources})
-target_include_directories(verbena-nvme PUBLIC include)
+target_include_directories(verbena-nvme PUBLIC include PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/headers)
 target_link_libraries(verbena-nvme PRIVATE vb_util ibverbs rdmacm uuid)
 set_target_properties(verbena-nvme PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 

@@ -1,8 +1,8 @@
 /* Hooks on the calls that would behave differently on pages that zero copy has moved. */
 #include "device/device.h"
+#include "memory/extents.h"
+#include "memory/maps.h"
 #include "preload/next.h"
-#include "shm/extents.h"
-#include "shm/maps.h"
 
 #include <stdarg.h>
 #include <sys/mman.h>

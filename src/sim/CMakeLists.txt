@@ -1,1 +1,1 @@
-vb_layer(sim vb_fabric vb_roce vb_core)
+vb_layer(sim USES vb_fabric vb_roce_proto)

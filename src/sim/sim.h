@@ -5,7 +5,7 @@
 #pragma once
 
 #include "fabric/fabric.h"
-#include "roce/roce.h"
+#include "transport/roce/proto/roce.h"
 
 #define VB_SIM_MAX_HOSTS VB_ACCESS_LINKS
 

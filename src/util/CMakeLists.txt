@@ -1,1 +1,1 @@
-vb_layer(util Threads::Threads)
+vb_layer(util USES Threads::Threads)

@@ -1,6 +1,6 @@
 #include "rig.h"
 
-#include "hub/faults/file.h"
+#include "hub/server/faults/file.h"
 
 #include <stdio.h>
 

@@ -1,7 +1,7 @@
 /* The calls of the hub's own service, against a real hub. */
 #include "fixture.h"
 
-#include "control/rundir.h"
+#include "hub/protocol/rundir.h"
 #include "util/memfd.h"
 #include "util/random.h"
 

@@ -1,5 +1,5 @@
 /* VERBENA_* variables. */
-#include "control/config.h"
+#include "hub/protocol/config.h"
 
 #include <errno.h>
 #include <setjmp.h>

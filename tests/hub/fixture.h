@@ -1,7 +1,7 @@
 /* A private runtime directory for each test, with real hubs in it. */
 #pragma once
 
-#include "control/protocol.h"
+#include "hub/protocol/protocol.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,7 +1,7 @@
 /* How hubs start, are elected, leave and die. */
 #include "fixture.h"
 
-#include "control/rundir.h"
+#include "hub/protocol/rundir.h"
 #include "util/random.h"
 
 #include <errno.h>

@@ -3,8 +3,8 @@
 
 #include "cli/command.h"
 #include "cli/output.h"
-#include "control/cm.h"
-#include "control/rundir.h"
+#include "hub/protocol/cm.h"
+#include "hub/protocol/rundir.h"
 
 #include <errno.h>
 #include <netinet/in.h>

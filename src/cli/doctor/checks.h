@@ -1,7 +1,7 @@
 /* What `verbena doctor` finds out about a machine. */
 #pragma once
 
-#include "control/config.h"
+#include "hub/protocol/config.h"
 
 enum vb_verdict {
 	VB_VERDICT_OK,

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "control/faults.h"
+#include "hub/protocol/faults.h"
 #include "util/random.h"
 
 #define VB_LAB_MAX_DEPTH 256

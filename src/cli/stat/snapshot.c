@@ -1,7 +1,7 @@
 #include "cli/stat/snapshot.h"
 
-#include "control/cm.h"
-#include "control/protocol.h"
+#include "hub/protocol/cm.h"
+#include "hub/protocol/protocol.h"
 #include "util/log.h"
 
 #include <ctype.h>

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "cli/output.h"
-#include "control/config.h"
+#include "hub/protocol/config.h"
 
 /*
  * Looks at each hub in the runtime directory, or only at those of the kind and address that the

@@ -1,0 +1,1 @@
+vb_layer(capture USES vb_roce_proto)

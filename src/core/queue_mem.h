@@ -1,0 +1,277 @@
+/*
+ * A process's segment: all that a responder consults, as pointer-free data that peers on the
+ * host map. Fields are grouped into cache lines by who writes them.
+ */
+#pragma once
+
+#include "core/counters.h"
+#include "core/limits.h"
+#include "util/addr.h"
+
+/* A place in a segment, in cache lines from its start. 0 is none. */
+typedef uint32_t vb_offset;
+
+/* A lock between processes: how often it has been released, then the holder's id or 0. */
+typedef _Atomic uint64_t vb_shared_lock;
+
+enum vb_key_kind {
+	VB_KEY_FREE,
+	VB_KEY_REGION,
+	VB_KEY_WINDOW_1,
+	VB_KEY_WINDOW_2,
+};
+
+/* How peers on this host reach a region, and if not by mapping it, why not. */
+enum vb_reach {
+	VB_REACH_MAPPED,
+	VB_REACH_SWITCHED_OFF,
+	VB_REACH_NO_NEED,
+	VB_REACH_NO_WHOLE_PAGE,
+	VB_REACH_NOT_ANONYMOUS,
+	VB_REACH_STACK,
+	VB_REACH_OVERLAP,
+	VB_REACH_THREADS,
+	VB_REACH_PINNED,
+	VB_REACH_FILE_LIMIT,
+	VB_REACH_TOO_LARGE,
+	VB_REACH_TOO_MANY,
+	VB_REACH_REFUSED,
+	VB_REACH_DEMOTED,
+	VB_REACH_ON_DEMAND,
+};
+
+/* A phrase for people, such as "the program had other threads". */
+const char *vb_reach_text(enum vb_reach reach);
+
+struct vb_key {
+	alignas(VB_CACHE_LINE) _Atomic uint32_t key; /* 0 while it grants nothing */
+	uint32_t pd;
+	uint32_t access; /* IBV_ACCESS_* */
+	uint32_t qpn;	 /* the one QP that may use a type 2 window */
+	uint32_t region; /* the key of the region that a window is bound to */
+	uint64_t iova, length;
+	uint64_t addr;		 /* of the first byte, in the owner's address space */
+	_Atomic uint32_t extent; /* the id of the extent that holds its whole pages, or 0 */
+	uint8_t kind;		 /* enum vb_key_kind */
+	_Atomic uint8_t reach;	 /* enum vb_reach */
+};
+
+#define VB_EXTENTS 256
+
+/* Pages that lie in a file which peers can map. Its id modulo VB_EXTENTS is its index. */
+struct vb_extent_shared {
+	_Atomic uint32_t id; /* 0 when free or withdrawn */
+	atomic_bool closing; /* no new copy may start; one that is under way still counts */
+	uint64_t addr, length;
+};
+
+#define VB_CQE_BYTES 16	     /* of a SEND that fit in the completion's own cache line */
+#define VB_CARRIED_BYTES 256 /* of a SEND that a completion can carry in all */
+
+/* A receive completion. */
+struct vb_cqe {
+	alignas(VB_CACHE_LINE) _Atomic uint32_t ready; /* its position plus one, written last */
+	uint32_t qpn;
+	uint64_t wr_id;
+	uint32_t length, immediate;
+	uint8_t status, opcode, flags, sl;
+	uint32_t carried_key; /* if not 0, the poller copies the message to carried_addr */
+	uint64_t carried_addr;
+	union {
+		uint32_t source_qpn; /* UD */
+		uint32_t
+			consumed; /* others: its queue's head, which saves the owner a look at it */
+	};
+	uint16_t slid, pkey_index;
+	uint8_t bytes[VB_CQE_BYTES];
+};
+static_assert(sizeof(struct vb_cqe) == VB_CACHE_LINE, "a completion is one cache line");
+
+enum vb_arming {
+	VB_UNARMED,
+	VB_ARMED_SOLICITED,
+	VB_ARMED,
+};
+
+/* The half of a CQ that responders feed. Send completions never leave their process. */
+struct vb_cq_shared {
+	/* Producers, under the lock. The owner takes it to resize. */
+	alignas(VB_CACHE_LINE) vb_shared_lock lock;
+	uint32_t tail, head_seen;
+	vb_offset filler; /* the QP whose completion is being written */
+	uint32_t capacity, mask;
+	vb_offset entries;
+	vb_offset payloads; /* VB_CARRIED_BYTES for each entry */
+	vb_offset stamps;   /* a time for each entry, if the program wants them */
+	bool ignore_overrun;
+
+	alignas(VB_CACHE_LINE) _Atomic uint32_t head;
+
+	alignas(VB_CACHE_LINE) _Atomic uint32_t arming;
+	_Atomic uint32_t fired; /* completion events not yet taken */
+	uint32_t channel;	/* the name of its channel's descriptor, or 0 */
+	atomic_bool overrun;
+};
+
+struct vb_recv {
+	_Atomic uint32_t ready; /* its position plus one, written last */
+	uint32_t sge_count;
+	uint64_t wr_id;
+	struct ibv_sge sge[];
+};
+
+/* A QP's own receive queue, or an SRQ. */
+struct vb_rq_shared {
+	/* Consumers: under the lock for an SRQ, else under the QP's. */
+	alignas(VB_CACHE_LINE) vb_shared_lock lock;
+	_Atomic uint32_t head;
+	vb_offset taker; /* the QP that is taking a request */
+	uint32_t mask, stride;
+	vb_offset entries;
+	uint32_t pd;
+	_Atomic uint32_t limit; /* of an SRQ; 0 when not armed */
+	atomic_bool limit_reached;
+	bool is_srq;
+	vb_offset xrc; /* the QP slot that stands for an XRC SRQ */
+};
+
+enum vb_held {
+	VB_HELD_NOTHING,
+	VB_HELD_FILLING,
+	VB_HELD_COMPLETE, /* `cqe` is final, and not yet in the CQ */
+};
+
+/* A receive request between its queue and its completion. */
+struct vb_held_recv {
+	struct vb_cqe cqe;
+	_Atomic uint8_t state; /* enum vb_held */
+	bool solicited;
+	uint32_t position; /* in its queue */
+	uint32_t pd;
+	uint32_t sge_count;
+	vb_offset rq, cq;
+	vb_offset next_cqe; /* the entry after the last one delivered */
+	struct ibv_sge sge[VB_MAX_SGE];
+	uint8_t payload[VB_CARRIED_BYTES];
+};
+
+enum vb_way {
+	VB_WAY_NONE,
+	VB_WAY_MAPPED,
+	VB_WAY_CROSS_COPY,
+	VB_WAY_RING,
+	VB_WAY_ROCE,
+	VB_WAY_IWARP,
+};
+
+/* For observers. Written under the QP's lock, with vb_tally and vb_store. */
+struct vb_qp_stats {
+	_Atomic uint64_t requests, bytes; /* send requests that succeeded */
+	_Atomic uint64_t shm_bytes[3];	  /* by way, from VB_WAY_MAPPED on */
+	_Atomic uint64_t sends;		  /* those of them that were SENDs */
+	_Atomic uint64_t retransmissions;
+	_Atomic uint64_t round_trip; /* smoothed, in nanoseconds; 0 if unknown */
+	_Atomic uint8_t way;	     /* enum vb_way, of the latest message */
+};
+
+/* The `type` of a slot that stands for an XRC SRQ, and lends it a number. */
+#define VB_QPT_XRC_SRQ 0xfe
+
+/* A slot of the QP table. It is never anything else, so a stale pointer to it is safe. */
+struct vb_qp_shared {
+	/* The owner; a responder may also move `state` to error. */
+	alignas(VB_CACHE_LINE) _Atomic uint32_t state; /* enum ibv_qp_state */
+	_Atomic uint32_t qpn;			       /* 0 while the slot is free */
+	uint32_t pd, access, qkey, dest_qpn;
+	vb_offset rq, cq;
+	uint32_t xrcd;
+	uint32_t stands_for; /* another process's XRC QP, whose number its completions carry */
+	uint16_t pkey, pkey_index;
+	uint8_t type, mtu, min_rnr_timer, max_dest_rd_atomic;
+	bool dest_is_local;
+	struct vb_addr dest;
+
+	/* The responder: whoever holds `lock`. */
+	alignas(VB_CACHE_LINE) vb_shared_lock lock;
+	uint32_t expected_psn;
+	uint32_t expected_offset; /* within a message that comes by ring */
+	bool established;
+	_Atomic uint32_t events; /* 1 << enum ibv_event_type, for the owner to announce */
+	_Atomic uint64_t receives;
+	_Atomic vb_process_id visitor; /* is inside without the lock, by a shortcut */
+	atomic_bool has_shortcut;      /* one may have been learnt since the QP was last emptied */
+	_Atomic int32_t copier;	       /* the thread that is in a cross-process copy, or 0 */
+	struct vb_held_recv held;
+	/* That copy's remote iovec. The owner zeroes the lengths to call it off. */
+	struct {
+		uint64_t addr;
+		_Atomic uint64_t length;
+	} copy[2];
+
+	alignas(VB_CACHE_LINE) struct vb_qp_stats stats;
+};
+
+struct vb_segment {
+	uint64_t size;
+	vb_process_id owner;
+	uint32_t key_multiplier;
+	vb_offset keys, qps;
+	uint32_t key_slots, qp_slots;	      /* powers of two */
+	_Atomic uint32_t keys_used, qps_used; /* no slot from here on was ever used */
+	vb_offset transport;		      /* the shared-memory transport's own block */
+	atomic_bool has_partners;	      /* see core/mem_op.h */
+
+	/* Changes after any key, extent or QP has lost a right. */
+	alignas(VB_CACHE_LINE) _Atomic uint64_t epoch;
+	struct vb_extent_shared extents[VB_EXTENTS];
+
+	/* QPs that need their owner: one bit each, and one for each word of those. */
+	alignas(VB_CACHE_LINE) _Atomic uint64_t attention_summary[VB_QPS_PER_SLOT / 64 / 64];
+	_Atomic uint64_t attention[VB_QPS_PER_SLOT / 64];
+
+	alignas(VB_CACHE_LINE) _Atomic uint64_t counters[VB_COUNTER_COUNT];
+};
+
+static inline void *vb_segment_at(const struct vb_segment *segment, vb_offset offset)
+{
+	return (char *)segment + (size_t)offset * VB_CACHE_LINE;
+}
+
+static inline vb_offset vb_segment_offset(const struct vb_segment *segment, const void *place)
+{
+	return (vb_offset)((size_t)((const char *)place - (const char *)segment) / VB_CACHE_LINE);
+}
+
+/* The slot that a QP number leads to. It holds that QP only if its `qpn` says so. */
+static inline struct vb_qp_shared *vb_segment_qp(const struct vb_segment *segment, uint32_t qpn)
+{
+	struct vb_qp_shared *table = vb_segment_at(segment, segment->qps);
+
+	return &table[qpn & (segment->qp_slots - 1)];
+}
+
+/* The slot that a key leads to. A secret multiplier keeps one key from betraying others. */
+static inline struct vb_key *vb_segment_key(const struct vb_segment *segment, uint32_t key)
+{
+	struct vb_key *table = vb_segment_at(segment, segment->keys);
+	uint32_t index = ((key >> 8) * segment->key_multiplier) >> (24 - VB_KEY_INDEX_BITS);
+
+	return &table[index & (segment->key_slots - 1)];
+}
+
+static inline void vb_segment_new_epoch(struct vb_segment *segment)
+{
+	atomic_fetch_add(&segment->epoch, 1);
+}
+
+/* Counts an event, from any thread or process. */
+static inline void vb_count(struct vb_segment *segment, enum vb_counter counter, uint64_t amount)
+{
+	atomic_fetch_add_explicit(&segment->counters[counter], amount, memory_order_relaxed);
+}
+
+/* Adds a segment's counters, with those kept by its live QPs, to `totals`. */
+void vb_segment_sum_counters(const struct vb_segment *segment, uint64_t totals[VB_COUNTER_COUNT]);
+
+/* Adds one QP's share of the counters to `totals`. */
+void vb_qp_sum_counters(const struct vb_qp_shared *qp, uint64_t totals[VB_COUNTER_COUNT]);

@@ -1,0 +1,165 @@
+#include "device/paths.h"
+
+#include "hub/protocol/rundir.h"
+#include "hub/protocol/sysfs.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static const char *const roots[] = {
+	"/sys/class/infiniband",
+	"/sys/class/infiniband_verbs",
+	"/sys/class/misc/rdma_cm",
+	"/dev/infiniband",
+};
+
+/* A link that is never used or closed. It keeps the tree in place under open directories. */
+static struct vb_link *_Atomic anchor;
+
+/* Set while we reach for the hub, so that our own file calls go straight through. */
+static _Thread_local bool inside __attribute__((tls_model("initial-exec")));
+
+/* Skips slashes and "." components. */
+static const char *next_component(const char *path)
+{
+	while (*path == '/' || (*path == '.' && (path[1] == '/' || !path[1])))
+		path++;
+	return path;
+}
+
+static bool lies_under(const char *path, const char *root)
+{
+	while (*root) {
+		path = next_component(path);
+		for (root++; *root && *root != '/'; root++)
+			if (*path++ != *root)
+				return false;
+		if (*path && *path != '/')
+			return false;
+	}
+	return true;
+}
+
+bool vb_path_is_ours(const char *path)
+{
+	/* libc declares most paths nonnull, yet passes NULL on for the kernel to judge. */
+	__asm__("" : "+r"(path));
+	if (!path || *path != '/')
+		return false;
+	for (size_t i = 0; i < VB_LEN(roots); i++)
+		if (lies_under(path, roots[i]))
+			return !inside;
+	return false;
+}
+
+/* The tree has no link to a directory, so ".." can be resolved by its letters. */
+static void simplify(char *out, const char *path)
+{
+	char *end = out;
+
+	while (*(path = next_component(path))) {
+		size_t length = strcspn(path, "/");
+
+		if (length == 2 && path[0] == '.' && path[1] == '.') {
+			while (end > out && *--end != '/')
+				continue;
+		} else {
+			*end++ = '/';
+			end = mempcpy(end, path, length);
+		}
+		path += length;
+	}
+	if (end == out)
+		*end++ = '/';
+	*end = '\0';
+}
+
+static int link_to_hub(struct vb_detour *detour, const struct vb_config *config)
+{
+	struct vb_config *plain = malloc(sizeof(*plain));
+	int err;
+
+	if (!plain)
+		return -ENOMEM;
+	/* Reading a file sends no packet, and must not start a capture or a plan of faults. */
+	*plain = *config;
+	plain->wire = false;
+	*plain->faults = *plain->capture = '\0';
+	err = vb_link_open(&detour->link, plain);
+	free(plain);
+	return err;
+}
+
+static int ask_hub(struct vb_detour *detour, enum vb_path_use use, const char *ending)
+{
+	const struct vb_config *config = vb_config_get();
+	struct vb_call call = { .type = use == VB_PATH_ENTER ? VB_SYSFS_REFRESH_TREE
+							     : VB_SYSFS_REFRESH,
+				.request = detour->seen + 1,
+				.request_size = strlen(detour->seen) };
+	struct vb_link *none = NULL;
+	int err;
+
+	if (!config)
+		return -ENODEV;
+	if (snprintf(detour->real, PATH_MAX, "%s/%s%s%s", config->dir,
+		     vb_hub_file(config, VB_VIEW_SUFFIX).name, detour->seen, ending) >= PATH_MAX)
+		return -ENAMETOOLONG;
+	err = link_to_hub(detour, config);
+	if (!err)
+		err = vb_link_call(detour->link, &call);
+	if (!err && use == VB_PATH_ENTER &&
+	    atomic_compare_exchange_strong(&anchor, &none, detour->link))
+		detour->link = NULL;
+	return err;
+}
+
+static int lead(struct vb_detour *detour, const char *path, enum vb_path_use use)
+{
+	size_t length = strlen(path);
+	int err;
+
+	if (length >= PATH_MAX)
+		return -ENAMETOOLONG;
+	simplify(detour->seen, path);
+	if (!vb_path_is_ours(detour->seen)) {
+		memcpy(detour->real, detour->seen, PATH_MAX);
+		return 0;
+	}
+	/* Programs check that these are character devices which they may read and write. */
+	if (strcmp(detour->seen, VB_CM_DEVICE_PATH) == 0 ||
+	    strcmp(detour->seen, "/dev/infiniband/" VB_UVERBS_NAME) == 0) {
+		strcpy(detour->real, "/dev/null");
+		return 0;
+	}
+	if (use == VB_PATH_WRITE)
+		return -EACCES;
+	inside = true;
+	err = ask_hub(detour, use, path[length - 1] == '/' ? "/" : "");
+	inside = false;
+	return err;
+}
+
+struct vb_detour *vb_path_detour(const char *path, enum vb_path_use use)
+{
+	int saved_errno = errno;
+	struct vb_detour *detour = calloc(1, sizeof(*detour));
+	int err = detour ? lead(detour, path, use) : -ENOMEM;
+
+	errno = err ? -err : saved_errno;
+	if (!err)
+		return detour;
+	if (detour)
+		vb_path_release(detour);
+	return NULL;
+}
+
+void vb_path_release(struct vb_detour *detour)
+{
+	int saved_errno = errno;
+
+	vb_link_close(detour->link);
+	free(detour);
+	errno = saved_errno;
+}

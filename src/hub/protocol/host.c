@@ -1,0 +1,58 @@
+#include "hub/protocol/host.h"
+
+#include "util/spin.h"
+
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+/* A hub that died while writing must not hang us; the link reports its death. */
+#define PATIENCE_US 1000000
+
+void vb_host_port(const struct vb_host *host, struct vb_port *port)
+{
+	uint32_t rounds = 0, slept = 0;
+
+	do {
+		/* Pairs with the release that ends the hub's write. */
+		uint32_t version = vb_load_acquire(&host->port_version);
+
+		*port = host->port;
+		atomic_thread_fence(memory_order_acquire);
+		if (version % 2 == 0 && vb_load(&host->port_version) == version)
+			return;
+		slept = vb_backoff(&rounds);
+	} while (slept < PATIENCE_US);
+}
+
+bool vb_port_has_gid(const struct vb_port *port, const struct vb_addr *addr)
+{
+	for (uint32_t i = 0; i < port->gid_count; i++)
+		if (vb_addr_equal(&port->gids[i], addr))
+			return !vb_addr_is_any(addr);
+	return false;
+}
+
+static bool table_fits(vb_offset start, uint32_t used, uint32_t slots, size_t entry, size_t size)
+{
+	return start && used <= slots && (size_t)start * VB_CACHE_LINE + slots * entry <= size;
+}
+
+const struct vb_segment *vb_observe_segment(int segment_fd, size_t *size)
+{
+	struct vb_segment *segment;
+	struct stat status;
+
+	if (fstat(segment_fd, &status) < 0 || (size_t)status.st_size < sizeof(*segment))
+		return NULL;
+	*size = (size_t)status.st_size;
+	segment = mmap(NULL, *size, PROT_READ, MAP_SHARED | MAP_NORESERVE, segment_fd, 0);
+	if (segment == MAP_FAILED)
+		return NULL;
+	if (table_fits(segment->qps, vb_load(&segment->qps_used), segment->qp_slots,
+		       sizeof(struct vb_qp_shared), *size) &&
+	    table_fits(segment->keys, vb_load(&segment->keys_used), segment->key_slots,
+		       sizeof(struct vb_key), *size))
+		return segment;
+	munmap(segment, *size);
+	return NULL;
+}

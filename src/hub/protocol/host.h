@@ -1,0 +1,74 @@
+/* What a hub publishes to its clients, in one block of shared memory. Only the hub writes it. */
+#pragma once
+
+#include "core/queue_mem_ref.h"
+
+#include <net/if.h>
+
+#define VB_DEVICE_NAME "verbena0"
+#define VB_VENDOR_ID 0x02fe00 /* a locally administered OUI */
+#define VB_PART_ID 1
+#define VB_GIDS 32
+#define VB_MAX_ATTACHMENTS 1024
+
+/* The device's one port. Read it with vb_host_port. */
+struct vb_port {
+	uint64_t guid; /* big-endian; of the node and the port */
+	bool up;
+	enum ibv_mtu active_mtu;
+	uint16_t lid;		  /* 0 unless InfiniBand */
+	char netdev[IF_NAMESIZE]; /* "lo" without --netdev */
+	unsigned ifindex, link_mtu;
+	uint32_t gid_count; /* none is in use from here on; one whose address went is all zeroes */
+	struct vb_addr gids[VB_GIDS];
+	uint16_t pkey_count;
+	uint16_t pkeys[16];
+};
+
+struct vb_host_process {
+	_Atomic vb_process_id id; /* 0 once it has gone */
+	bool wire;		  /* it runs with --wire, so its peers must use the wire too */
+};
+
+/* A QP in a multicast group. */
+struct vb_attachment {
+	struct vb_addr group;
+	_Atomic uint32_t qpn; /* 0 if the entry is free; written last */
+};
+
+struct vb_host {
+	uint64_t identity; /* tells this hub from every other */
+
+	/* Slot 0 is the hub's, for QP 1; slot 255 would hold the multicast QP number. */
+	struct vb_host_process processes[VB_SLOTS];
+
+	/* After changing either, the hub rings every client's doorbell. */
+	_Atomic uint32_t departures;
+	_Atomic uint32_t port_version; /* odd while `port` is being written */
+	struct vb_port port;
+	_Atomic uint32_t faults_version; /* changes with the fabric's state */
+
+	_Atomic uint32_t attachments_used; /* no entry from here on is in use */
+	struct vb_attachment attachments[VB_MAX_ATTACHMENTS];
+
+	/* Written by clients. */
+	_Atomic uint32_t handles; /* the next to be given to a verbs object */
+	struct vb_atomic_lock atomic_locks[VB_ATOMIC_LOCKS];
+};
+
+static inline bool vb_host_alive(const struct vb_host *host, vb_process_id id)
+{
+	return vb_load(&host->processes[vb_process_slot(id)].id) == id;
+}
+
+/* Takes a consistent copy. */
+void vb_host_port(const struct vb_host *host, struct vb_port *port);
+
+/* Whether `addr` is one of the port's GIDs. */
+bool vb_port_has_gid(const struct vb_port *port, const struct vb_addr *addr);
+
+/*
+ * Maps another process's segment for reading; munmap `*size` bytes afterwards. NULL if its owner
+ * has not set it up, or if its tables do not lie inside it.
+ */
+const struct vb_segment *vb_observe_segment(int segment_fd, size_t *size);

@@ -1,0 +1,117 @@
+#include "hub/protocol/rundir.h"
+
+#include "util/log.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define PRIVATE_MODE 0700
+
+static bool others_can_write(const struct stat *status)
+{
+	return status->st_mode & (S_IWGRP | S_IWOTH);
+}
+
+/* Its parent may be open to all, so a link that somebody put there is not followed. */
+static bool usable_default(const char *dir)
+{
+	struct stat status;
+
+	mkdir(dir, PRIVATE_MODE);
+	return lstat(dir, &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
+	       !others_can_write(&status) && faccessat(AT_FDCWD, dir, W_OK | X_OK, AT_EACCESS) == 0;
+}
+
+/* Fixed places come first, so that a terminal, ssh and cron all agree. */
+int vb_rundir_default(char dir[PATH_MAX])
+{
+	const char *parents[] = { "/tmp", "/dev/shm", "/var/tmp", getenv("XDG_RUNTIME_DIR"),
+				  getenv("TMPDIR") };
+
+	for (size_t i = 0; i < VB_LEN(parents); i++)
+		if (parents[i] && *parents[i] == '/' &&
+		    snprintf(dir, PATH_MAX, "%s/verbena-%u", parents[i], geteuid()) < PATH_MAX &&
+		    usable_default(dir))
+			return 0;
+	vb_warn("cannot make a private directory in /tmp, /dev/shm or /var/tmp; "
+		"set VERBENA_DIR to a writable place");
+	return -EACCES;
+}
+
+static int make_with_parents(const char *dir)
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s", dir);
+	for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+		*slash = '\0';
+		if (access(path, F_OK) < 0 && mkdir(path, PRIVATE_MODE) < 0 && errno != EEXIST)
+			return -1;
+		*slash = '/';
+	}
+	return mkdir(path, PRIVATE_MODE) < 0 && errno != EEXIST ? -1 : 0;
+}
+
+int vb_rundir_open(const char *dir)
+{
+	const int flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC;
+	int fd = open(dir, flags);
+	struct stat status;
+
+	if (fd < 0 && errno == ENOENT && make_with_parents(dir) == 0)
+		fd = open(dir, flags);
+	if (fd < 0)
+		return vb_fail(errno, "cannot use the runtime directory (VERBENA_DIR) %s", dir);
+	if (fstat(fd, &status) < 0 || status.st_uid != geteuid())
+		vb_warn("the runtime directory %s belongs to another user; "
+			"set VERBENA_DIR to one of your own, or to a new name",
+			dir);
+	else if (others_can_write(&status))
+		vb_warn("other users can write to the runtime directory %s; "
+			"'chmod 700' it, or set VERBENA_DIR to a new name",
+			dir);
+	else
+		return fd;
+	close(fd);
+	return -EACCES;
+}
+
+static unsigned long long network_namespace(void)
+{
+	struct stat status;
+
+	return stat("/proc/thread-self/ns/net", &status) == 0 ? status.st_ino : 0;
+}
+
+struct vb_hub_file vb_hub_file(const struct vb_config *config, const char *suffix)
+{
+	struct vb_hub_file file;
+
+	snprintf(file.name, sizeof(file.name), "%s@%s@%llx%s", vb_kind_name(config->kind),
+		 vb_addr_format(&config->address).text, network_namespace(), suffix);
+	return file;
+}
+
+bool vb_hub_file_parse(struct vb_config *config, const char *name)
+{
+	char kind[8], address[sizeof(struct vb_addr_text)];
+
+	return sscanf(name, "%7[^@]@%45[^@]", kind, address) == 2 &&
+	       vb_kind_parse(&config->kind, kind) && vb_addr_parse(&config->address, address) &&
+	       strcmp(name, vb_hub_file(config, VB_SOCKET_SUFFIX).name) == 0;
+}
+
+struct sockaddr_un vb_hub_address(const struct vb_config *config, int dir_fd)
+{
+	struct vb_hub_file file = vb_hub_file(config, VB_SOCKET_SUFFIX);
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	const int room = sizeof(address.sun_path);
+
+	if (snprintf(address.sun_path, room, "%s/%s", config->dir, file.name) >= room)
+		snprintf(address.sun_path, room, "/proc/self/fd/%d/%.80s", dir_fd, file.name);
+	return address;
+}

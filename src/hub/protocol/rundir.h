@@ -1,0 +1,30 @@
+/* The runtime directory, where programs find their hub. */
+#pragma once
+
+#include "hub/protocol/config.h"
+
+#include <sys/un.h>
+
+/* A hub's files are its name with one of these after it. */
+#define VB_SOCKET_SUFFIX ".socket"
+#define VB_LOCK_SUFFIX ".lock"
+#define VB_VIEW_SUFFIX ".view"
+
+struct vb_hub_file {
+	char name[96];
+};
+
+/* Finds or makes the user's default directory. Reports its failure. */
+int vb_rundir_default(char dir[PATH_MAX]);
+
+/* Makes `dir` if absent, and checks that it is private. Returns a descriptor, or reports. */
+int vb_rundir_open(const char *dir);
+
+/* A file of the hub for this kind, address and network namespace: "roce@127.0.0.1@NETNS.lock". */
+struct vb_hub_file vb_hub_file(const struct vb_config *config, const char *suffix);
+
+/* If `name` is the socket of a hub in this network namespace, sets its kind and address. */
+bool vb_hub_file_parse(struct vb_config *config, const char *name);
+
+/* Where the hub listens. If the path is too long for a socket, it leads through `dir_fd`. */
+struct sockaddr_un vb_hub_address(const struct vb_config *config, int dir_fd);

@@ -1,0 +1,241 @@
+/* Connections: the hello, and passing each call to its service. */
+#include "hub/server/internal.h"
+#include "util/log.h"
+#include "util/memfd.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define SERVICE_MASK (~UINT32_C(0xff))
+#define OUT_OF_FILES "the hub has run out of descriptors; raise the hard limit of 'ulimit -n'"
+
+int vb_hub_explain(struct vb_client *client, int err, const char *format, ...)
+{
+	char *text = vb_guest_of(client)->explanation;
+	va_list args;
+	size_t length;
+
+	va_start(args, format);
+	vsnprintf(text, VB_EXPLANATION_BYTES, format, args);
+	va_end(args);
+	length = strlen(text);
+	if (err)
+		snprintf(text + length, VB_EXPLANATION_BYTES - length, ": %s", strerror(err));
+	return -err;
+}
+
+static void ring(struct vb_client *client)
+{
+	if (client->id)
+		vb_eventfd_signal(vb_guest_of(client)->doorbell_fd);
+}
+
+void vb_hub_ring(struct vb_hub *hub, struct vb_client *client)
+{
+	if (client) {
+		ring(client);
+		return;
+	}
+	vb_list_for_each(node, &hub->clients)
+		ring(vb_container_of(node, struct vb_client, link));
+}
+
+/* Tells the services that come before `end`. */
+static void announce_leaving(struct vb_hub_state *state, struct vb_client *client,
+			     const struct vb_hub_service *end)
+{
+	for (struct vb_hub_service *service = state->services; service != end;
+	     service = service->next)
+		if (service->client_left)
+			service->client_left(&state->hub, client);
+}
+
+void vb_guest_dismiss(struct vb_guest *guest)
+{
+	struct vb_hub_state *state = vb_hub_state(guest->client.hub);
+
+	vb_list_remove(&guest->client.link);
+	if (guest->greeted)
+		announce_leaving(state, &guest->client, NULL);
+	vb_processes_forget(state, guest);
+	vb_loop_unwatch(&state->hub.loop, &guest->watch);
+	close(guest->watch.fd);
+	free(guest);
+	vb_hub_consider_leaving(state);
+}
+
+static int adopt_netdev(struct vb_hub_state *state, struct vb_client *client)
+{
+	struct vb_config *config = &state->hub.config;
+	const char *wanted = client->config.netdev;
+
+	if (!*wanted || strcmp(wanted, config->netdev) == 0)
+		return 0;
+	if (*config->netdev) {
+		vb_hub_explain(client, 0,
+			       "the device at %s already runs with --netdev %s, not %s; "
+			       "use that, or another --address",
+			       vb_addr_format(&config->address).text, config->netdev, wanted);
+		return -EBUSY;
+	}
+	memcpy(config->netdev, wanted, IF_NAMESIZE);
+	return vb_port_follow(state) ? vb_hub_explain(client, EPERM, "cannot follow %s", wanted)
+				     : 0;
+}
+
+static int announce_coming(struct vb_hub_state *state, struct vb_client *client)
+{
+	vb_for_each_service(service, state)
+	{
+		int err = service->client_came ? service->client_came(&state->hub, client) : 0;
+
+		if (err) {
+			announce_leaving(state, client, service);
+			return err;
+		}
+	}
+	return 0;
+}
+
+/* A hub that merely lingers makes way, so that an earlier program's --netdev is not inherited. */
+static bool should_make_way(struct vb_hub_state *state, const struct vb_hello *hello)
+{
+	return state->on_demand && !hello->visitor && vb_list_empty(&state->hub.clients) &&
+	       strncmp(hello->config.netdev, state->hub.config.netdev, IF_NAMESIZE) != 0 &&
+	       !vb_hub_is_busy(state);
+}
+
+static int serve_hello(struct vb_hub_state *state, struct vb_serve *call)
+{
+	const struct vb_hello *hello = call->request;
+	struct vb_client *client = call->client;
+	struct vb_guest *guest = vb_guest_of(client);
+	int err;
+
+	if (call->type != VB_HOST_HELLO || call->request_size != sizeof(*hello) ||
+	    hello->version != VB_PROTOCOL_VERSION || hello->layout != VB_LAYOUT) {
+		vb_hub_explain(client, 0,
+			       "the running hub (pid %d, Verbena %s) is from another version; "
+			       "let its programs end, or use another VERBENA_DIR",
+			       getpid(), VB_VERSION);
+		return -EPROTO;
+	}
+	state->leaving |= should_make_way(state, hello);
+	if (state->leaving)
+		return -ESRCH;
+	client->config = hello->config;
+	client->config.netdev[IF_NAMESIZE - 1] = '\0';
+	client->visitor = hello->visitor;
+	memcpy(guest->program, hello->program, VB_PROGRAM_BYTES - 1);
+	if (client->visitor) {
+		client->config.netdev[0] = client->config.faults[0] = client->config.capture[0] = 0;
+		client->config.wire = false;
+	}
+	err = adopt_netdev(state, client);
+	err = err ? err : announce_coming(state, client);
+	if (err)
+		return err;
+	guest->greeted = true;
+	vb_list_remove(&client->link);
+	vb_list_append(&state->hub.clients, &client->link);
+	call->reply_fds[call->reply_fd_count++] = state->host_fd;
+	return 0;
+}
+
+static int dispatch(struct vb_hub_state *state, struct vb_serve *call)
+{
+	if (!vb_guest_of(call->client)->greeted)
+		return serve_hello(state, call);
+	vb_for_each_service(service, state) if (service->base == (call->type & SERVICE_MASK) &&
+						service->serve) return service->serve(&state->hub,
+										      call);
+	return -EOPNOTSUPP;
+}
+
+static int send_reply(struct vb_guest *guest, struct vb_serve *call, int result)
+{
+	struct vb_message reply = { .header = { .type = call->type, .result = result },
+				    .body = call->reply,
+				    .size = call->reply_size,
+				    .fd_count = call->reply_fd_count };
+	int err;
+
+	memcpy(reply.fds, call->reply_fds, sizeof(reply.fds));
+	memcpy(reply.header.explanation, guest->explanation, strlen(guest->explanation));
+	*guest->explanation = '\0';
+	err = vb_message_send(guest->watch.fd, &reply);
+	if (call->close_reply_fds)
+		vb_close_all(call->reply_fds, call->reply_fd_count);
+	return err;
+}
+
+static void guest_spoke(struct vb_watch *watch, uint32_t events VB_UNUSED)
+{
+	static alignas(VB_CACHE_LINE) char request[VB_CALL_MAX_BYTES], reply[VB_CALL_MAX_BYTES];
+	struct vb_guest *guest = vb_container_of(watch, struct vb_guest, watch);
+	struct vb_hub_state *state = vb_hub_state(guest->client.hub);
+	struct vb_message message = { .body = request, .size = sizeof(request) };
+	int result = vb_message_receive(watch->fd, &message);
+	struct vb_serve call = { .client = &guest->client,
+				 .type = message.header.type,
+				 .request = request,
+				 .request_size = message.size,
+				 .fd_count = message.fd_count,
+				 .reply = reply };
+
+	if (result == -EAGAIN)
+		return;
+	if (result == -EIO) {
+		vb_guest_dismiss(guest);
+		return;
+	}
+	memcpy(call.fds, message.fds, sizeof(call.fds));
+	if (result == -EMFILE)
+		vb_hub_explain(&guest->client, 0, OUT_OF_FILES);
+	if (!result)
+		result = dispatch(state, &call);
+	vb_close_all(call.fds, call.fd_count);
+	/* It will see the socket close once the seat is free, and start a new hub. */
+	if (state->leaving && !guest->greeted)
+		return;
+	if (send_reply(guest, &call, result) || !guest->greeted)
+		vb_guest_dismiss(guest);
+}
+
+void vb_guest_admit(struct vb_hub_state *state, int fd)
+{
+	int pid = vb_socket_peer(fd);
+	struct vb_guest *guest = pid < 0 ? NULL : calloc(1, sizeof(*guest));
+
+	if (!guest) {
+		close(fd);
+		return;
+	}
+	guest->client.hub = &state->hub;
+	guest->client.pid = pid;
+	guest->watch = (struct vb_watch){ fd, guest_spoke };
+	guest->segment_fd = guest->doorbell_fd = -1;
+	vb_list_init(&guest->published);
+	vb_list_append(&state->strangers, &guest->client.link);
+	vb_hub_consider_leaving(state);
+	if (vb_loop_watch(&state->hub.loop, &guest->watch, EPOLLIN))
+		vb_guest_dismiss(guest);
+}
+
+/* Closing on an unread hello would discard the reply, so this waits a moment for it. */
+void vb_guest_turn_away(int fd)
+{
+	struct vb_message reply = { .header = { VB_HOST_HELLO, -ENFILE, OUT_OF_FILES } };
+	struct pollfd hello = { .fd = fd, .events = POLLIN };
+	char byte;
+
+	if (fd < 0)
+		return;
+	if (poll(&hello, 1, 10) > 0 && recv(fd, &byte, 1, MSG_DONTWAIT) > 0)
+		vb_message_send(fd, &reply);
+	close(fd);
+}

@@ -1,0 +1,151 @@
+/* The election of a hub, and its files. Whoever holds NAME.lock owns every NAME.* beside it. */
+#include "hub/server/internal.h"
+#include "util/log.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static DIR *open_folder(int dir_fd, const char *name)
+{
+	int fd = openat(dir_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+
+	if (!folder)
+		vb_close_all(&fd, 1);
+	return folder;
+}
+
+void vb_remove_tree(int dir_fd, const char *name)
+{
+	DIR *folder = unlinkat(dir_fd, name, 0) < 0 ? open_folder(dir_fd, name) : NULL;
+
+	if (!folder)
+		return;
+	for (struct dirent *entry; (entry = readdir(folder));)
+		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+			vb_remove_tree(dirfd(folder), entry->d_name);
+	closedir(folder);
+	unlinkat(dir_fd, name, AT_REMOVEDIR);
+}
+
+/* Removes the files that go with a lock, which the caller holds. */
+static void remove_companions(int dir_fd, const char *lock)
+{
+	static const char *const suffixes[] = { VB_SOCKET_SUFFIX, VB_VIEW_SUFFIX };
+	int stem = (int)(strlen(lock) - strlen(VB_LOCK_SUFFIX));
+	char name[NAME_MAX + 16];
+
+	for (size_t i = 0; i < VB_LEN(suffixes); i++) {
+		snprintf(name, sizeof(name), "%.*s%s", stem, lock, suffixes[i]);
+		vb_remove_tree(dir_fd, name);
+	}
+}
+
+static bool still_named(int dir_fd, const char *name, int fd)
+{
+	struct stat named, held;
+
+	return fstatat(dir_fd, name, &named, AT_SYMLINK_NOFOLLOW) == 0 && fstat(fd, &held) == 0 &&
+	       named.st_ino == held.st_ino;
+}
+
+/* A leaving hub unlinks its lock, so one that has lost its name by now is worth nothing. */
+static int take_lock(int dir_fd, const char *name, int flags)
+{
+	for (;;) {
+		int fd = openat(dir_fd, name, O_RDWR | O_NOFOLLOW | O_CLOEXEC | flags, 0600), err;
+
+		if (fd < 0)
+			return -errno;
+		err = flock(fd, LOCK_EX | LOCK_NB) < 0 ? errno : 0;
+		if (!err && still_named(dir_fd, name, fd))
+			return fd;
+		close(fd);
+		if (err)
+			return err == EWOULDBLOCK ? -EEXIST : -err;
+	}
+}
+
+static void release_lock(int dir_fd, const char *name, int fd)
+{
+	if (still_named(dir_fd, name, fd)) {
+		remove_companions(dir_fd, name);
+		unlinkat(dir_fd, name, 0);
+	}
+	close(fd);
+}
+
+static bool is_lock_name(const char *name)
+{
+	char kind[8];
+	enum vb_kind parsed;
+	int end = 0;
+
+	return sscanf(name, "%7[^@]@%*[0-9a-f.:]@%*[0-9a-f]%n", kind, &end) == 1 && end &&
+	       vb_kind_parse(&parsed, kind) && strcmp(name + end, VB_LOCK_SUFFIX) == 0;
+}
+
+/* Clears up after hubs that were killed, whose names may never be used again. */
+static void sweep(int dir_fd)
+{
+	DIR *folder = open_folder(dir_fd, ".");
+
+	if (!folder)
+		return;
+	for (struct dirent *entry; (entry = readdir(folder));) {
+		int fd = is_lock_name(entry->d_name) ? take_lock(dir_fd, entry->d_name, 0) : -1;
+
+		if (fd >= 0)
+			release_lock(dir_fd, entry->d_name, fd);
+	}
+	closedir(folder);
+}
+
+static int start_listening(struct vb_seat *seat, const struct vb_config *config)
+{
+	struct sockaddr_un address = vb_hub_address(config, seat->dir_fd);
+
+	remove_companions(seat->dir_fd, seat->lock.name);
+	seat->listen_fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	if (seat->listen_fd < 0 ||
+	    bind(seat->listen_fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
+	    listen(seat->listen_fd, SOMAXCONN) < 0)
+		return vb_fail(errno, "cannot listen in the runtime directory %s", config->dir);
+	return 0;
+}
+
+int vb_seat_take(struct vb_seat *seat, const struct vb_config *config)
+{
+	int err;
+
+	*seat = (struct vb_seat){ vb_rundir_open(config->dir), -1, -1,
+				  vb_hub_file(config, VB_LOCK_SUFFIX) };
+	if (seat->dir_fd < 0)
+		return seat->dir_fd;
+	seat->lock_fd = take_lock(seat->dir_fd, seat->lock.name, O_CREAT);
+	if (seat->lock_fd >= 0)
+		err = start_listening(seat, config);
+	else if (seat->lock_fd == -EEXIST)
+		err = -EEXIST;
+	else
+		err = vb_fail(-seat->lock_fd, "cannot lock %s/%s", config->dir, seat->lock.name);
+	if (err)
+		vb_seat_leave(seat);
+	else
+		sweep(seat->dir_fd);
+	return err;
+}
+
+/* The socket closes last: clients that wait on it then find the seat free. */
+void vb_seat_leave(struct vb_seat *seat)
+{
+	if (seat->lock_fd >= 0)
+		release_lock(seat->dir_fd, seat->lock.name, seat->lock_fd);
+	vb_close_all(&seat->listen_fd, 1);
+	close(seat->dir_fd);
+}

@@ -1,0 +1,93 @@
+/* TCP sockets for ids, and which addresses they may have. */
+#include "hub/server/iwarp/iwarp.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <unistd.h>
+
+/* A host that has vanished is noticed after a minute of silence. */
+#define KEEPALIVE_IDLE_SECONDS 30
+#define KEEPALIVE_INTERVAL_SECONDS 5
+#define KEEPALIVE_PROBES 6
+
+struct vb_addr vb_iwarp_reach(const struct vb_cma_id *id, const struct vb_addr *addr)
+{
+	const struct vb_config *config = &id->client->config;
+
+	if (config->netdev[0] && vb_port_has_gid(&id->hub->host->port, addr))
+		return *addr;
+	if (vb_addr_is_loopback(addr) && !vb_addr_is_ipv4(addr))
+		return *addr;
+	/* Hosts that share a machine have a loopback address each. */
+	if (vb_addr_is_loopback(&config->address))
+		return config->address;
+	return vb_addr_from_ipv4((const uint8_t[]){ 127, 0, 0, 1 });
+}
+
+static void set_option(int fd, int level, int name, int value)
+{
+	setsockopt(fd, level, name, &value, sizeof(value));
+}
+
+/* Accepted sockets inherit these. */
+static void set_options(const struct vb_cma_id *id, int fd, int family)
+{
+	set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+	set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+	set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	/* Bytes that wait long in the socket have left the cache when they are sent. */
+	set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 256 * 1024);
+	set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_SECONDS);
+	set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_INTERVAL_SECONDS);
+	set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
+	if (id->has_tos && family == AF_INET)
+		set_option(fd, IPPROTO_IP, IP_TOS, id->tos);
+	else if (id->has_tos)
+		set_option(fd, IPPROTO_IPV6, IPV6_TCLASS, id->tos);
+}
+
+static int close_with_errno(int fd)
+{
+	int err = -errno;
+
+	close(fd);
+	return err;
+}
+
+int vb_iwarp_socket(const struct vb_cma_id *id, const struct vb_addr *addr, uint16_t port)
+{
+	struct sockaddr_storage name;
+	socklen_t length = vb_addr_to_socket(addr, port, id->hub->host->port.ifindex, &name);
+	int fd = socket(name.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+	if (fd < 0)
+		return -errno;
+	set_options(id, fd, name.ss_family);
+	if (bind(fd, (struct sockaddr *)&name, length) < 0)
+		return close_with_errno(fd);
+	return fd;
+}
+
+static int dial_from(const struct vb_cma_id *id, uint16_t port)
+{
+	struct vb_addr dest =
+		id->remote_is_local ? vb_iwarp_reach(id, &id->remote.addr) : id->remote.addr;
+	struct vb_addr source = id->remote_is_local ? dest : id->local.addr;
+	struct sockaddr_storage name;
+	socklen_t length =
+		vb_addr_to_socket(&dest, id->remote.port, id->hub->host->port.ifindex, &name);
+	int fd = vb_iwarp_socket(id, &source, port);
+
+	if (fd >= 0 && connect(fd, (struct sockaddr *)&name, length) < 0 && errno != EINPROGRESS)
+		return close_with_errno(fd);
+	return fd;
+}
+
+int vb_iwarp_dial(const struct vb_cma_id *id)
+{
+	int fd = dial_from(id, id->local.port);
+
+	/* An earlier connection from the id's port may still be in TIME_WAIT. */
+	return fd == -EADDRINUSE || fd == -EADDRNOTAVAIL ? dial_from(id, 0) : fd;
+}

@@ -1,0 +1,258 @@
+/* The hub's part of the wire: it keeps port 4791, lends sockets, and serves QP 1. */
+#include "hub/protocol/roce.h"
+#include "hub/server/roce/groups.h"
+#include "hub/server/roce/gsi.h"
+#include "transport/roce/io/packet_io.h"
+#include "transport/roce/proto/mad.h"
+#include "util/random.h"
+
+#include <errno.h>
+
+static_assert(VB_GSI_MAD_BYTES == VB_MAD_PAYLOAD_BYTES, "one size of MAD");
+
+static struct {
+	struct vb_hub *hub;
+	struct vb_station station;
+	struct vb_list groups;
+	vb_gsi_receiver *receiver;
+	bool on_every_gid;
+	uint16_t port_salt;
+	uint32_t psn;
+} wire;
+
+static void count(struct vb_station *station VB_UNUSED, enum vb_counter counter, uint64_t amount)
+{
+	wire.hub->counters[counter] += amount;
+}
+
+static void receive(struct vb_station *station, const struct vb_packet *packet,
+		    vb_time now VB_UNUSED)
+{
+	struct vb_gsi_route route = {
+		.local = packet->flow.dest,
+		.remote = packet->flow.source,
+		.traffic_class = packet->flow.traffic_class & ~VB_ECN_MASK,
+		.hop_limit = packet->flow.hop_limit,
+	};
+	enum vb_counter fault;
+	const uint8_t *mad = vb_mad_unwrap(packet, &fault);
+
+	if (!mad) {
+		count(station, fault, 1);
+		return;
+	}
+	count(station, VB_COUNTER_RCVD_PKTS, 1);
+	count(station, VB_COUNTER_RCVD_BYTES, packet->length);
+	if (wire.receiver)
+		wire.receiver(wire.hub, &route, mad);
+}
+
+static void release(struct vb_gate *gate VB_UNUSED, const struct vb_envelope *envelope,
+		    uint8_t *bytes, uint32_t length, vb_time now)
+{
+	vb_station_release(&wire.station, envelope, bytes, length, now);
+}
+
+static void readable(struct vb_watch *watch, uint32_t events VB_UNUSED)
+{
+	struct vb_group *group = vb_container_of(watch, struct vb_group, watch);
+
+	vb_station_receive(&wire.station, watch->fd, &group->addr, vb_now());
+}
+
+static int check_address(struct vb_hub *hub, const struct vb_config *config,
+			 const struct vb_addr *addr, struct vb_client *client)
+{
+	const char *fault = NULL;
+
+	if (!vb_port_has_gid(&hub->host->port, addr) || vb_addr_is_any(addr))
+		fault = "is not one of the device's addresses ('ibv_devinfo -v' lists them)";
+	else if (!*config->netdev && !vb_addr_is_loopback(addr))
+		fault = "can be reached from other hosts, so packets to it need --netdev";
+	if (fault && client)
+		vb_hub_explain(client, 0, "%s %s", vb_addr_format(addr).text, fault);
+	return fault ? -EADDRNOTAVAIL : 0;
+}
+
+/* A failure is explained to `client`, unless that is NULL. */
+static int get_group(struct vb_hub *hub, const struct vb_addr *addr, struct vb_client *client,
+		     struct vb_group **group)
+{
+	int err;
+
+	vb_list_for_each(node, &wire.groups) {
+		*group = vb_container_of(node, struct vb_group, link);
+		if (vb_addr_equal(&(*group)->addr, addr))
+			return 0;
+	}
+	err = check_address(hub, &hub->config, addr, client);
+	if (!err)
+		err = vb_group_open(group, addr, hub->host->port.ifindex, client);
+	if (err)
+		return err;
+	(*group)->watch.ready = readable;
+	err = vb_loop_watch(&hub->loop, &(*group)->watch, EPOLLIN);
+	if (err)
+		vb_group_close(*group);
+	else
+		vb_list_append(&wire.groups, &(*group)->link);
+	return err;
+}
+
+/* Only the device's own address must succeed: another hub may have one of the others. */
+static void open_other_gids(struct vb_hub *hub)
+{
+	const struct vb_port *port = &hub->host->port;
+	struct vb_group *group;
+
+	for (uint32_t i = 1; i < port->gid_count; i++)
+		get_group(hub, &port->gids[i], NULL, &group);
+}
+
+void vb_gsi_set_receiver(struct vb_hub *hub VB_UNUSED, vb_gsi_receiver *receiver)
+{
+	wire.receiver = receiver;
+}
+
+int vb_gsi_open(struct vb_hub *hub, struct vb_client *client, const struct vb_addr *local)
+{
+	struct vb_group *group;
+	int err = get_group(hub, local ? local : &hub->host->port.gids[0], client, &group);
+
+	if (!err && !local && !wire.on_every_gid) {
+		wire.on_every_gid = true;
+		open_other_gids(hub);
+	}
+	return err;
+}
+
+int vb_gsi_check_route(struct vb_client *client, const struct vb_addr *local,
+		       const struct vb_addr *remote)
+{
+	char reason[256];
+	int err = vb_wire_check_route(&client->config, local, remote, reason, sizeof(reason));
+
+	if (err)
+		vb_hub_explain(client, 0, "%s", reason);
+	return -err;
+}
+
+void vb_gsi_send(struct vb_hub *hub VB_UNUSED, const struct vb_gsi_route *route, const uint8_t *mad)
+{
+	struct vb_path path = {
+		.source = route->local,
+		.dest = route->remote,
+		.flow_label = route->flow_label,
+		.traffic_class = route->traffic_class,
+		.hop_limit = route->hop_limit,
+	};
+	struct vb_draft draft = {
+		.flow = vb_flow_along(&path,
+				      vb_source_port(wire.port_salt, route->attempt, VB_GSI_QPN)),
+	};
+
+	vb_mad_wrap(&draft, mad, wire.psn++);
+	count(&wire.station, VB_COUNTER_SENT_PKTS, 1);
+	count(&wire.station, VB_COUNTER_SENT_BYTES, draft.length);
+	vb_station_send(&wire.station, &draft);
+	vb_station_flush(&wire.station);
+}
+
+static int lend(struct vb_hub *hub, struct vb_serve *call)
+{
+	const struct vb_wire_lending *lending = call->request;
+	struct vb_client *client = call->client, *told;
+	struct vb_group *group;
+	int err, fd;
+
+	if (call->type != VB_WIRE_LEND || call->request_size != sizeof(*lending) || !client->id)
+		return -EINVAL;
+	told = lending->optional ? NULL : client;
+	/* Another process's --netdev does not expose this one. */
+	err = check_address(hub, &client->config, &lending->addr, told);
+	if (!err)
+		err = get_group(hub, &lending->addr, told, &group);
+	if (err)
+		return err;
+	fd = vb_group_socket(group, vb_process_slot(client->id), hub->host->port.ifindex);
+	if (fd < 0)
+		return vb_hub_explain(client, -fd, "cannot share UDP port %d of %s", VB_ROCE_PORT,
+				      vb_addr_format(&lending->addr).text);
+	call->reply_fds[call->reply_fd_count++] = fd;
+	return 0;
+}
+
+static bool is_capturing(const struct vb_client *client)
+{
+	return !client->visitor && *client->config.capture && client->config.kind == VB_KIND_ROCE;
+}
+
+/* The hub's packets go to the capture of the latest client that has one. */
+static int client_came(struct vb_hub *hub VB_UNUSED, struct vb_client *client)
+{
+	if (is_capturing(client))
+		vb_station_capture(&wire.station, client->config.capture);
+	return 0;
+}
+
+static void client_left(struct vb_hub *hub, struct vb_client *client)
+{
+	if (!is_capturing(client))
+		return;
+	vb_station_stop_capturing(&wire.station);
+	for (struct vb_list *node = hub->clients.prev; node != &hub->clients; node = node->prev) {
+		struct vb_client *other = vb_container_of(node, struct vb_client, link);
+
+		if (other != client && is_capturing(other)) {
+			vb_station_capture(&wire.station, other->config.capture);
+			return;
+		}
+	}
+}
+
+static void port_changed(struct vb_hub *hub)
+{
+	wire.station.ifindex = hub->host->port.ifindex;
+	wire.station.down = !hub->host->port.up;
+	if (wire.on_every_gid)
+		open_other_gids(hub);
+}
+
+static int start(struct vb_hub *hub)
+{
+	static const struct vb_station_ops ops = { .receive = receive, .count = count };
+
+	wire.hub = hub;
+	wire.port_salt = vb_entropy();
+	vb_list_init(&wire.groups);
+	port_changed(hub);
+	hub->gate.timers = &hub->loop.timers;
+	hub->gate.release = release;
+	return vb_station_init(&wire.station, &ops, &hub->gate);
+}
+
+static void stop(struct vb_hub *hub)
+{
+	struct vb_list *node;
+
+	while ((node = vb_list_pop(&wire.groups))) {
+		struct vb_group *group = vb_container_of(node, struct vb_group, link);
+
+		vb_loop_unwatch(&hub->loop, &group->watch);
+		vb_group_close(group);
+	}
+	vb_station_fini(&wire.station);
+	/* Services that stop later may still try to send. */
+	wire.station = (struct vb_station){ .down = true };
+}
+
+static struct vb_hub_service service = {
+	.base = VB_SERVICE_WIRE,
+	.start = start,
+	.serve = lend,
+	.client_came = client_came,
+	.client_left = client_left,
+	.port_changed = port_changed,
+	.stop = stop,
+};
+VB_HUB_SERVICE(service)

@@ -1,1 +1,0 @@
-vb_layer(iwarp vb_core isal)

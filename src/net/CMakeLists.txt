@@ -1,1 +1,0 @@
-vb_layer(net vb_roce vb_fabric)

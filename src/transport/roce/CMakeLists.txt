@@ -1,0 +1,1 @@
+vb_layer(roce USES vb_device vb_roce_io)

@@ -1,0 +1,1 @@
+vb_layer(roce_io USES vb_capture vb_fabric vb_roce_proto)

@@ -1,0 +1,155 @@
+/* A station's way in. */
+#include "transport/roce/io/internal.h"
+
+#include <netinet/in.h>
+#include <netinet/udp.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define SLOTS 8
+#define SLOT_BYTES 65536
+/* Small packets are taken for several rounds, so that one ACK or answer serves them all. */
+#define MOST_ROUNDS 8
+
+struct slot {
+	struct iovec data;
+	struct sockaddr_in6 name;
+	alignas(struct cmsghdr) char controls[3 * CMSG_SPACE(sizeof(int))];
+};
+
+struct vb_inbox {
+	int flowing_fd; /* the socket that had packets when it was last tried */
+	struct mmsghdr messages[SLOTS];
+	struct slot slots[SLOTS];
+	alignas(VB_CACHE_LINE) uint8_t bytes[SLOTS][SLOT_BYTES];
+};
+
+static void prepare(struct vb_inbox *inbox, int index)
+{
+	struct slot *slot = &inbox->slots[index];
+
+	slot->data = (struct iovec){ inbox->bytes[index], SLOT_BYTES };
+	inbox->messages[index].msg_hdr = (struct msghdr){
+		.msg_name = &slot->name,
+		.msg_namelen = sizeof(slot->name),
+		.msg_iov = &slot->data,
+		.msg_iovlen = 1,
+		.msg_control = slot->controls,
+		.msg_controllen = sizeof(slot->controls),
+	};
+}
+
+struct vb_inbox *vb_inbox_new(void)
+{
+	struct vb_inbox *inbox = aligned_alloc(alignof(struct vb_inbox), sizeof(*inbox));
+
+	if (!inbox)
+		return NULL;
+	inbox->flowing_fd = -1;
+	for (int i = 0; i < SLOTS; i++)
+		prepare(inbox, i);
+	return inbox;
+}
+
+void vb_station_deliver(struct vb_station *station, const struct vb_packet *packet, vb_time now)
+{
+	const struct vb_flow *flow = &packet->flow;
+
+	if (vb_unlikely(station->capture) &&
+	    !vb_capture_is_claimed(station->capture, &flow->source, flow->source_port))
+		vb_capture_roce(station->capture, packet);
+	station->ops->receive(station, packet, now);
+}
+
+static void take_packet(struct vb_station *station, const struct vb_packet *packet, vb_time now)
+{
+	struct vb_fate fate;
+
+	if (vb_likely(!station->gate->fabric) || vb_station_admit(station, packet, true, &fate))
+		vb_station_deliver(station, packet, now);
+	else if (fate.copies)
+		vb_station_hold(station, packet, true, &fate);
+}
+
+/* Returns the size of the datagrams that the kernel has joined, or 0. */
+static uint32_t read_controls(struct msghdr *message, struct vb_flow *flow)
+{
+	uint32_t size = 0;
+
+	for (struct cmsghdr *control = CMSG_FIRSTHDR(message); control;
+	     control = CMSG_NXTHDR(message, control)) {
+		int value = *CMSG_DATA(control); /* IP_TOS comes as one byte */
+
+		if (control->cmsg_len == CMSG_LEN(sizeof(value)))
+			memcpy(&value, CMSG_DATA(control), sizeof(value));
+		if (control->cmsg_level == SOL_UDP)
+			size = value;
+		else if (control->cmsg_type ==
+			 (control->cmsg_level == SOL_IP ? IP_TOS : IPV6_TCLASS))
+			flow->traffic_class = value;
+		else
+			flow->hop_limit = value;
+	}
+	return size;
+}
+
+static void take_message(struct vb_station *station, struct mmsghdr *message,
+			 const struct vb_addr *addr, vb_time now)
+{
+	struct vb_packet packet = {
+		.flow.dest = *addr,
+		.bytes = message->msg_hdr.msg_iov->iov_base,
+		.ip_id_guessed = true,
+	};
+	uint32_t size = read_controls(&message->msg_hdr, &packet.flow), left = message->msg_len;
+
+	vb_addr_from_socket(&packet.flow.source, &packet.flow.source_port,
+			    message->msg_hdr.msg_name);
+	do {
+		packet.length = size ? VB_MIN(size, left) : left;
+		take_packet(station, &packet, now);
+		packet.bytes += packet.length;
+		packet.ip_id++;
+		left -= packet.length;
+	} while (left);
+}
+
+/* A packet that ends a silence is likely to be alone, and looking for a second would delay it. */
+static int fill_inbox(struct vb_inbox *inbox, int fd)
+{
+	long result;
+
+	if (inbox->flowing_fd == fd) {
+		result = syscall(SYS_recvmmsg, fd, inbox->messages, SLOTS, MSG_DONTWAIT, NULL);
+		if (result < 0)
+			inbox->flowing_fd = -1;
+		return (int)result;
+	}
+	result = syscall(SYS_recvmsg, fd, &inbox->messages[0].msg_hdr, MSG_DONTWAIT);
+	if (result < 0)
+		return 0;
+	inbox->messages[0].msg_len = result;
+	inbox->flowing_fd = fd;
+	return 1;
+}
+
+bool vb_station_receive(struct vb_station *station, int fd, const struct vb_addr *addr, vb_time now)
+{
+	struct vb_inbox *inbox = station->inbox;
+	uint32_t bytes = 0;
+	int count = SLOTS, taken = 0;
+
+	for (int round = 0; count == SLOTS && bytes < SLOT_BYTES && round < MOST_ROUNDS; round++) {
+		count = fill_inbox(inbox, fd);
+		for (int i = 0; i < count; i++, taken++) {
+			bytes += inbox->messages[i].msg_len;
+			if (vb_likely(!station->down))
+				take_message(station, &inbox->messages[i], addr, now);
+			prepare(inbox, i);
+		}
+	}
+	if (taken && station->ops->received)
+		station->ops->received(station, now);
+	return taken;
+}

@@ -1,0 +1,106 @@
+/* The unreliable datagram service. */
+#include "transport/roce/proto/connection.h"
+
+enum ibv_wc_status vb_roce_send_datagram(struct vb_roce *roce, struct vb_qp *qp,
+					 const struct vb_wqe *wqe,
+					 const struct vb_datagram_dest *dest)
+{
+	uint32_t length = wqe->request.length;
+	struct vb_headers headers = {
+		.service = VB_UD,
+		.opcode = vb_request_opcode(&wqe->request, true, true),
+		.pkey = qp->shared->pkey,
+		.dest_qpn = dest->qpn,
+		.psn = qp->attr.sq_psn,
+		.qkey = dest->qkey,
+		.source_qpn = qp->qpn,
+		.request = wqe->request,
+	};
+	enum ibv_wc_status status = IBV_WC_SUCCESS;
+	struct vb_draft draft;
+
+	if (length > vb_mtu_bytes(roce->hca->active_mtu))
+		return IBV_WC_LOC_LEN_ERR;
+	draft.payload.count = 0;
+	if (length)
+		status = vb_wqe_locate(qp, wqe, 0, length, &draft.payload);
+	if (status != IBV_WC_SUCCESS)
+		return status;
+	qp->attr.sq_psn = (qp->attr.sq_psn + 1) & VB_PSN_MASK;
+	draft.flow = vb_flow_along(&dest->path, vb_source_port(roce->port_salt, 0, dest->qpn));
+	vb_draft_set_headers(&draft, &headers, length);
+	vb_roce_emit(roce, &draft);
+	vb_store(&qp->shared->stats.way, VB_WAY_ROCE);
+	return IBV_WC_SUCCESS;
+}
+
+static void deliver(struct vb_qp *qp, const struct vb_flow *flow, const struct vb_parsed *parsed)
+{
+	struct vb_request request = parsed->headers.request;
+	struct vb_origin origin = {
+		.qpn = parsed->headers.source_qpn,
+		.qkey = parsed->headers.qkey,
+		.has_grh = true,
+	};
+	struct vb_path path = {
+		.source = flow->source,
+		.dest = flow->dest,
+		.flow_label = flow->flow_label,
+		.traffic_class = flow->traffic_class,
+		.hop_limit = flow->hop_limit,
+		.global = true,
+	};
+	struct vb_responder responder;
+
+	request.length = parsed->payload_length;
+	vb_grh_build(origin.grh, VB_KIND_ROCE, &path, request.length,
+		     request.flags & VB_WITH_IMMEDIATE);
+	if (vb_responder_enter(&responder, &qp->hca->view, qp->shared, qp->qpn) != VB_OK)
+		return;
+	vb_responder_datagram(&responder, &request, &origin, parsed->payload);
+	vb_responder_leave(&responder);
+}
+
+void vb_datagram_receive(struct vb_roce *roce, struct vb_qp *qp, const struct vb_packet *packet,
+			 const struct vb_parsed *parsed)
+{
+	if (!(parsed->traits & VB_HAS_DETH))
+		vb_hca_count(roce->hca, VB_COUNTER_BAD_OPCODE, 1);
+	else if (parsed->payload_length > vb_mtu_bytes(roce->hca->active_mtu))
+		vb_hca_count(roce->hca, VB_COUNTER_BAD_LENGTH, 1);
+	else
+		deliver(qp, &packet->flow, parsed);
+}
+
+static void send_all(struct vb_qp *qp)
+{
+	struct vb_roce *roce = qp->transport_data;
+
+	while (qp->sq.head != vb_sq_limit(qp)) {
+		const struct vb_wqe *wqe = vb_sq_at(&qp->sq, qp->sq.head);
+		enum ibv_wc_status status = vb_sq_start(qp, qp->sq.head);
+
+		if (status == IBV_WC_SUCCESS)
+			status = vb_roce_send_datagram(roce, qp, wqe, &wqe->datagram);
+		if (status == IBV_WC_SUCCESS)
+			vb_sq_complete(qp);
+		else
+			vb_sq_fail(qp, status);
+	}
+	vb_roce_flush(roce);
+}
+
+static void changed(struct vb_qp *qp, enum ibv_qp_state from VB_UNUSED)
+{
+	send_all(qp);
+}
+
+static void detach(struct vb_qp *qp VB_UNUSED)
+{
+}
+
+const struct vb_transport vb_datagram_transport = {
+	.send = send_all,
+	.changed = changed,
+	.detach = detach,
+};

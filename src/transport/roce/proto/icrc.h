@@ -1,0 +1,17 @@
+/* The invariant CRC: IBTA volume 1, annex A17.3.3. Lengths are of the UDP payload, ICRC included.
+ */
+#pragma once
+
+#include "transport/roce/proto/packet.h"
+
+/* Writes the last four of `length` bytes, which hold at least a BTH. */
+void vb_icrc_seal(const struct vb_flow *flow, uint16_t ip_id, uint8_t *bytes, uint32_t length);
+
+/*
+ * Linux's rxe counts the headers of a FLUSH twice in its ICRC, and drops one that is sealed as the
+ * specification says. This turns a sealed FLUSH into rxe's form; vb_icrc_check accepts both.
+ */
+void vb_icrc_seal_again(uint8_t *bytes, uint32_t length);
+
+/* Returns the IPv4 ID under which the ICRC is right, or -1. Any length is safe. */
+int vb_icrc_check(const struct vb_packet *packet);

@@ -1,0 +1,46 @@
+#include "transport/roce/proto/packet.h"
+
+#include "transport/roce/proto/icrc.h"
+
+#define FIRST_DYNAMIC_PORT 0xc000
+#define DYNAMIC_PORTS 0x4000
+#define USUAL_HOP_LIMIT 64
+
+struct vb_packet vb_draft_write(const struct vb_draft *draft, uint16_t ip_id, uint8_t *bytes)
+{
+	uint8_t *at = mempcpy(bytes, draft->header, draft->header_length);
+
+	for (uint32_t i = 0; i < draft->payload.count; i++) {
+		const struct vb_span *span = &draft->payload.span[i];
+
+		at = mempcpy(at, vb_pointer(span->addr), span->length);
+	}
+	memset(at, 0, 4); /* any padding; the ICRC covers the rest */
+	vb_icrc_seal(&draft->flow, ip_id, bytes, draft->length);
+	if (vb_unlikely(draft->sealed_twice))
+		vb_icrc_seal_again(bytes, draft->length);
+	return (struct vb_packet){
+		.flow = draft->flow,
+		.bytes = bytes,
+		.length = draft->length,
+		.ip_id = ip_id,
+	};
+}
+
+uint16_t vb_source_port(uint16_t salt, unsigned lane, uint32_t dest_qpn)
+{
+	return FIRST_DYNAMIC_PORT +
+	       (salt + lane * VB_SLOTS + vb_qpn_slot(dest_qpn)) % DYNAMIC_PORTS;
+}
+
+struct vb_flow vb_flow_along(const struct vb_path *path, uint16_t source_port)
+{
+	return (struct vb_flow){
+		.source = path->source,
+		.dest = path->dest,
+		.flow_label = path->flow_label,
+		.source_port = source_port,
+		.traffic_class = path->traffic_class,
+		.hop_limit = path->hop_limit ? path->hop_limit : USUAL_HOP_LIMIT,
+	};
+}

@@ -1,0 +1,321 @@
+/* Turns send requests into packets. */
+#include "transport/roce/proto/connection.h"
+
+/* Further from the oldest PSN than this, a responder could take a packet for a duplicate. */
+#define MOST_OUTSTANDING (1 << 22)
+
+/* What stops a turn. */
+enum step {
+	GO_ON,
+	AWAIT_ROOM,
+	AWAIT_EVENT, /* a request, an acknowledgement or a timer */
+};
+
+struct turn {
+	int64_t budget;
+	bool has_sent;
+	vb_time now;
+};
+
+void vb_requester_start(struct vb_connection *connection)
+{
+	struct vb_requester *requester = &connection->requester;
+
+	requester->oldest = requester->unused = requester->next;
+	requester->position = requester->numbered = connection->qp->sq.head;
+}
+
+void vb_requester_stop(struct vb_connection *connection)
+{
+	struct vb_requester *requester = &connection->requester;
+
+	vb_list_remove(&requester->turn);
+	vb_refund(connection, requester->charged);
+	requester->fetch_head = requester->fetch_tail;
+	vb_requester_start(connection);
+	vb_recovery_reset(connection);
+}
+
+void vb_requester_fail(struct vb_connection *connection, enum ibv_wc_status status)
+{
+	vb_sq_fail(connection->qp, status);
+	vb_requester_stop(connection);
+}
+
+void vb_requester_go_back(struct vb_connection *connection)
+{
+	struct vb_requester *requester = &connection->requester;
+
+	requester->next = requester->oldest;
+	requester->position = connection->qp->sq.head;
+	requester->timing = false;
+	vb_refund(connection, requester->charged);
+}
+
+static void count_resent(struct vb_connection *connection)
+{
+	vb_connection_count(connection, VB_COUNTER_RETRANSMITTED_PKTS);
+	vb_tally(&connection->qp->shared->stats.retransmissions, 1);
+}
+
+/* Sends the packet of a SEND or a WRITE that has this PSN. */
+static enum ibv_wc_status send_data(struct vb_connection *connection, const struct vb_wqe *wqe,
+				    uint32_t psn, bool ack_request)
+{
+	uint32_t mtu = vb_mtu_bytes(connection->mtu), offset = (psn - wqe->psn) * mtu;
+	uint32_t length = VB_MIN(wqe->request.length - offset, mtu);
+	struct vb_headers headers = {
+		.opcode = vb_request_opcode(&wqe->request, offset == 0,
+					    offset + length == wqe->request.length),
+		.ack_request = ack_request,
+		.psn = psn,
+		.request = wqe->request,
+	};
+	struct vb_draft draft;
+	enum ibv_wc_status status =
+		length ? vb_wqe_locate(connection->qp, wqe, offset, length, &draft.payload)
+		       : IBV_WC_SUCCESS;
+
+	if (status == IBV_WC_SUCCESS)
+		vb_connection_send(connection, &headers, &draft, length);
+	return status;
+}
+
+/* Asks for the responses from `psn` up to `end`. */
+static void send_fetch(struct vb_connection *connection, const struct vb_wqe *wqe, uint32_t psn,
+		       uint32_t end)
+{
+	struct vb_headers headers = {
+		.opcode = vb_request_opcode(&wqe->request, true, true),
+		.ack_request = true,
+		.psn = psn,
+		.request = wqe->request,
+	};
+	struct vb_draft draft;
+
+	if (wqe->request.op == VB_OP_READ) {
+		uint32_t mtu = vb_mtu_bytes(connection->mtu), offset = (psn - wqe->psn) * mtu;
+
+		headers.request.addr += offset;
+		headers.request.length = VB_MIN(wqe->request.length - offset, (end - psn) * mtu);
+	}
+	vb_connection_send(connection, &headers, &draft, 0);
+	if (vb_likely(wqe->request.op != VB_OP_FLUSH))
+		return;
+	/* Once a FLUSH has gone unanswered, each is followed by a copy that rxe accepts. */
+	connection->requester.flush_resent |= psn != connection->requester.unused;
+	headers.sealed_twice = true;
+	if (connection->requester.flush_resent)
+		vb_connection_send(connection, &headers, &draft, 0);
+}
+
+/* The end of the request, sent before, that `psn` belongs to. A repeat must keep within it. */
+static uint32_t end_of_fetch(const struct vb_requester *requester, uint32_t psn)
+{
+	uint8_t index = requester->fetch_head;
+
+	while (!vb_psn_before(psn, requester->fetch_ends[index % VB_MAX_RD_ATOMIC]))
+		index++;
+	return requester->fetch_ends[index % VB_MAX_RD_ATOMIC];
+}
+
+uint32_t vb_requester_probe(struct vb_connection *connection)
+{
+	struct vb_requester *requester = &connection->requester;
+	const struct vb_wqe *wqe = vb_sq_at(&connection->qp->sq, connection->qp->sq.head);
+	uint32_t psn = requester->oldest, end = psn + 1;
+
+	requester->timing = false;
+	count_resent(connection);
+	if (vb_op_needs_answer(wqe->request.op)) {
+		end = end_of_fetch(requester, psn);
+		send_fetch(connection, wqe, psn, end);
+	} else {
+		/* If the memory has gone, the retry after the timeout reports it. */
+		send_data(connection, wqe, psn, true);
+	}
+	return end;
+}
+
+/* Errors complete in order, so one waits until its request is the oldest. */
+static enum step fail_in_turn(struct vb_connection *connection, enum ibv_wc_status status)
+{
+	if (connection->requester.position == connection->qp->sq.head)
+		vb_requester_fail(connection, status);
+	return AWAIT_EVENT;
+}
+
+/* Books the packet that has just gone, which took `psns` PSNs. */
+static void advance(struct vb_connection *connection, const struct vb_wqe *wqe, uint32_t psns,
+		    struct turn *turn)
+{
+	struct vb_requester *requester = &connection->requester;
+	uint32_t cost = psns * vb_request_cost(&wqe->request, connection->mtu);
+	bool resent = requester->next != requester->unused;
+
+	turn->budget -= cost;
+	turn->has_sent = true;
+	requester->next += psns;
+	if (resent)
+		count_resent(connection);
+	else
+		requester->unused = requester->next;
+	if (requester->next - wqe->psn == vb_request_psns(&wqe->request, connection->mtu))
+		requester->position++;
+	if (connection->service != VB_UC) {
+		requester->charged += cost;
+		connection->peer->in_flight += cost;
+	}
+}
+
+/* Call it before `advance`, for a packet that will be answered. */
+static void start_timing(struct vb_requester *requester, vb_time now)
+{
+	if (requester->timing || requester->next != requester->unused)
+		return;
+	requester->timing = true;
+	requester->timed_psn = requester->next;
+	requester->timed_at = now;
+}
+
+static uint32_t psns_left(const struct vb_connection *connection, const struct vb_wqe *wqe)
+{
+	return wqe->psn + vb_request_psns(&wqe->request, connection->mtu) -
+	       connection->requester.next;
+}
+
+static enum step step_data(struct vb_connection *connection, const struct vb_wqe *wqe,
+			   struct turn *turn)
+{
+	struct vb_requester *requester = &connection->requester;
+	uint32_t cost = vb_request_cost(&wqe->request, connection->mtu);
+	bool last = psns_left(connection, wqe) == 1, reliable = connection->service != VB_UC;
+	bool ask = reliable && (last || turn->budget <= cost ||
+				requester->unasked >= vb_peer_stride(connection->peer) ||
+				connection->recovery.state == VB_AWAIT_RNR_ANSWER);
+	enum ibv_wc_status status = send_data(connection, wqe, requester->next, ask);
+
+	if (status != IBV_WC_SUCCESS)
+		return fail_in_turn(connection, status);
+	requester->unasked = ask ? 0 : requester->unasked + cost;
+	if (ask)
+		start_timing(requester, turn->now);
+	advance(connection, wqe, 1, turn);
+	if (last && !reliable)
+		vb_sq_complete(connection->qp);
+	return GO_ON;
+}
+
+/* A READ is cut into requests whose responses fit the window, and so our own buffer. */
+static enum step plan_fetch(struct vb_connection *connection, const struct vb_wqe *wqe,
+			    const struct turn *turn)
+{
+	struct vb_requester *requester = &connection->requester;
+	uint32_t depth = VB_MIN(VB_MAX(connection->qp->attr.max_rd_atomic, 1), VB_MAX_RD_ATOMIC);
+	uint32_t cost = vb_request_cost(&wqe->request, connection->mtu);
+	uint32_t wanted = connection->peer->window / VB_MIN(depth, 4) / cost;
+	uint32_t psns = VB_MIN(psns_left(connection, wqe), VB_MAX(wanted, 1));
+	uint32_t affordable = (turn->budget + cost - 1) / cost;
+
+	if ((uint8_t)(requester->fetch_tail - requester->fetch_head) >= depth)
+		return AWAIT_EVENT;
+	if (psns > affordable && turn->has_sent)
+		return AWAIT_ROOM;
+	requester->fetch_ends[requester->fetch_tail++ % VB_MAX_RD_ATOMIC] =
+		requester->next + VB_MIN(psns, affordable);
+	return GO_ON;
+}
+
+static enum step step_fetch(struct vb_connection *connection, const struct vb_wqe *wqe,
+			    struct turn *turn)
+{
+	struct vb_requester *requester = &connection->requester;
+	enum step step =
+		requester->next == requester->unused ? plan_fetch(connection, wqe, turn) : GO_ON;
+	uint32_t end;
+
+	if (step != GO_ON)
+		return step;
+	end = end_of_fetch(requester, requester->next);
+	send_fetch(connection, wqe, requester->next, end);
+	start_timing(requester, turn->now);
+	advance(connection, wqe, end - requester->next, turn);
+	return GO_ON;
+}
+
+/* It waits for all before it, since resending those may need the key that it changes. */
+static enum step step_local(struct vb_connection *connection, const struct vb_wqe *wqe)
+{
+	struct vb_requester *requester = &connection->requester;
+	struct vb_qp *qp = connection->qp;
+	enum ibv_wc_status status;
+
+	if (requester->position != qp->sq.head)
+		return AWAIT_EVENT;
+	status = vb_sq_start(qp, requester->position);
+	if (status == IBV_WC_SUCCESS)
+		status = vb_wqe_run_local(qp, wqe);
+	if (status != IBV_WC_SUCCESS)
+		return fail_in_turn(connection, status);
+	requester->numbered = ++requester->position;
+	vb_sq_complete(qp);
+	return GO_ON;
+}
+
+static enum step begin_request(struct vb_connection *connection, struct vb_wqe *wqe)
+{
+	struct vb_requester *requester = &connection->requester;
+	enum ibv_wc_status status;
+
+	if (wqe->fenced && requester->fetch_head != requester->fetch_tail)
+		return AWAIT_EVENT;
+	status = vb_sq_start(connection->qp, requester->position);
+	if (status != IBV_WC_SUCCESS)
+		return fail_in_turn(connection, status);
+	wqe->psn = requester->next;
+	requester->numbered++;
+	return GO_ON;
+}
+
+static bool may_send(const struct vb_connection *connection)
+{
+	const struct vb_requester *requester = &connection->requester;
+	enum vb_recovery_state state = connection->recovery.state;
+
+	if (state == VB_AWAIT_RNR_TIMER || state == VB_AWAIT_PACING)
+		return false;
+	if (state == VB_AWAIT_RNR_ANSWER && requester->next != requester->oldest)
+		return false;
+	if (connection->service != VB_UC && requester->next - requester->oldest >= MOST_OUTSTANDING)
+		return false;
+	return (int32_t)(vb_sq_limit(connection->qp) - requester->position) > 0;
+}
+
+static enum step step_once(struct vb_connection *connection, struct turn *turn)
+{
+	struct vb_requester *requester = &connection->requester;
+	struct vb_wqe *wqe = vb_sq_at(&connection->qp->sq, requester->position);
+
+	if (!may_send(connection))
+		return AWAIT_EVENT;
+	if (turn->budget <= 0)
+		return AWAIT_ROOM;
+	if (vb_op_is_local(wqe->request.op))
+		return step_local(connection, wqe);
+	if (requester->position == requester->numbered && begin_request(connection, wqe) != GO_ON)
+		return AWAIT_EVENT;
+	return vb_op_needs_answer(wqe->request.op) ? step_fetch(connection, wqe, turn)
+						   : step_data(connection, wqe, turn);
+}
+
+bool vb_requester_send(struct vb_connection *connection, uint32_t budget, vb_time now)
+{
+	struct turn turn = { .budget = budget, .now = now };
+	enum step step;
+
+	while ((step = step_once(connection, &turn)) == GO_ON)
+		continue;
+	if (turn.has_sent && connection->requester.charged)
+		vb_recovery_sent(connection, now);
+	return step == AWAIT_ROOM;
+}

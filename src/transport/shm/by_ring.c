@@ -1,0 +1,99 @@
+/* Requests that go through the ring, in pieces, and their answers. */
+#include "transport/shm/connection.h"
+
+/* Whether a request must wait until the ring has drained. */
+static bool needs_empty_ring(struct vb_shm_connection *connection, const struct vb_wqe *wqe)
+{
+	return !connection->offset && connection->in_ring &&
+	       (wqe->fenced || vb_op_is_local(wqe->request.op) ||
+		vb_sq_start(connection->qp, connection->position) != IBV_WC_SUCCESS);
+}
+
+static uint32_t ring_data_length(const struct vb_request *request)
+{
+	return request->op == VB_OP_FLUSH ? 0 : request->length;
+}
+
+static bool submit_piece(struct vb_shm_connection *connection, const struct vb_wqe *wqe)
+{
+	struct vb_qp *qp = connection->qp;
+	struct vb_shm_peer *peer = connection->route.peer;
+	uint32_t rest = ring_data_length(&wqe->request) - connection->offset;
+	uint32_t length = VB_MIN(rest, VB_RING_CHUNK);
+	struct vb_record *record = vb_ring_reserve(peer, length);
+
+	if (!record && !peer->out) {
+		vb_sq_fail(qp, IBV_WC_GENERAL_ERR);
+		return false;
+	}
+	if (!record) {
+		vb_list_remove(&connection->starved);
+		vb_list_append(&peer->starved, &connection->starved);
+		return false;
+	}
+	if (wqe->request.op <= VB_OP_WRITE &&
+	    vb_wqe_gather(qp, wqe, connection->offset, record->data, length) != IBV_WC_SUCCESS) {
+		/* Once the ring has drained, starting the request anew finds the same fault. */
+		connection->offset = 0;
+		return false;
+	}
+	record->dest_qpn = qp->attr.dest_qp_num;
+	record->sender = connection->sender;
+	record->sender.psn = connection->psn;
+	record->request = wqe->request;
+	record->offset = connection->offset;
+	record->connection = connection->serial;
+	vb_ring_submit(peer, record);
+	connection->in_ring++;
+	connection->offset += length;
+	if (length == rest) {
+		connection->psn =
+			vb_psn_after(connection->psn, &wqe->request, connection->sender.mtu);
+		connection->position++;
+		connection->offset = 0;
+	}
+	return true;
+}
+
+void vb_shm_fill_ring(struct vb_shm_connection *connection)
+{
+	struct vb_qp *qp = connection->qp;
+
+	if (connection->rewound || !vb_shm_peer_alive(connection->route.peer))
+		return;
+	while ((int32_t)(vb_sq_limit(qp) - connection->position) > 0) {
+		const struct vb_wqe *wqe = vb_sq_at(&qp->sq, connection->position);
+
+		if (needs_empty_ring(connection, wqe) || !submit_piece(connection, wqe))
+			break;
+	}
+}
+
+void vb_shm_take_answer(struct vb_shm_connection *connection, const struct vb_record *record)
+{
+	struct vb_qp *qp = connection->qp;
+	const struct vb_wqe *wqe = vb_sq_at(&qp->sq, qp->sq.head);
+	struct vb_outcome outcome = { record->verdict, record->rnr_timer, record->responder_mtu,
+				      false };
+	bool last = record->offset + record->length == ring_data_length(&wqe->request);
+	bool lost = outcome.verdict == VB_DROP && qp->type == IBV_QPT_UC;
+
+	if (outcome.verdict == VB_OK) {
+		enum ibv_wc_status status = IBV_WC_SUCCESS;
+
+		vb_stats_note(&qp->shared->stats, VB_WAY_RING, record->length);
+		if (vb_op_fetches(wqe->request.op))
+			status = vb_wqe_scatter(qp, wqe, record->offset, record->data,
+						record->length);
+		if (status != IBV_WC_SUCCESS) {
+			vb_sq_fail(qp, status);
+			return;
+		}
+	}
+	if ((!last && (outcome.verdict == VB_OK || lost)) ||
+	    vb_shm_conclude(connection, &wqe->request, outcome))
+		return;
+	connection->rewound = true;
+	connection->offset = 0;
+	vb_shm_wait_and_retry(connection, outcome);
+}

@@ -1,0 +1,67 @@
+/*
+ * The requester of an RC, UC or XRC QP whose peer is on this host. Within shm/.
+ *
+ * A request normally runs to its completion inside the call that posts it. One that the ring
+ * must carry takes those behind it along, until the ring has drained. One that finds no
+ * responder, or no receive request, waits and spends retries as it would on a wire.
+ */
+#pragma once
+
+#include "transport/shm/ring.h"
+#include "transport/shm/rkey_cache.h"
+
+enum vb_shm_wait {
+	VB_WAIT_FOR_NOTHING,
+	VB_WAIT_FOR_ANSWER,
+	VB_WAIT_FOR_RECEIVE,
+	VB_WAIT_FOR_LOCK,
+};
+
+struct vb_shm_connection {
+	struct vb_shortcut shortcut;
+	struct vb_shm_route route;
+	struct vb_shm *shm;
+	struct vb_qp *qp;
+	struct vb_sender sender; /* `psn` is that of the request at the queue's head */
+	enum vb_shm_wait wait;
+	uint32_t in_ring; /* records not yet answered */
+
+	vb_time wait_ends, probe_interval;
+	struct vb_timer timer;
+
+	/* What the ring gets next. */
+	uint32_t position, offset, psn;
+	bool rewound; /* the records in the ring follow one that was refused */
+	uint32_t serial;
+	struct vb_list starved;
+};
+
+/* How an attempt at a request ended. */
+struct vb_outcome {
+	enum vb_verdict verdict;
+	uint8_t rnr_timer, responder_mtu;
+	bool needs_ring;
+};
+
+/* direct.c, under the QP's lock. */
+
+/* For struct vb_transport. */
+bool vb_shm_write_now(struct vb_qp *qp, const struct ibv_send_wr *wr);
+bool vb_shm_try_send(struct vb_qp *qp);
+
+/*
+ * Runs requests until none is left, or one cannot be done now. If the device's lock is held too,
+ * `stuck` then says why.
+ */
+bool vb_shm_run_queue(struct vb_shm_connection *connection, bool locked, struct vb_outcome *stuck);
+
+/* Ends the request at the head if its outcome is final. False if it must be tried again. */
+bool vb_shm_conclude(struct vb_shm_connection *connection, const struct vb_request *request,
+		     struct vb_outcome outcome);
+
+/* The rest need the device's lock too. connection.c: */
+void vb_shm_wait_and_retry(struct vb_shm_connection *connection, struct vb_outcome outcome);
+
+/* by_ring.c: */
+void vb_shm_fill_ring(struct vb_shm_connection *connection);
+void vb_shm_take_answer(struct vb_shm_connection *connection, const struct vb_record *record);

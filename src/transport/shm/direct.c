@@ -1,0 +1,237 @@
+/* Requests that the initiator carries out itself. */
+#include "transport/shm/connection.h"
+
+static bool response_fits(const struct vb_shm_connection *connection,
+			  const struct vb_request *request, uint8_t responder_mtu)
+{
+	uint8_t mtu = connection->sender.mtu;
+
+	return vb_likely(responder_mtu == mtu) || request->op != VB_OP_READ ||
+	       request->length <= vb_mtu_bytes(VB_MIN(mtu, responder_mtu));
+}
+
+static enum vb_moved move_data(struct vb_shm_connection *connection, struct vb_responder *responder,
+			       const struct vb_request *request, const struct vb_spans *remote,
+			       const struct vb_spans *local)
+{
+	struct vb_transfer transfer = {
+		.route = &connection->route,
+		.target = responder->qp,
+		.stats = &connection->qp->shared->stats,
+		.reading = request->op == VB_OP_READ,
+		.watched = request->op == VB_OP_WRITE,
+	};
+
+	if (request->op == VB_OP_SEND)
+		return vb_transfer_send(&transfer, responder, remote, local);
+	if (vb_unlikely(!response_fits(connection, request, responder->qp->mtu)))
+		return VB_MOVED;
+	if (vb_likely(request->op <= VB_OP_READ))
+		return vb_transfer_run(&transfer, remote, local);
+	if (request->op == VB_OP_FLUSH)
+		return request->flush_type & VB_FLUSH_PERSISTENT ? VB_MOVE_BY_RING : VB_MOVED;
+	return vb_transfer_atomic(&transfer, request, remote, local);
+}
+
+static bool suits_shortcut(const struct vb_request *request)
+{
+	return (request->op == VB_OP_WRITE || request->op == VB_OP_READ) && !request->flags &&
+	       request->length - 1 < VB_SHORTCUT_BYTES;
+}
+
+/*
+ * Prepares for the next request to be like this one. A shortcut needs an owner that can fence other
+ * processes, and an initiator that accepts it.
+ */
+static void predict(struct vb_shm_connection *connection, const struct vb_responder *responder,
+		    const struct vb_request *request, uint64_t epoch)
+{
+	const struct vb_shm_peer *peer = connection->route.peer;
+	struct vb_sq *sq = &connection->qp->sq;
+
+	if (request->op == VB_OP_SEND) {
+		vb_store(&sq->next_completion,
+			 vb_segment_at(responder->view->segment, responder->qp->held.next_cqe));
+	} else if (suits_shortcut(request) && connection->shm->accepts_fences &&
+		   peer->block->can_fence && !peer->is_self &&
+		   connection->sender.mtu == responder->qp->mtu) {
+		vb_shortcut_learn(&connection->shortcut, &connection->route, responder->qp,
+				  request->rkey, epoch);
+	}
+}
+
+/* `local` is NULL if the data are a partner's, which only the ring can take piece by piece. */
+static struct vb_outcome run_directly(struct vb_shm_connection *connection,
+				      const struct vb_request *request,
+				      const struct vb_spans *local)
+{
+	uint32_t dest_qpn = connection->qp->attr.dest_qp_num;
+	struct vb_shm_peer *peer = vb_route_peer(connection->shm, &connection->route, dest_qpn);
+	struct vb_outcome outcome = { .verdict = VB_DROP };
+	struct vb_responder responder;
+	struct vb_spans remote;
+	enum vb_moved moved = VB_MOVED;
+	uint64_t epoch;
+
+	if (vb_unlikely(!peer || vb_load(&connection->shm->port_down) ||
+			!connection->qp->path.local))
+		return outcome;
+	epoch = vb_load_acquire(&peer->view.segment->epoch);
+	outcome.verdict = vb_responder_enter(&responder, &peer->view,
+					     vb_segment_qp(peer->view.segment, dest_qpn), dest_qpn);
+	if (vb_unlikely(outcome.verdict != VB_OK))
+		return outcome;
+	outcome.rnr_timer = responder.qp->min_rnr_timer;
+	outcome.responder_mtu = responder.qp->mtu;
+	responder.is_initiator = true;
+	outcome.needs_ring = !local || vb_responder_relays(&responder, request);
+	outcome.verdict = vb_unlikely(outcome.needs_ring)
+				  ? VB_BUSY
+				  : vb_admit(&responder, &connection->sender, request);
+	if (vb_likely(outcome.verdict == VB_OK))
+		outcome.verdict = vb_responder_begin_whole(&responder, request, &remote);
+	if (vb_likely(outcome.verdict == VB_OK))
+		moved = move_data(connection, &responder, request, &remote, local);
+	else if (responder.needs_owner)
+		moved = VB_MOVE_BY_RING;
+	if (vb_unlikely(moved != VB_MOVED)) {
+		outcome.needs_ring = moved == VB_MOVE_BY_RING;
+		outcome.verdict = moved == VB_MOVE_FAULT
+					  ? vb_responder_reject(&responder, VB_ACCESS_ERROR)
+					  : VB_BUSY;
+	}
+	if (vb_likely(outcome.verdict == VB_OK))
+		outcome.verdict = vb_responder_finish(&responder, request);
+	if (vb_likely(outcome.verdict == VB_OK)) {
+		responder.qp->expected_psn =
+			vb_psn_after(connection->sender.psn, request, connection->sender.mtu);
+		predict(connection, &responder, request, epoch);
+	}
+	vb_responder_leave(&responder);
+	return outcome;
+}
+
+bool vb_shm_conclude(struct vb_shm_connection *connection, const struct vb_request *request,
+		     struct vb_outcome outcome)
+{
+	struct vb_qp *qp = connection->qp;
+
+	if (vb_unlikely(outcome.verdict != VB_OK)) {
+		if (outcome.verdict >= VB_INVALID_REQUEST) {
+			vb_sq_fail(qp, vb_verdict_status(outcome.verdict));
+			return true;
+		}
+		/* UC does not know that its message was dropped. */
+		if (outcome.verdict != VB_DROP || qp->type != IBV_QPT_UC)
+			return false;
+	} else if (vb_unlikely(!response_fits(connection, request, outcome.responder_mtu))) {
+		vb_sq_fail(qp, IBV_WC_BAD_RESP_ERR);
+		return true;
+	}
+	connection->sender.psn =
+		vb_psn_after(connection->sender.psn, request, connection->sender.mtu);
+	connection->wait = VB_WAIT_FOR_NOTHING;
+	vb_sq_complete(qp);
+	return true;
+}
+
+bool vb_shm_run_queue(struct vb_shm_connection *connection, bool locked, struct vb_outcome *stuck)
+{
+	struct vb_qp *qp = connection->qp;
+
+	while (qp->sq.head != vb_sq_limit(qp)) {
+		const struct vb_wqe *wqe = vb_sq_at(&qp->sq, qp->sq.head);
+		struct vb_spans local;
+		enum ibv_wc_status status = vb_sq_start_located(qp, qp->sq.head, &local);
+		bool elsewhere = vb_sq_may_need_partner(qp, status);
+
+		if (elsewhere && !locked)
+			return false;
+		if (elsewhere)
+			status = vb_sq_start(qp, qp->sq.head);
+		if (vb_unlikely(status == IBV_WC_SUCCESS && vb_op_is_local(wqe->request.op))) {
+			status = vb_wqe_run_local(qp, wqe);
+			if (status == IBV_WC_SUCCESS) {
+				vb_sq_complete(qp);
+				continue;
+			}
+		}
+		if (vb_unlikely(status != IBV_WC_SUCCESS)) {
+			vb_sq_fail(qp, status);
+			break;
+		}
+		*stuck = run_directly(connection, &wqe->request, elsewhere ? NULL : &local);
+		if (vb_unlikely(!vb_shm_conclude(connection, &wqe->request, *stuck)))
+			return false;
+	}
+	return true;
+}
+
+VB_FLATTEN VB_OUT_OF_LINE static bool try_without_shortcut(struct vb_qp *qp)
+{
+	struct vb_shm_connection *connection = qp->transport_data;
+	struct vb_outcome stuck;
+
+	return vb_likely(!connection->in_ring && !connection->offset &&
+			 (connection->wait == VB_WAIT_FOR_NOTHING || !connection->shm->strict)) &&
+	       vb_shm_run_queue(connection, false, &stuck);
+}
+
+/* `data` is the request's one SGE, or else its inline bytes. */
+static bool take_shortcut(struct vb_qp *qp, const struct vb_request *request,
+			  const struct ibv_sge *data, bool is_inline)
+{
+	const struct vb_shm_connection *connection = qp->transport_data;
+	struct vb_span local = { .addr = data->addr };
+	char *there;
+
+	if (!(connection->shortcut.operations & 1u << request->op) || !suits_shortcut(request) ||
+	    connection->route.changes != connection->shortcut.route_changes ||
+	    vb_load(&connection->shm->port_down))
+		return false;
+	if (!is_inline &&
+	    vb_key_check(&qp->hca->view, vb_local_access(qp, request->op), data, &local))
+		return false;
+	there = vb_shortcut_take(&connection->shortcut, connection->route.peer, request,
+				 vb_pointer(local.addr));
+	if (!there)
+		return false;
+	if (request->op == VB_OP_WRITE) {
+		vb_store(&qp->sq.last_write_addr, request->addr);
+		vb_store(&qp->sq.last_written, there + request->length - 1);
+	}
+	vb_stats_note(&qp->shared->stats, VB_WAY_MAPPED, request->length);
+	return true;
+}
+
+static bool take_shortcut_for_head(struct vb_qp *qp)
+{
+	const struct vb_wqe *wqe = vb_sq_at(&qp->sq, qp->sq.head);
+	struct ibv_sge bytes = { .addr = (uintptr_t)wqe->sge };
+
+	return qp->sq.head == qp->sq.started && wqe->status == IBV_WC_SUCCESS &&
+	       (wqe->is_inline || wqe->sge_count == 1) &&
+	       take_shortcut(qp, &wqe->request, wqe->is_inline ? &bytes : wqe->sge, wqe->is_inline);
+}
+
+VB_FLATTEN bool vb_shm_write_now(struct vb_qp *qp, const struct ibv_send_wr *wr)
+{
+	struct vb_request request = {
+		.op = VB_OP_WRITE,
+		.length = wr->sg_list->length,
+		.rkey = wr->wr.rdma.rkey,
+		.addr = wr->wr.rdma.remote_addr,
+	};
+
+	return take_shortcut(qp, &request, wr->sg_list, wr->send_flags & IBV_SEND_INLINE);
+}
+
+VB_FLATTEN bool vb_shm_try_send(struct vb_qp *qp)
+{
+	while (take_shortcut_for_head(qp)) {
+		vb_sq_complete(qp);
+		if (qp->sq.head == vb_sq_limit(qp))
+			return true;
+	}
+	return try_without_shortcut(qp);
+}

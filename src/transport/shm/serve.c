@@ -1,0 +1,84 @@
+/* The target's side of a ring: it acts on a record as it would on a packet. */
+#include "transport/shm/ring.h"
+
+static enum vb_verdict serve_piece(struct vb_responder *responder, struct vb_record *record)
+{
+	const struct vb_request *request = &record->request;
+
+	switch ((enum vb_op)request->op) {
+	case VB_OP_SEND:
+	case VB_OP_WRITE:
+		return vb_responder_place(responder, request, record->offset, record->data,
+					  record->length);
+	case VB_OP_READ:
+		return vb_responder_fetch(responder, request, record->offset, record->data,
+					  record->length);
+	case VB_OP_COMPARE_SWAP:
+	case VB_OP_FETCH_ADD:
+	case VB_OP_ATOMIC_WRITE:
+		return vb_responder_atomic(responder, request, (uint64_t *)(void *)record->data);
+	case VB_OP_FLUSH:
+		return vb_responder_flush(responder, request);
+	case VB_OP_INVALIDATE:
+	case VB_OP_BIND:
+		break;
+	}
+	return VB_DROP;
+}
+
+static enum vb_verdict serve_connected(struct vb_responder *responder, struct vb_record *record)
+{
+	const struct vb_request *request = &record->request;
+	struct vb_qp_shared *qp = responder->qp;
+	uint32_t end = record->offset + record->length;
+	enum vb_verdict verdict = vb_admit(responder, &record->sender, request);
+	struct vb_spans spans;
+
+	if (verdict != VB_OK)
+		return verdict;
+	/* Once a piece has been refused, so are those behind it. */
+	if (record->offset && record->offset != qp->expected_offset)
+		return VB_DROP;
+	qp->expected_offset = 0;
+	if (!record->offset)
+		verdict = vb_responder_begin_whole(responder, request, &spans);
+	if (verdict == VB_OK)
+		verdict = serve_piece(responder, record);
+	if (verdict == VB_OK && request->op != VB_OP_FLUSH && end < request->length) {
+		qp->expected_offset = end;
+		return VB_OK;
+	}
+	if (verdict == VB_OK)
+		verdict = vb_responder_finish(responder, request);
+	if (verdict == VB_OK)
+		qp->expected_psn = vb_psn_after(record->sender.psn, request, record->sender.mtu);
+	return verdict;
+}
+
+static enum vb_verdict serve_datagram(struct vb_responder *responder,
+				      const struct vb_record *record)
+{
+	const struct vb_origin *origin = (const void *)record->data;
+	enum vb_verdict verdict = vb_admit(responder, &record->sender, &record->request);
+
+	if (verdict != VB_OK)
+		return verdict;
+	return vb_responder_datagram(responder, &record->request, origin, origin + 1);
+}
+
+void vb_record_serve(struct vb_shm *shm, struct vb_record *record)
+{
+	struct vb_view *view = &shm->hca->view;
+	struct vb_qp_shared *qp = vb_segment_qp(view->segment, record->dest_qpn);
+	struct vb_responder responder;
+
+	record->verdict = (uint8_t)vb_responder_enter(&responder, view, qp, record->dest_qpn);
+	if (record->verdict != VB_OK)
+		return;
+	record->rnr_timer = qp->min_rnr_timer;
+	record->responder_mtu = qp->mtu;
+	record->verdict =
+		(uint8_t)(record->sender.type == IBV_QPT_UD ? serve_datagram(&responder, record)
+							    : serve_connected(&responder, record));
+	vb_responder_leave(&responder);
+}

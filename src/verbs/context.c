@@ -1,0 +1,307 @@
+/* The device list, and contexts. */
+#include "util/log.h"
+#include "verbs/exports.h"
+#include "verbs/sharing.h"
+#include "verbs/xrc_target.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#define COMPLETION_VECTORS 16
+
+/* Vendors' libraries read what follows an ibv_device, to see whether it is theirs. */
+static struct {
+	struct ibv_device ibv;
+	char zeroes[512];
+} the_device = {
+	.ibv = {
+		.node_type = IBV_NODE_CA,
+		.transport_type = IBV_TRANSPORT_IB,
+		.name = VB_DEVICE_NAME,
+		.dev_name = "uverbs0",
+		.dev_path = "/sys/class/infiniband_verbs/uverbs0",
+		.ibdev_path = "/sys/class/infiniband/" VB_DEVICE_NAME,
+	},
+};
+
+static struct vb_list contexts = { &contexts, &contexts };
+
+struct vb_list *vb_contexts(void)
+{
+	return &contexts;
+}
+
+static void forget_parents_contexts(void)
+{
+	vb_list_init(&contexts);
+}
+
+static void describe_device(void)
+{
+	if (vb_config_get()->kind == VB_KIND_IWARP) {
+		the_device.ibv.node_type = IBV_NODE_RNIC;
+		the_device.ibv.transport_type = IBV_TRANSPORT_IWARP;
+	}
+	pthread_atfork(NULL, NULL, forget_parents_contexts);
+}
+
+/* False, with errno set, if the options are wrong. */
+static bool prepare_process(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	return vb_config_get() && pthread_once(&once, describe_device) == 0;
+}
+
+VB_EXPORT struct ibv_device **ibv_get_device_list(int *count)
+{
+	struct ibv_device **list = prepare_process() ? calloc(2, sizeof(*list)) : NULL;
+
+	if (count)
+		*count = list != NULL;
+	if (list)
+		list[0] = &the_device.ibv;
+	return list;
+}
+
+VB_EXPORT void ibv_free_device_list(struct ibv_device **list)
+{
+	free(list);
+}
+
+VB_EXPORT const char *ibv_get_device_name(struct ibv_device *device)
+{
+	return device->name;
+}
+
+/* There is no kernel device, and so no index. */
+VB_EXPORT int ibv_get_device_index(struct ibv_device *device VB_UNUSED)
+{
+	return -1;
+}
+
+VB_EXPORT __be64 ibv_get_device_guid(struct ibv_device *device VB_UNUSED)
+{
+	struct vb_link *link;
+	struct vb_port port;
+
+	if (vb_link_open(&link, vb_config_get()) < 0)
+		return 0;
+	vb_host_port(vb_link_host(link), &port);
+	vb_link_close(link);
+	return port.guid;
+}
+
+static void answer(struct vb_hca *hca, vb_process_id asker, void *asked)
+{
+	struct vb_question *question = asked;
+
+	question->result = question->type <= VB_ASK_TO_END
+				   ? vb_sharing_answer(question)
+				   : vb_xrc_target_answer(vb_device_of(hca), asker, question);
+}
+
+static const struct vb_device_ops device_ops = {
+	.announce = vb_events_announce,
+	.answer = answer,
+	.news = vb_xrc_targets_attend,
+};
+
+enum origin {
+	OPENED,
+	IMPORTED,
+	INHERITED
+};
+
+static int bind_to_device(struct vb_context *context, enum origin origin)
+{
+	int err = vb_device_get(&context->device, &device_ops);
+
+	if (err)
+		return err;
+	vb_list_init(&context->objects);
+	vb_list_init(&context->events);
+	vb_loop_lock(&context->device->loop);
+	/* A child that has outlived its parent's hub can still use the context, only not share it.
+	 */
+	if (!vb_sharing_join(context, origin == OPENED) && origin == IMPORTED)
+		err = vb_fail(ENODEV, "a context of another host or device cannot be imported");
+	else
+		vb_list_append(&contexts, &context->link);
+	vb_loop_unlock(&context->device->loop);
+	if (err)
+		vb_device_put(context->device);
+	return err;
+}
+
+/* A context that was opened before a fork serves the child too, without the parent's objects. */
+static int rebind(struct vb_context *context)
+{
+	struct ibv_context *ibv = &context->verbs.context;
+	int flags = fcntl(ibv->async_fd, F_GETFL) & O_NONBLOCK ? EFD_NONBLOCK : 0;
+	int fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE | flags);
+	int err = fd < 0 || dup3(fd, ibv->async_fd, O_CLOEXEC) < 0 ? -errno : 0;
+
+	if (fd >= 0)
+		close(fd);
+	return err ? err : bind_to_device(context, INHERITED);
+}
+
+int vb_context_lock(struct ibv_context *ibv, const char *verb)
+{
+	struct vb_context *context = vb_context_of(ibv);
+	int err = context->device->inherited ? rebind(context) : 0;
+
+	return err ? err : vb_verb_lock(context->device, verb);
+}
+
+static void free_context(struct vb_context *context)
+{
+	struct ibv_context *ibv = &context->verbs.context;
+
+	if (ibv->async_fd >= 0)
+		close(ibv->async_fd);
+	if (ibv->cmd_fd >= 0)
+		close(ibv->cmd_fd);
+	vb_sharing_unmap_file(context);
+	free(context);
+}
+
+static void fill_ops(struct verbs_context *verbs)
+{
+	verbs->sz = sizeof(*verbs);
+	verbs->context.abi_compat = __VERBS_ABI_IS_EXTENDED;
+	vb_query_fill_ops(verbs);
+	vb_domain_fill_ops(verbs);
+	vb_memory_fill_ops(verbs);
+	vb_device_memory_fill_ops(verbs);
+	vb_cq_fill_ops(verbs);
+	vb_srq_fill_ops(verbs);
+	vb_qp_fill_ops(verbs);
+	vb_post_fill_ops(verbs);
+}
+
+/* Owns `cmd_fd` if it succeeds. */
+static struct ibv_context *open_context(int cmd_fd, enum origin origin)
+{
+	struct vb_context *context = calloc(1, sizeof(*context));
+	struct ibv_context *ibv;
+	int err;
+
+	if (!context)
+		return NULL;
+	ibv = &context->verbs.context;
+	ibv->device = &the_device.ibv;
+	ibv->cmd_fd = cmd_fd;
+	err = vb_sharing_map_file(context);
+	ibv->async_fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE);
+	ibv->num_comp_vectors = COMPLETION_VECTORS;
+	pthread_mutex_init(&ibv->mutex, NULL);
+	fill_ops(&context->verbs);
+	if (!err && ibv->async_fd < 0)
+		err = vb_fail(errno, "cannot open %s", VB_DEVICE_NAME);
+	if (!err)
+		err = bind_to_device(context, origin);
+	if (!err)
+		return ibv;
+	ibv->cmd_fd = -1;
+	free_context(context);
+	return vb_null_with_errno(err);
+}
+
+VB_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+	struct ibv_context *context;
+	int fd, err;
+
+	if (device != &the_device.ibv)
+		return vb_null_with_errno(-ENODEV);
+	fd = vb_sharing_create_file();
+	if (fd < 0)
+		return vb_null_with_errno(vb_fail(-fd, "cannot open %s", VB_DEVICE_NAME));
+	context = open_context(fd, OPENED);
+	err = context ? vb_verb_check(vb_context_of(context)->device, __func__) : -errno;
+	if (!err)
+		return context;
+	if (context)
+		ibv_close_device(context);
+	else
+		close(fd);
+	return vb_null_with_errno(err);
+}
+
+VB_EXPORT struct ibv_context *ibv_import_device(int cmd_fd)
+{
+	return prepare_process() ? open_context(cmd_fd, IMPORTED) : NULL;
+}
+
+/* Another open context with the same identity. Under the lock. */
+static struct vb_context *find_twin(const struct vb_context *context)
+{
+	vb_list_for_each(node, &contexts) {
+		struct vb_context *other = vb_container_of(node, struct vb_context, link);
+
+		if (other != context && other->identity == context->identity)
+			return other;
+	}
+	return NULL;
+}
+
+/* Objects belong to the identity, so they stay for as long as any of its contexts does. */
+static void bequeath(struct vb_context *context, struct vb_context *heir)
+{
+	struct vb_list *node;
+
+	while ((node = vb_list_pop(&context->objects))) {
+		vb_container_of(node, struct vb_object, link)->context = heir;
+		vb_list_append(&heir->objects, node);
+	}
+}
+
+VB_EXPORT int ibv_close_device(struct ibv_context *ibv)
+{
+	struct vb_context *context = vb_context_of(ibv), *heir;
+	struct vb_device *device = context->device;
+
+	if (!device->inherited) {
+		vb_loop_lock(&device->loop);
+		heir = find_twin(context);
+		if (heir) {
+			bequeath(context, heir);
+		} else {
+			vb_sharing_leave(context);
+			vb_objects_destroy_all(context);
+		}
+		vb_events_forget(context, NULL);
+		vb_list_remove(&context->link);
+		if (vb_list_empty(&contexts))
+			vb_xrc_targets_end(device);
+		vb_loop_unlock(&device->loop);
+		vb_device_put(device);
+	}
+	free_context(context);
+	return 0;
+}
+
+/* A child always gets its own copy of registered memory, so there is nothing to prepare. */
+VB_EXPORT int ibv_fork_init(void)
+{
+	return 0;
+}
+
+VB_EXPORT enum ibv_fork_status ibv_is_fork_initialized(void)
+{
+	return IBV_FORK_UNNEEDED;
+}
+
+VB_EXPORT_NEW(int, ibv_dontfork_range, (void *base VB_UNUSED, size_t size VB_UNUSED))
+{
+	return 0;
+}
+
+VB_EXPORT_NEW(int, ibv_dofork_range, (void *base VB_UNUSED, size_t size VB_UNUSED))
+{
+	return 0;
+}

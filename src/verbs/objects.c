@@ -1,0 +1,118 @@
+/* What all objects have in common: handles, the device's lock, and going with their context. */
+#include "verbs/sharing.h"
+
+#include "util/log.h"
+
+#include <stdlib.h>
+
+int vb_verb_lock(struct vb_device *device, const char *verb)
+{
+	int err = vb_verb_check(device, verb);
+
+	if (err)
+		return err;
+	if (vb_load(&device->dead))
+		return -EIO;
+	vb_loop_lock(&device->loop);
+	return 0;
+}
+
+void *vb_object_begin(struct ibv_context *context, const char *verb, size_t size)
+{
+	void *memory = calloc(1, size);
+	int err = memory ? vb_context_lock(context, verb) : -ENOMEM;
+
+	if (!err)
+		return memory;
+	free(memory);
+	return vb_null_with_errno(err);
+}
+
+void *vb_object_finish(struct ibv_context *context, void *memory, int err)
+{
+	vb_verb_unlock(vb_context_of(context)->device);
+	if (!err)
+		return memory;
+	free(memory);
+	return vb_null_with_errno(err);
+}
+
+uint32_t vb_object_add(struct vb_object *object, struct ibv_context *context, void *memory,
+		       int (*destroy)(struct vb_object *))
+{
+	struct vb_device *device = vb_context_of(context)->device;
+
+	*object = (struct vb_object){
+		.context = vb_context_of(context),
+		.device = device,
+		.destroy = destroy,
+		.memory = memory,
+	};
+	while (!object->handle)
+		object->handle = atomic_fetch_add(&device->host->handles, 1);
+	vb_list_append(&object->context->objects, &object->link);
+	return object->handle;
+}
+
+int vb_object_drop(struct vb_object *object)
+{
+	int err = object->destroy(object);
+
+	if (!err) {
+		vb_events_forget(object->context, object);
+		vb_list_remove(&object->link);
+	}
+	return err;
+}
+
+int vb_object_release(struct vb_object *object, const char *verb, uint32_t handle)
+{
+	struct vb_device *device = object->device;
+	int err;
+
+	if (handle != object->handle)
+		return vb_refuse(ENOENT, "%s: there is no object with handle %u", verb, handle);
+	/* It is the parent's, and others that the child has inherited may point to it. */
+	if (device->inherited) {
+		object->memory = NULL;
+		return 0;
+	}
+	err = vb_verb_check(device, verb);
+	if (err)
+		return err;
+	vb_loop_lock(&device->loop);
+	err = object->shared ? vb_sharing_end(object) : 0;
+	if (!err)
+		err = vb_object_drop(object);
+	vb_loop_unlock(&device->loop);
+	return err;
+}
+
+int vb_object_destroy(struct vb_object *object, const char *verb, uint32_t handle)
+{
+	int err = vb_object_release(object, verb, handle);
+
+	if (!err)
+		free(object->memory);
+	return vb_positive_errno(err);
+}
+
+void vb_objects_destroy_all(struct vb_context *context)
+{
+	bool progress = true;
+
+	/* Newest first is nearly always an order that works; a later round gets the rest. */
+	while (progress) {
+		progress = false;
+		for (struct vb_list *node = context->objects.prev, *prev; node != &context->objects;
+		     node = prev) {
+			struct vb_object *object = vb_container_of(node, struct vb_object, link);
+
+			prev = node->prev;
+			if (vb_object_drop(object) == 0) {
+				free(object->memory);
+				progress = true;
+			}
+		}
+	}
+}

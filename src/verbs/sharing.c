@@ -1,0 +1,183 @@
+#include "verbs/sharing.h"
+
+#include "util/log.h"
+#include "util/memfd.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+struct vb_context_file {
+	uint64_t host; /* vb_host.identity */
+	_Atomic vb_process_id members[VB_SLOTS];
+};
+
+int vb_sharing_create_file(void)
+{
+	return vb_memfd_create("verbena-context", sizeof(struct vb_context_file));
+}
+
+int vb_sharing_map_file(struct vb_context *context)
+{
+	int fd = context->verbs.context.cmd_fd;
+	struct stat status;
+
+	if (fstat(fd, &status) < 0)
+		return vb_negative_errno(errno);
+	if (!S_ISREG(status.st_mode) || status.st_size != sizeof(*context->file))
+		return vb_refuse(ENODEV, "descriptor %d is no context of %s", fd, VB_DEVICE_NAME);
+	context->identity = status.st_ino;
+	context->file = vb_memfd_map(fd, sizeof(*context->file));
+	return context->file ? 0 : vb_fail(errno, "cannot map a context's descriptor");
+}
+
+void vb_sharing_unmap_file(struct vb_context *context)
+{
+	if (context->file)
+		munmap(context->file, sizeof(*context->file));
+}
+
+static bool is_of_this_host(const struct vb_context *context)
+{
+	return context->file->host == context->device->host->identity;
+}
+
+static void set_entry(struct vb_context *context, vb_process_id entry)
+{
+	if (is_of_this_host(context))
+		context->file->members[vb_process_slot(context->device->hca.view.self)] = entry;
+}
+
+bool vb_sharing_join(struct vb_context *context, bool is_new)
+{
+	if (is_new)
+		context->file->host = context->device->host->identity;
+	set_entry(context, context->device->hca.view.self);
+	return is_of_this_host(context);
+}
+
+void vb_sharing_leave(struct vb_context *context)
+{
+	set_entry(context, 0);
+}
+
+static int answer_for(struct vb_object *object, struct vb_question *question)
+{
+	const struct vb_sharing *sharing = object->sharing;
+	int err;
+
+	if (question->type == VB_ASK_DESCRIPTION)
+		return sharing->describe(object, &question->object.description) ? 0 : -ENOENT;
+	if (question->type == VB_ASK_IF_UNUSED)
+		return sharing->is_used(object) ? -EBUSY : 0;
+	err = sharing->end ? sharing->end(object) : 0;
+	if (!err) {
+		object->handle = 0;
+		object->shared = false;
+	}
+	return err;
+}
+
+/* Several records answer as one: any refusal stands, and else any success. */
+static int combine(int so_far, int result)
+{
+	return so_far == -ENOENT || (!so_far && result != -ENOENT) ? result : so_far;
+}
+
+int vb_sharing_answer(struct vb_question *question)
+{
+	int result = -ENOENT;
+
+	vb_list_for_each(member, vb_contexts()) {
+		struct vb_context *context = vb_container_of(member, struct vb_context, link);
+
+		if (context->identity != question->object.context)
+			continue;
+		vb_list_for_each(node, &context->objects) {
+			struct vb_object *object = vb_container_of(node, struct vb_object, link);
+
+			if (object->handle == question->handle && object->sharing &&
+			    object->sharing->kind == question->object.kind)
+				result = combine(result, answer_for(object, question));
+		}
+	}
+	return result;
+}
+
+static int ask_all(const struct vb_context *context, struct vb_question *question)
+{
+	struct vb_device *device = context->device;
+	bool describing = question->type == VB_ASK_DESCRIPTION;
+	/* Whoever has a PD must come to know of every other process that does. */
+	bool joins_domain = describing && question->object.kind == VB_SHARED_PD;
+	int result = vb_sharing_answer(question);
+
+	if (!is_of_this_host(context))
+		return result;
+	for (size_t slot = 0; slot < VB_SLOTS && (!result || result == -ENOENT); slot++) {
+		vb_process_id member = context->file->members[slot];
+		int err;
+
+		if (describing && !joins_domain && !result)
+			break;
+		err = member == device->hca.view.self ? -ESRCH : vb_ask(device, member, question);
+		if (!err && joins_domain)
+			vb_shm_add_partner(device->shm, member);
+		if (err != -ESRCH)
+			result = combine(result, err);
+	}
+	return result;
+}
+
+int vb_sharing_find(const struct vb_context *context, const struct vb_sharing *sharing,
+		    uint32_t handle, struct vb_description *description)
+{
+	struct vb_question question = {
+		.type = VB_ASK_DESCRIPTION,
+		.handle = handle,
+		.object = { .context = context->identity, .kind = sharing->kind },
+	};
+	int err = handle ? ask_all(context, &question) : -ENOENT;
+
+	*description = question.object.description;
+	if (err == -ENOENT)
+		return vb_refuse(ENOENT, "the context has no such object with handle %u", handle);
+	return err;
+}
+
+void vb_sharing_adopt(struct vb_object *object, const struct vb_sharing *sharing, uint32_t handle)
+{
+	object->handle = handle;
+	object->sharing = sharing;
+	object->imported = object->shared = true;
+}
+
+int vb_sharing_end(struct vb_object *object)
+{
+	struct vb_question question = {
+		.type = VB_ASK_IF_UNUSED,
+		.handle = object->handle,
+		.object = { .context = object->context->identity, .kind = object->sharing->kind },
+	};
+	int err = ask_all(object->context, &question);
+
+	if (err == -EBUSY)
+		return vb_refuse(EBUSY, "the object with handle %u is still in use",
+				 object->handle);
+	question.type = VB_ASK_TO_END;
+	return err ? err : ask_all(object->context, &question);
+}
+
+void vb_sharing_unimport(struct vb_object *object)
+{
+	struct vb_device *device = object->device;
+	bool dropped;
+
+	if (device->inherited)
+		return;
+	vb_loop_lock(&device->loop);
+	dropped = (object->imported || !object->handle) && vb_object_drop(object) == 0;
+	vb_loop_unlock(&device->loop);
+	if (dropped)
+		free(object->memory);
+}

@@ -1,0 +1,1 @@
+vb_unit_test(sim SOURCES sim.c LIBRARIES vb_sim fabric_rig)
