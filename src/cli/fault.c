@@ -269,9 +269,9 @@ out_close:
 	vb_fabric_file_close(file);
 }
 
-static bool sends_packets(struct vb_link *link, const struct vb_config *config)
+static bool sends_packets(struct vb_hub_client *client, const struct vb_config *config)
 {
-	const struct vb_host *host = vb_link_host(link);
+	const struct vb_host *host = vb_hub_client_host(client);
 	struct vb_port port;
 
 	if (config->kind != VB_KIND_ROCE)
@@ -286,28 +286,29 @@ static bool sends_packets(struct vb_link *link, const struct vb_config *config)
 }
 
 /* Every host joins before any fault is added, so that none misses it. */
-static int prepare_hub(struct vb_link *link, const struct vb_config *config, void *argument)
+static int prepare_hub(struct vb_hub_client *client, const struct vb_config *config, void *argument)
 {
 	struct order *order = argument;
 	struct vb_fabric_file file;
-	int err = vb_fabric_file_fetch(&file, link, VB_FAULTS_PROVIDE);
+	int err = vb_fabric_file_fetch(&file, client, VB_FAULTS_PROVIDE);
 
-	order->any_wire |= sends_packets(link, config);
+	order->any_wire |= sends_packets(client, config);
 	if (!err)
 		vb_fabric_file_close(&file);
 	return err == -ENOENT ? 0 : err;
 }
 
-static int visit_hub(struct vb_link *link, const struct vb_config *config VB_UNUSED, void *order)
+static int visit_hub(struct vb_hub_client *client, const struct vb_config *config VB_UNUSED,
+		     void *order)
 {
 	struct vb_call refresh = { .type = VB_FAULTS_REFRESH };
 	struct vb_fabric_file file;
-	int err = vb_fabric_file_fetch(&file, link, VB_FAULTS_FETCH);
+	int err = vb_fabric_file_fetch(&file, client, VB_FAULTS_FETCH);
 
 	if (err)
 		return err == -ENOENT ? 0 : vb_fail(-err, "cannot reach a hub's fabric");
 	carry_out(order, &file);
-	vb_link_call(link, &refresh);
+	vb_hub_client_call(client, &refresh);
 	return 0;
 }
 
@@ -318,8 +319,8 @@ static int act_through_hubs(struct order *order)
 
 	if (vb_config_load(&config))
 		return VB_EXIT_USAGE;
-	if ((adds && vb_link_visit_all(config.dir, prepare_hub, order) < 0) ||
-	    vb_link_visit_all(config.dir, visit_hub, order) < 0)
+	if ((adds && vb_hub_client_visit_all(config.dir, prepare_hub, order) < 0) ||
+	    vb_hub_client_visit_all(config.dir, visit_hub, order) < 0)
 		return 1;
 	if (order->done_count == 0 && adds) {
 		vb_warn("no program is using Verbena in %s; start one, or name its --dir or "

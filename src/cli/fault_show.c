@@ -139,13 +139,13 @@ void vb_fabric_print(struct vb_fabric *fabric, const char *file, vb_time now)
 
 static void add_link(const struct link_report *report, void *links)
 {
-	json_object *link = vb_json_object(links, NULL);
+	json_object *client = vb_json_object(links, NULL);
 
-	vb_json_string(link, "name", report->name.text);
-	vb_json_string(link, "state", report->state);
-	vb_json_uint(link, "packets_up", report->packets[0]);
-	vb_json_uint(link, "packets_down", report->packets[1]);
-	vb_json_uint(link, "lost", report->drops);
+	vb_json_string(client, "name", report->name.text);
+	vb_json_string(client, "state", report->state);
+	vb_json_uint(client, "packets_up", report->packets[0]);
+	vb_json_uint(client, "packets_down", report->packets[1]);
+	vb_json_uint(client, "lost", report->drops);
 }
 
 static void add_time(json_object *object, const char *key, vb_time time)

@@ -104,7 +104,7 @@ struct vb_cm {
 };
 
 /* What became of a datagram. */
-enum vb_cm_fate {
+enum vb_cm_outcome {
 	VB_CM_USED,
 	VB_CM_LATE, /* a repeat, or for a connection that has moved on */
 	VB_CM_MALFORMED,
@@ -116,8 +116,8 @@ void vb_cm_init(struct vb_cm *cm);
 /* Frees every connection, released or not, and sends nothing. */
 void vb_cm_fini(struct vb_cm *cm);
 
-enum vb_cm_fate vb_cm_receive(struct vb_cm *cm, const struct vb_cm_route *route, const uint8_t *mad,
-			      size_t size, vb_time now);
+enum vb_cm_outcome vb_cm_receive(struct vb_cm *cm, const struct vb_cm_route *route,
+				 const uint8_t *mad, size_t size, vb_time now);
 
 /* Returns a closed connection for vb_cm_connect, or NULL if memory is short. */
 struct vb_cm_conn *vb_cm_create(struct vb_cm *cm, const struct vb_cm_route *route);

@@ -46,14 +46,14 @@ static void acknowledge(struct vb_cm_conn *conn, enum vb_cm_subject subject)
 }
 
 /* The peer has not heard that the connection is over. */
-static enum vb_cm_fate repeat_refusal(struct vb_cm_conn *conn)
+static enum vb_cm_outcome repeat_refusal(struct vb_cm_conn *conn)
 {
 	if (conn->sent_kind == VB_CM_REJ || conn->sent_kind == VB_CM_SIDR_REP)
 		vb_cm_repeat(conn);
 	return VB_CM_LATE;
 }
 
-static enum vb_cm_fate on_repeated_request(struct vb_cm_conn *conn)
+static enum vb_cm_outcome on_repeated_request(struct vb_cm_conn *conn)
 {
 	if (conn->state == VB_CM_AWAIT_ACCEPT)
 		acknowledge(conn, VB_CM_ABOUT_REQ);
@@ -97,7 +97,7 @@ static struct vb_cm_conn *create_passive(const struct arrival *in)
 	return conn;
 }
 
-static enum vb_cm_fate on_request(const struct arrival *in)
+static enum vb_cm_outcome on_request(const struct arrival *in)
 {
 	struct vb_cm_conn *conn = vb_cm_find_request(in->cm, &in->route->remote, in->msg.local_id);
 	struct vb_cm_msg refusal = { 0 };
@@ -116,7 +116,7 @@ static enum vb_cm_fate on_request(const struct arrival *in)
 	return VB_CM_USED;
 }
 
-static enum vb_cm_fate on_mra(struct vb_cm_conn *conn, const struct arrival *in)
+static enum vb_cm_outcome on_mra(struct vb_cm_conn *conn, const struct arrival *in)
 {
 	enum vb_cm_state expected =
 		in->msg.subject == VB_CM_ABOUT_REQ ? VB_CM_AWAIT_REP : VB_CM_AWAIT_RTU;
@@ -129,7 +129,7 @@ static enum vb_cm_fate on_mra(struct vb_cm_conn *conn, const struct arrival *in)
 	return VB_CM_USED;
 }
 
-static enum vb_cm_fate on_drep(struct vb_cm_conn *conn, const struct arrival *in)
+static enum vb_cm_outcome on_drep(struct vb_cm_conn *conn, const struct arrival *in)
 {
 	if (conn->state != VB_CM_AWAIT_DREP)
 		return VB_CM_LATE;
@@ -138,7 +138,7 @@ static enum vb_cm_fate on_drep(struct vb_cm_conn *conn, const struct arrival *in
 	return VB_CM_USED;
 }
 
-static enum vb_cm_fate on_rej(struct vb_cm_conn *conn, const struct arrival *in)
+static enum vb_cm_outcome on_rej(struct vb_cm_conn *conn, const struct arrival *in)
 {
 	switch (conn->state) {
 	case VB_CM_AWAIT_REP:
@@ -168,7 +168,7 @@ static enum vb_cm_fate on_rej(struct vb_cm_conn *conn, const struct arrival *in)
 	return VB_CM_USED;
 }
 
-static enum vb_cm_fate on_first_rep(struct vb_cm_conn *conn, const struct arrival *in)
+static enum vb_cm_outcome on_first_rep(struct vb_cm_conn *conn, const struct arrival *in)
 {
 	struct vb_cm_msg stale = { .reason = VB_CM_STALE_CONNECTION };
 
@@ -185,7 +185,7 @@ static enum vb_cm_fate on_first_rep(struct vb_cm_conn *conn, const struct arriva
 	return VB_CM_USED;
 }
 
-static enum vb_cm_fate on_rep(struct vb_cm_conn *conn, const struct arrival *in)
+static enum vb_cm_outcome on_rep(struct vb_cm_conn *conn, const struct arrival *in)
 {
 	if (conn->state == VB_CM_AWAIT_REP)
 		return on_first_rep(conn, in);
@@ -198,7 +198,7 @@ static enum vb_cm_fate on_rep(struct vb_cm_conn *conn, const struct arrival *in)
 	return repeat_refusal(conn);
 }
 
-static enum vb_cm_fate on_dreq(struct vb_cm_conn *conn, const struct arrival *in)
+static enum vb_cm_outcome on_dreq(struct vb_cm_conn *conn, const struct arrival *in)
 {
 	if (conn->state == VB_CM_TIME_WAIT || conn->state == VB_CM_CLOSED) {
 		bounce(in, &(struct vb_cm_msg){ .kind = VB_CM_DREP });
@@ -220,7 +220,7 @@ static enum vb_cm_fate on_dreq(struct vb_cm_conn *conn, const struct arrival *in
 	return VB_CM_USED;
 }
 
-static enum vb_cm_fate on_sidr_rep(struct vb_cm_conn *conn, const struct arrival *in)
+static enum vb_cm_outcome on_sidr_rep(struct vb_cm_conn *conn, const struct arrival *in)
 {
 	if (conn->state != VB_CM_AWAIT_SIDR_REP)
 		return VB_CM_LATE;
@@ -231,7 +231,7 @@ static enum vb_cm_fate on_sidr_rep(struct vb_cm_conn *conn, const struct arrival
 	return VB_CM_USED;
 }
 
-static enum vb_cm_fate on_message(struct vb_cm_conn *conn, const struct arrival *in)
+static enum vb_cm_outcome on_message(struct vb_cm_conn *conn, const struct arrival *in)
 {
 	switch (in->msg.kind) {
 	case VB_CM_MRA:
@@ -255,7 +255,7 @@ static enum vb_cm_fate on_message(struct vb_cm_conn *conn, const struct arrival 
 	return VB_CM_LATE;
 }
 
-static enum vb_cm_fate on_stranger(const struct arrival *in)
+static enum vb_cm_outcome on_stranger(const struct arrival *in)
 {
 	if (in->msg.kind == VB_CM_DREQ)
 		bounce(in, &(struct vb_cm_msg){ .kind = VB_CM_DREP });
@@ -278,8 +278,8 @@ static struct vb_cm_conn *find_addressee(const struct arrival *in)
 	return conn;
 }
 
-enum vb_cm_fate vb_cm_receive(struct vb_cm *cm, const struct vb_cm_route *route, const uint8_t *mad,
-			      size_t size, vb_time now)
+enum vb_cm_outcome vb_cm_receive(struct vb_cm *cm, const struct vb_cm_route *route,
+				 const uint8_t *mad, size_t size, vb_time now)
 {
 	struct arrival in = { .cm = cm, .route = route, .now = now };
 	struct vb_cm_conn *conn;

@@ -19,10 +19,11 @@ struct vb_access {
 /* Faults in pages of this process. False if some are not mapped, or not with these rights. */
 bool vb_page_in(uint64_t addr, uint64_t length, bool for_writing);
 
-static inline enum vb_cause vb_key_check(const struct vb_view *view, struct vb_access access,
-					 const struct ibv_sge *range, struct vb_span *span)
+static inline enum vb_cause vb_key_check(const struct vb_queue_mem_ref *mem_ref,
+					 struct vb_access access, const struct ibv_sge *range,
+					 struct vb_span *span)
 {
-	const struct vb_key *entry = vb_segment_key(view->segment, range->lkey);
+	const struct vb_key *entry = vb_queue_mem_key(mem_ref->queue_mem, range->lkey);
 	uint64_t offset;
 
 	/* Pairs with the release that publishes a key: its fields are then complete. */
@@ -39,15 +40,15 @@ static inline enum vb_cause vb_key_check(const struct vb_view *view, struct vb_a
 				  vb_load(&entry->extent) };
 	/* Another process finds out about absent pages from its copy. */
 	if (vb_unlikely(entry->access & IBV_ACCESS_ON_DEMAND) &&
-	    view->self == view->segment->owner &&
+	    mem_ref->self == mem_ref->queue_mem->owner &&
 	    !vb_page_in(span->addr, span->length, access.rights & VB_ACCESS_WRITING))
 		return VB_CAUSE_BOUNDS;
 	return VB_CAUSE_NONE;
 }
 
-static inline bool vb_key_is_live(const struct vb_segment *segment, uint32_t key)
+static inline bool vb_key_is_live(const struct vb_queue_mem *queue_mem, uint32_t key)
 {
-	return vb_load(&vb_segment_key(segment, key)->key) == key;
+	return vb_load(&vb_queue_mem_key(queue_mem, key)->key) == key;
 }
 
 /* A step through a list: passes over `*offset` bytes, then takes up to `length`. False if none. */
@@ -65,9 +66,10 @@ static inline bool vb_sge_part(const struct ibv_sge *sge, uint64_t *offset, uint
 }
 
 /* Checks `length` bytes at `offset` of a scatter or gather list. Empty entries are not checked. */
-static inline enum vb_cause vb_sges_check(const struct vb_view *view, struct vb_access access,
-					  const struct ibv_sge *sge, uint32_t count,
-					  uint64_t offset, uint32_t length, struct vb_spans *spans)
+static inline enum vb_cause vb_sges_check(const struct vb_queue_mem_ref *mem_ref,
+					  struct vb_access access, const struct ibv_sge *sge,
+					  uint32_t count, uint64_t offset, uint32_t length,
+					  struct vb_spans *spans)
 {
 	spans->count = 0;
 	for (; length && count; sge++, count--) {
@@ -76,7 +78,7 @@ static inline enum vb_cause vb_sges_check(const struct vb_view *view, struct vb_
 
 		if (!vb_sge_part(sge, &offset, length, &part))
 			continue;
-		cause = vb_key_check(view, access, &part, &spans->span[spans->count++]);
+		cause = vb_key_check(mem_ref, access, &part, &spans->span[spans->count++]);
 		if (vb_unlikely(cause))
 			return cause;
 		length -= part.length;

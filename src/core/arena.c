@@ -19,19 +19,19 @@ void *vb_arena_alloc(struct vb_arena *arena, uint64_t size)
 	uint64_t start = vb_align_up(arena->used, bytes >= LARGE ? LARGE : VB_CACHE_LINE);
 	vb_offset *list, *block;
 
-	if (bytes > arena->segment->size)
+	if (bytes > arena->queue_mem->size)
 		return NULL;
 	list = &arena->free[__builtin_ctzll(bytes)];
 	if (*list) {
-		block = vb_segment_at(arena->segment, *list);
+		block = vb_queue_mem_at(arena->queue_mem, *list);
 		*list = block[VB_CACHE_LINE / sizeof(*block) - 1];
 		block[VB_CACHE_LINE / sizeof(*block) - 1] = 0;
 		return block;
 	}
-	if (start + bytes > arena->segment->size)
+	if (start + bytes > arena->queue_mem->size)
 		return NULL;
 	arena->used = start + bytes;
-	return (char *)arena->segment + start;
+	return (char *)arena->queue_mem + start;
 }
 
 void vb_arena_free(struct vb_arena *arena, void *block, uint64_t size)
@@ -45,5 +45,5 @@ void vb_arena_free(struct vb_arena *arena, void *block, uint64_t size)
 		memset(block, 0, size);
 	/* The link avoids the first word, which a poller that is late may still read. */
 	((vb_offset *)block)[VB_CACHE_LINE / sizeof(*list) - 1] = *list;
-	*list = vb_segment_offset(arena->segment, block);
+	*list = vb_queue_mem_offset(arena->queue_mem, block);
 }

@@ -1,10 +1,10 @@
-/* Allocation within a segment, by its owner alone. */
+/* Allocation within a queue memory, by its owner alone. */
 #pragma once
 
 #include "core/queue_mem.h"
 
 struct vb_arena {
-	struct vb_segment *segment;
+	struct vb_queue_mem *queue_mem;
 	uint64_t used;
 	vb_offset free[40]; /* by log2 of the size */
 };

@@ -11,7 +11,8 @@
 /* A shared ring is one block: entries, then payloads, then stamps. */
 static uint64_t ring_bytes(uint32_t mask)
 {
-	return (mask + UINT64_C(1)) * (sizeof(struct vb_cqe) + VB_CARRIED_BYTES + sizeof(vb_time));
+	return (mask + UINT64_C(1)) *
+	       (sizeof(struct vb_cqe) + VB_SCATTER_TO_CQE_BYTES + sizeof(vb_time));
 }
 
 /* Like hardware, a ring is a power of two and holds one less. */
@@ -32,10 +33,11 @@ static int alloc_rings(struct vb_cq *cq, struct vb_cq_shared *layout, int capaci
 		return vb_refuse(ENOMEM, "no room for a CQ of %d entries", capacity);
 	}
 	layout->capacity = layout->mask = cq->mask;
-	layout->entries = vb_segment_offset(cq->hca->view.segment, cq->entries);
+	layout->entries = vb_queue_mem_offset(cq->hca->mem_ref.queue_mem, cq->entries);
 	layout->payloads = layout->entries + size;
 	layout->stamps =
-		cq->stamped ? layout->payloads + size * (VB_CARRIED_BYTES / VB_CACHE_LINE) : 0;
+		cq->stamped ? layout->payloads + size * (VB_SCATTER_TO_CQE_BYTES / VB_CACHE_LINE)
+			    : 0;
 	return 0;
 }
 
@@ -99,21 +101,21 @@ static struct vb_send_cqe *send_at(const struct vb_cq *cq, uint32_t index)
 	return &cq->sends[(cq->send_head + index) & cq->mask];
 }
 
-static void move_receive(const struct vb_segment *segment, const struct vb_cq_shared *to,
+static void move_receive(const struct vb_queue_mem *queue_mem, const struct vb_cq_shared *to,
 			 uint32_t to_position, const struct vb_cq_shared *from, uint32_t position)
 {
-	struct vb_cqe *target = vb_segment_at(segment, to->entries + (to_position & to->mask));
-	struct vb_cqe *source = vb_segment_at(segment, from->entries + (position & from->mask));
+	struct vb_cqe *target = vb_queue_mem_at(queue_mem, to->entries + (to_position & to->mask));
+	struct vb_cqe *source = vb_queue_mem_at(queue_mem, from->entries + (position & from->mask));
 
 	if (target == source)
 		return;
 	vb_cqe_copy(target, source);
 	vb_store(&target->ready, to_position + 1);
-	if (source->carried_key && source->length > VB_CQE_BYTES)
-		memcpy(vb_cq_payload(segment, to, to_position),
-		       vb_cq_payload(segment, from, position), source->length);
+	if (source->scatter_key && source->length > VB_CQE_BYTES)
+		memcpy(vb_cq_payload(queue_mem, to, to_position),
+		       vb_cq_payload(queue_mem, from, position), source->length);
 	if (from->stamps)
-		*vb_cq_stamp(segment, to, to_position) = *vb_cq_stamp(segment, from, position);
+		*vb_cq_stamp(queue_mem, to, to_position) = *vb_cq_stamp(queue_mem, from, position);
 }
 
 static int move_to_new_rings(struct vb_cq *cq, int capacity)
@@ -129,7 +131,7 @@ static int move_to_new_rings(struct vb_cq *cq, int capacity)
 	if (err)
 		return err;
 	for (uint32_t position = head; position != cq->arrived; position++)
-		move_receive(cq->hca->view.segment, &layout, position, shared, position);
+		move_receive(cq->hca->mem_ref.queue_mem, &layout, position, shared, position);
 	for (uint32_t i = 0; i < vb_load(&cq->send_count); i++)
 		bigger.sends[i] = *send_at(cq, i);
 	vb_arena_free(&cq->hca->arena, cq->entries, ring_bytes(cq->mask));
@@ -150,7 +152,7 @@ int vb_cq_resize(struct vb_cq *cq, int capacity)
 {
 	int err;
 
-	if (!vb_cq_lock_producers(&cq->hca->view, cq->shared))
+	if (!vb_cq_lock_producers(&cq->hca->mem_ref, cq->shared))
 		return vb_refuse(EBUSY, "a stopped process is adding to the CQ");
 	vb_spin_lock(&cq->lock);
 	err = move_to_new_rings(cq, capacity);
@@ -165,7 +167,7 @@ VB_COLD static void overrun(struct vb_cq *cq, struct vb_qp *qp)
 		return;
 	atomic_store(&cq->shared->overrun, true);
 	vb_qp_break(qp, IBV_EVENT_QP_FATAL);
-	vb_view_call_owner(&cq->hca->view, qp->shared);
+	vb_queue_mem_ref_call_owner(&cq->hca->mem_ref, qp->shared);
 }
 
 void vb_cq_announce_overrun(struct vb_cq *cq)
@@ -179,7 +181,7 @@ void vb_cq_announce_overrun(struct vb_cq *cq)
 void vb_cq_push_send(struct vb_qp *qp, const struct vb_wqe *wqe, enum ibv_wc_status status)
 {
 	struct vb_cq *cq = qp->send_cq;
-	struct vb_view *view = &cq->hca->view;
+	struct vb_queue_mem_ref *mem_ref = &cq->hca->mem_ref;
 	uint32_t count;
 
 	vb_spin_lock(&cq->lock);
@@ -195,7 +197,7 @@ void vb_cq_push_send(struct vb_qp *qp, const struct vb_wqe *wqe, enum ibv_wc_sta
 	*send_at(cq, count) = (struct vb_send_cqe){
 		.wr_id = wqe->wr_id,
 		.qp = qp,
-		.stamp = vb_unlikely(cq->stamped) ? view->ops->now(view) : 0,
+		.stamp = vb_unlikely(cq->stamped) ? mem_ref->ops->now(mem_ref) : 0,
 		.length = wqe->request.length,
 		.sq_position = qp->sq.head,
 		.after = cq->arrived,
@@ -204,7 +206,7 @@ void vb_cq_push_send(struct vb_qp *qp, const struct vb_wqe *wqe, enum ibv_wc_sta
 	};
 	vb_store_release(&cq->send_count, count + 1);
 	vb_spin_unlock(&cq->lock);
-	vb_cq_notify(view, cq->shared, status != IBV_WC_SUCCESS);
+	vb_cq_notify(mem_ref, cq->shared, status != IBV_WC_SUCCESS);
 }
 
 /* As with hardware's drivers, a QP's completions go with it. */
@@ -226,7 +228,7 @@ void vb_cq_forget_qp(struct vb_cq *cq, struct vb_qp *qp)
 	first = cq->arrived;
 	for (uint32_t position = cq->arrived; position-- != head;) {
 		if (cq->entries[position & cq->mask].qpn != qp->qpn)
-			move_receive(cq->hca->view.segment, cq->shared, --first, cq->shared,
+			move_receive(cq->hca->mem_ref.queue_mem, cq->shared, --first, cq->shared,
 				     position);
 	}
 	set_head(cq, first);
@@ -264,14 +266,14 @@ static void note_consumed(const struct vb_cq *cq, const struct vb_cqe *cqe, stru
 
 static void take_receive(struct vb_cq *cq, uint32_t position, struct ibv_wc *wc, vb_time *stamp)
 {
-	const struct vb_segment *segment = cq->hca->view.segment;
+	const struct vb_queue_mem *queue_mem = cq->hca->mem_ref.queue_mem;
 	const struct vb_cqe *cqe = &cq->entries[position & cq->mask];
 
-	if (cqe->carried_key && vb_key_is_live(segment, cqe->carried_key))
-		vb_copy_in_order(vb_pointer(cqe->carried_addr),
+	if (cqe->scatter_key && vb_key_is_live(queue_mem, cqe->scatter_key))
+		vb_copy_in_order(vb_pointer(cqe->scatter_addr),
 				 cqe->length <= VB_CQE_BYTES
 					 ? (const char *)cqe->bytes
-					 : vb_cq_payload(segment, cq->shared, position),
+					 : vb_cq_payload(queue_mem, cq->shared, position),
 				 cqe->length);
 	*wc = (struct ibv_wc){
 		.wr_id = cqe->wr_id,
@@ -289,7 +291,7 @@ static void take_receive(struct vb_cq *cq, uint32_t position, struct ibv_wc *wc,
 	if (vb_likely(cqe->status == IBV_WC_SUCCESS && !cq->has_xrc))
 		note_consumed(cq, cqe, wc);
 	if (stamp)
-		*stamp = cq->stamped ? *vb_cq_stamp(segment, cq->shared, position) : 0;
+		*stamp = cq->stamped ? *vb_cq_stamp(queue_mem, cq->shared, position) : 0;
 }
 
 /* Without the lock. The last two tests rule out a `next` and a `head` that do not belong together.

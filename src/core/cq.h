@@ -1,9 +1,9 @@
 /*
  * Completion queues.
  *
- * Receive completions come from responders, in any process, through a ring in the segment. Send
- * completions go through a private ring, so that a process which is stopped while it posts holds
- * no lock that its peers need. Polling merges the two in the order in which they happened.
+ * Receive completions come from responders, in any process, through a ring in the queue memory.
+ * Send completions go through a private ring, so that a process which is stopped while it posts
+ * holds no lock that its peers need. Polling merges the two in the order in which they happened.
  */
 #pragma once
 
@@ -43,7 +43,7 @@ struct vb_cq {
 
 struct vb_cq_attr {
 	int capacity;
-	uint32_t channel; /* what vb_view_ops.signal_channel is given; 0 for none */
+	uint32_t channel; /* what vb_queue_mem_ref_ops.signal_channel is given; 0 for none */
 	bool stamped, ignore_overrun;
 };
 

@@ -7,10 +7,10 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* The slots of a table that takes at most an eighth of the segment. */
-static uint32_t table_slots(uint64_t segment_size, size_t entry_size, uint32_t most)
+/* The slots of a table that takes at most an eighth of the queue memory. */
+static uint32_t table_slots(uint64_t queue_mem_size, size_t entry_size, uint32_t most)
 {
-	while (most * entry_size > segment_size / 8)
+	while (most * entry_size > queue_mem_size / 8)
 		most /= 2;
 	return most;
 }
@@ -25,31 +25,31 @@ static uint32_t inverse_of_odd(uint32_t odd)
 	return inverse;
 }
 
-static void lay_out(struct vb_hca *hca, struct vb_segment *segment, uint64_t size)
+static void lay_out(struct vb_hca *hca, struct vb_queue_mem *queue_mem, uint64_t size)
 {
-	uint64_t used = sizeof(*segment);
+	uint64_t used = sizeof(*queue_mem);
 
-	segment->size = size;
-	segment->owner = hca->view.self;
-	segment->key_multiplier = (uint32_t)vb_random_next(&hca->random) | 1;
-	segment->key_slots = table_slots(size, sizeof(struct vb_key), VB_MAX_KEYS);
-	segment->qp_slots = table_slots(size, sizeof(struct vb_qp_shared), VB_QPS_PER_SLOT);
-	segment->keys = (vb_offset)(used / VB_CACHE_LINE);
-	used += segment->key_slots * sizeof(struct vb_key);
-	segment->qps = (vb_offset)(used / VB_CACHE_LINE);
-	used += segment->qp_slots * sizeof(struct vb_qp_shared);
-	hca->arena = (struct vb_arena){ .segment = segment, .used = used };
-	hca->key_inverse = inverse_of_odd(segment->key_multiplier);
+	queue_mem->size = size;
+	queue_mem->owner = hca->mem_ref.self;
+	queue_mem->key_multiplier = (uint32_t)vb_random_next(&hca->random) | 1;
+	queue_mem->key_slots = table_slots(size, sizeof(struct vb_key), VB_MAX_KEYS);
+	queue_mem->qp_slots = table_slots(size, sizeof(struct vb_qp_shared), VB_QPS_PER_SLOT);
+	queue_mem->keys = (vb_offset)(used / VB_CACHE_LINE);
+	used += queue_mem->key_slots * sizeof(struct vb_key);
+	queue_mem->qps = (vb_offset)(used / VB_CACHE_LINE);
+	used += queue_mem->qp_slots * sizeof(struct vb_qp_shared);
+	hca->arena = (struct vb_arena){ .queue_mem = queue_mem, .used = used };
+	hca->key_inverse = inverse_of_odd(queue_mem->key_multiplier);
 }
 
 int vb_hca_init(struct vb_hca *hca, uint64_t size)
 {
-	struct vb_segment *segment = hca->view.segment;
+	struct vb_queue_mem *queue_mem = hca->mem_ref.queue_mem;
 	int err;
 
 	if (size < 256 * 1024)
 		return vb_fail(EFBIG, "a device needs 256 KiB of shared memory; raise 'ulimit -f'");
-	lay_out(hca, segment, size);
+	lay_out(hca, queue_mem, size);
 	vb_list_init(&hca->windows);
 	vb_list_init(&hca->zombies);
 	if (!hca->active_mtu)
@@ -57,10 +57,10 @@ int vb_hca_init(struct vb_hca *hca, uint64_t size)
 	if (!hca->pkey_count)
 		hca->pkeys[hca->pkey_count++] = VB_DEFAULT_PKEY;
 
-	hca->qps = calloc(segment->qp_slots, sizeof(*hca->qps));
-	err = vb_slots_init(&hca->key_slots, 1, segment->key_slots);
-	err |= vb_slots_init(&hca->qp_slots, VB_MIN(VB_FIRST_QP_SLOT, segment->qp_slots / 4),
-			     segment->qp_slots);
+	hca->qps = calloc(queue_mem->qp_slots, sizeof(*hca->qps));
+	err = vb_slots_init(&hca->key_slots, 1, queue_mem->key_slots);
+	err |= vb_slots_init(&hca->qp_slots, VB_MIN(VB_FIRST_QP_SLOT, queue_mem->qp_slots / 4),
+			     queue_mem->qp_slots);
 	if (hca->qps && !err)
 		return 0;
 	vb_hca_fini(hca);
@@ -69,7 +69,7 @@ int vb_hca_init(struct vb_hca *hca, uint64_t size)
 
 void vb_hca_fini(struct vb_hca *hca)
 {
-	vb_hca_bury_zombies(hca, true);
+	vb_hca_reap_zombies(hca, true);
 	vb_slots_fini(&hca->key_slots);
 	vb_slots_fini(&hca->qp_slots);
 	free(hca->qps);
@@ -78,7 +78,7 @@ void vb_hca_fini(struct vb_hca *hca)
 
 struct vb_qp *vb_hca_find_qp(const struct vb_hca *hca, uint32_t qpn)
 {
-	struct vb_qp *qp = hca->qps[qpn & (hca->view.segment->qp_slots - 1)];
+	struct vb_qp *qp = hca->qps[qpn & (hca->mem_ref.queue_mem->qp_slots - 1)];
 
 	return qp && qp->qpn == qpn ? qp : NULL;
 }
@@ -91,55 +91,55 @@ static unsigned pop_lowest_bit(uint64_t *bits)
 	return bit;
 }
 
-static bool attend_word(struct vb_hca *hca, size_t word)
+static bool process_event_word(struct vb_hca *hca, size_t word)
 {
-	struct vb_segment *segment = hca->view.segment;
-	uint64_t bits = atomic_exchange(&segment->attention[word], 0), left = 0;
+	struct vb_queue_mem *queue_mem = hca->mem_ref.queue_mem;
+	uint64_t bits = atomic_exchange(&queue_mem->attention[word], 0), left = 0;
 
 	while (bits) {
 		unsigned bit = pop_lowest_bit(&bits);
-		struct vb_qp *qp = hca->qps[(word * 64 + bit) & (segment->qp_slots - 1)];
+		struct vb_qp *qp = hca->qps[(word * 64 + bit) & (queue_mem->qp_slots - 1)];
 
-		if (qp && !vb_qp_attend(qp))
+		if (qp && !vb_qp_process_events(qp))
 			left |= UINT64_C(1) << bit;
 	}
 	if (left) {
-		atomic_fetch_or(&segment->attention[word], left);
-		atomic_fetch_or(&segment->attention_summary[word / 64], UINT64_C(1) << word % 64);
+		atomic_fetch_or(&queue_mem->attention[word], left);
+		atomic_fetch_or(&queue_mem->attention_summary[word / 64], UINT64_C(1) << word % 64);
 	}
 	return !left;
 }
 
-bool vb_hca_attend(struct vb_hca *hca)
+bool vb_hca_process_events(struct vb_hca *hca)
 {
-	struct vb_segment *segment = hca->view.segment;
+	struct vb_queue_mem *queue_mem = hca->mem_ref.queue_mem;
 	bool done = true;
 
-	for (size_t i = 0; i < VB_LEN(segment->attention_summary); i++) {
+	for (size_t i = 0; i < VB_LEN(queue_mem->attention_summary); i++) {
 		uint64_t words;
 
-		if (!vb_load(&segment->attention_summary[i]))
+		if (!vb_load(&queue_mem->attention_summary[i]))
 			continue;
-		words = atomic_exchange(&segment->attention_summary[i], 0);
+		words = atomic_exchange(&queue_mem->attention_summary[i], 0);
 		while (words)
-			done &= attend_word(hca, i * 64 + pop_lowest_bit(&words));
+			done &= process_event_word(hca, i * 64 + pop_lowest_bit(&words));
 	}
 	return done;
 }
 
 /* A process that died inside a QP left the lock held, whatever else it had yet to do. */
-void vb_hca_mourn(struct vb_hca *hca)
+void vb_hca_on_peer_exit(struct vb_hca *hca)
 {
-	struct vb_view *view = &hca->view;
+	struct vb_queue_mem_ref *mem_ref = &hca->mem_ref;
 
 	for (uint32_t slot = 0; slot < hca->qp_slots.used; slot++) {
 		struct vb_qp *qp = hca->qps[slot];
 		vb_process_id holder = qp ? vb_lock_holder(vb_load(&qp->shared->lock)) : 0;
 
-		if (holder && holder != view->self && !view->ops->alive(view, holder))
-			vb_view_call_owner(view, qp->shared);
+		if (holder && holder != mem_ref->self && !mem_ref->ops->alive(mem_ref, holder))
+			vb_queue_mem_ref_call_owner(mem_ref, qp->shared);
 	}
-	vb_hca_bury_zombies(hca, false);
+	vb_hca_reap_zombies(hca, false);
 }
 
 int vb_path_init(struct vb_path *path, struct vb_hca *hca, const struct ibv_ah_attr *attr)

@@ -44,8 +44,9 @@ struct vb_hca_ops {
 #define VB_PKEYS 16
 
 struct vb_hca {
-	/* Set by the owner before vb_hca_init. `view.segment` is zeroed, page-aligned memory. */
-	struct vb_view view;
+	/* Set by the owner before vb_hca_init. `mem_ref.queue_mem` is zeroed, page-aligned memory.
+	 */
+	struct vb_queue_mem_ref mem_ref;
 	const struct vb_hca_ops *ops;
 	enum vb_kind kind;
 	struct vb_random random;
@@ -66,7 +67,7 @@ struct vb_hca {
 	struct vb_list zombies; /* see vb_qp_fini */
 };
 
-/* `size` is that of the segment. Its tables shrink with it; 256 KiB is the least. */
+/* `size` is that of the queue memory. Its tables shrink with it; 256 KiB is the least. */
 int vb_hca_init(struct vb_hca *hca, uint64_t size);
 void vb_hca_fini(struct vb_hca *hca);
 
@@ -77,14 +78,15 @@ struct vb_qp *vb_hca_find_qp(const struct vb_hca *hca, uint32_t qpn);
  * Under the device's lock: announces events, and flushes QPs that a responder has put in error.
  * Returns false if a stopped peer is in the way; then call it again a little later.
  */
-bool vb_hca_attend(struct vb_hca *hca);
+bool vb_hca_process_events(struct vb_hca *hca);
 
-/* Under the device's lock, after a process on this host has died. Then call vb_hca_attend. */
-void vb_hca_mourn(struct vb_hca *hca);
+/* Under the device's lock, after a process on this host has died. Then call vb_hca_process_events.
+ */
+void vb_hca_on_peer_exit(struct vb_hca *hca);
 
 static inline void vb_hca_count(struct vb_hca *hca, enum vb_counter counter, uint64_t amount)
 {
-	vb_count(hca->view.segment, counter, amount);
+	vb_count(hca->mem_ref.queue_mem, counter, amount);
 }
 
 static inline void vb_hca_announce(struct vb_hca *hca, struct vb_event event)

@@ -9,7 +9,7 @@ enum vb_locking {
 	VB_LOCK_BUSY,
 };
 
-enum vb_locking vb_lock_wait(struct vb_view *view, vb_shared_lock *lock);
+enum vb_locking vb_lock_wait(struct vb_queue_mem_ref *mem_ref, vb_shared_lock *lock);
 
 static inline vb_process_id vb_lock_holder(uint64_t word)
 {
@@ -17,14 +17,14 @@ static inline vb_process_id vb_lock_holder(uint64_t word)
 }
 
 /* Taking it is a full fence, which the owner of a key relies on when it waits for responders. */
-static inline enum vb_locking vb_lock(struct vb_view *view, vb_shared_lock *lock)
+static inline enum vb_locking vb_lock(struct vb_queue_mem_ref *mem_ref, vb_shared_lock *lock)
 {
 	uint64_t word = vb_load(lock);
 
 	if (vb_likely(!vb_lock_holder(word) &&
-		      atomic_compare_exchange_strong(lock, &word, word | view->self)))
+		      atomic_compare_exchange_strong(lock, &word, word | mem_ref->self)))
 		return VB_LOCKED;
-	return vb_lock_wait(view, lock);
+	return vb_lock_wait(mem_ref, lock);
 }
 
 static inline void vb_unlock(vb_shared_lock *lock)
@@ -40,7 +40,8 @@ static inline void vb_unlock_unrepaired(vb_shared_lock *lock)
 }
 
 /* The lock that every atomic on this word takes, in whichever process it is mapped. */
-static inline vb_shared_lock *vb_atomic_lock_for(const struct vb_view *view, uint64_t addr)
+static inline vb_shared_lock *vb_atomic_lock_for(const struct vb_queue_mem_ref *mem_ref,
+						 uint64_t addr)
 {
-	return &view->atomic_locks[(addr >> 3) % VB_ATOMIC_LOCKS].lock;
+	return &mem_ref->atomic_locks[(addr >> 3) % VB_ATOMIC_LOCKS].lock;
 }

@@ -1,5 +1,5 @@
 /*
- * Access by a key that may be a partner's: another process that has the same protection domain.
+ * Access by a key that may be a PD peer's: another process that has the same protection domain.
  *
  * The ordinary paths look only at the process's own keys, and come here once that has failed.
  * Unless noted, these need the process's own view and the device's lock.
@@ -8,19 +8,19 @@
 
 #include "core/access.h"
 
-/* The size of vb_view.scratch, and so the most that a transport may locate at once. */
+/* The size of vb_queue_mem_ref.scratch, and so the most that a transport may locate at once. */
 #define VB_SCRATCH_BYTES 65536
 
-enum vb_errand_kind {
-	VB_ERRAND_CHECK,
-	VB_ERRAND_READ,	  /* into `data` */
-	VB_ERRAND_WRITE,  /* from `data` */
-	VB_ERRAND_ATOMIC, /* `data` gets the original word */
-	VB_ERRAND_FLUSH,
+enum vb_mem_op_kind {
+	VB_MEM_OP_CHECK,
+	VB_MEM_OP_READ,	  /* into `data` */
+	VB_MEM_OP_WRITE,  /* from `data` */
+	VB_MEM_OP_ATOMIC, /* `data` gets the original word */
+	VB_MEM_OP_FLUSH,
 };
 
-struct vb_errand {
-	enum vb_errand_kind kind;
+struct vb_mem_op {
+	enum vb_mem_op_kind kind;
 	struct vb_access access;
 	struct ibv_sge range;
 	struct vb_request request; /* of an atomic or a FLUSH */
@@ -32,27 +32,29 @@ static inline bool vb_key_is_unknown(enum vb_cause cause)
 }
 
 /* These three work on any view, with no lock. */
-static inline bool vb_has_partners(const struct vb_view *view)
+static inline bool vb_has_pd_peers(const struct vb_queue_mem_ref *mem_ref)
 {
-	return vb_load_acquire(&view->segment->has_partners);
+	return vb_load_acquire(&mem_ref->queue_mem->has_pd_peers);
 }
 
-static inline bool vb_key_may_be_a_partners(const struct vb_view *view, uint32_t key)
+static inline bool vb_key_may_be_of_pd_peer(const struct vb_queue_mem_ref *mem_ref, uint32_t key)
 {
-	return vb_has_partners(view) && !vb_key_is_live(view->segment, key);
+	return vb_has_pd_peers(mem_ref) && !vb_key_is_live(mem_ref->queue_mem, key);
 }
 
-enum vb_cause vb_errand_check(const struct vb_view *view, const struct vb_errand *errand,
-			      struct vb_span *span);
+enum vb_cause vb_mem_op_check(const struct vb_queue_mem_ref *mem_ref,
+			      const struct vb_mem_op *mem_op, struct vb_span *span);
 
 /* By the process's own keys alone. */
-enum vb_cause vb_errand_run_here(struct vb_view *view, const struct vb_errand *errand, void *data);
+enum vb_cause vb_mem_op_run_here(struct vb_queue_mem_ref *mem_ref, const struct vb_mem_op *mem_op,
+				 void *data);
 
-/* By those, or else by a partner's. */
-enum vb_cause vb_errand_run(struct vb_view *view, const struct vb_errand *errand, void *data);
+/* By those, or else by a PD peer's. */
+enum vb_cause vb_mem_op_run(struct vb_queue_mem_ref *mem_ref, const struct vb_mem_op *mem_op,
+			    void *data);
 
 /* The same for `length` bytes at `offset` of a list, whose keys may have different owners. */
-enum vb_cause vb_errand_run_list(struct vb_view *view, struct vb_errand errand,
+enum vb_cause vb_mem_op_run_list(struct vb_queue_mem_ref *mem_ref, struct vb_mem_op mem_op,
 				 const struct ibv_sge *sge, uint32_t count, uint64_t offset,
 				 uint32_t length, void *data);
 

@@ -34,12 +34,12 @@ void vb_pd_init(struct vb_pd *pd, struct vb_hca *hca, uint32_t id)
 	*pd = (struct vb_pd){ .hca = hca, .id = id };
 }
 
-static bool is_a_partners(const struct vb_pd *pd, uint32_t key)
+static bool is_of_pd_peer(const struct vb_pd *pd, uint32_t key)
 {
-	struct vb_view *view = &pd->hca->view;
-	struct vb_errand look = { .access.pd = pd->id, .range.lkey = key };
+	struct vb_queue_mem_ref *mem_ref = &pd->hca->mem_ref;
+	struct vb_mem_op look = { .access.pd = pd->id, .range.lkey = key };
 
-	return vb_has_partners(view) && !vb_key_is_unknown(vb_errand_run(view, &look, NULL));
+	return vb_has_pd_peers(mem_ref) && !vb_key_is_unknown(vb_mem_op_run(mem_ref, &look, NULL));
 }
 
 static uint32_t random_key(struct vb_hca *hca, uint32_t slot)
@@ -61,24 +61,24 @@ static struct vb_key *take_key(struct vb_pd *pd, enum vb_key_kind kind, uint32_t
 		return NULL;
 	do
 		*key = random_key(hca, (uint32_t)slot);
-	while (is_a_partners(pd, *key));
-	entry = vb_segment_key(hca->view.segment, *key);
+	while (is_of_pd_peer(pd, *key));
+	entry = vb_queue_mem_key(hca->mem_ref.queue_mem, *key);
 	entry->kind = (uint8_t)kind;
 	entry->pd = pd->id;
 	entry->qpn = entry->region = 0;
-	vb_store(&hca->view.segment->keys_used, hca->key_slots.used);
+	vb_store(&hca->mem_ref.queue_mem->keys_used, hca->key_slots.used);
 	pd->users++;
 	return entry;
 }
 
 static void return_key(struct vb_pd *pd, struct vb_key *entry)
 {
-	struct vb_segment *segment = pd->hca->view.segment;
+	struct vb_queue_mem *queue_mem = pd->hca->mem_ref.queue_mem;
 
 	atomic_store(&entry->key, 0);
 	vb_store(&entry->extent, 0);
 	entry->kind = VB_KEY_FREE;
-	vb_slots_return(&pd->hca->key_slots, (uint32_t)(entry - vb_segment_key(segment, 0)));
+	vb_slots_return(&pd->hca->key_slots, (uint32_t)(entry - vb_queue_mem_key(queue_mem, 0)));
 	pd->users--;
 }
 
@@ -120,7 +120,7 @@ int vb_mr_init(struct vb_mr *mr, struct vb_pd *pd, const struct vb_region *regio
 	mr->entry = take_key(pd, VB_KEY_REGION, &mr->key);
 	if (!mr->entry)
 		return vb_refuse(ENOMEM, "all memory keys are in use");
-	vb_store(&mr->entry->reach, VB_REACH_NO_NEED);
+	vb_store(&mr->entry->map_status, VB_MAP_NO_NEED);
 	vb_mr_renew(mr, pd, region);
 	return 0;
 }
@@ -184,9 +184,9 @@ static bool region_admits(const struct vb_key *region, uint32_t pd, const struct
 
 bool vb_window_bind(const struct vb_pd *pd, uint32_t qpn, const struct vb_bind *bind)
 {
-	struct vb_segment *segment = pd->hca->view.segment;
-	struct vb_key *window = vb_segment_key(segment, bind->window_key);
-	const struct vb_key *region = vb_segment_key(segment, bind->region_key);
+	struct vb_queue_mem *queue_mem = pd->hca->mem_ref.queue_mem;
+	struct vb_key *window = vb_queue_mem_key(queue_mem, bind->window_key);
+	const struct vb_key *region = vb_queue_mem_key(queue_mem, bind->region_key);
 	bool type_2 = window->kind == VB_KEY_WINDOW_2;
 
 	if ((!type_2 && window->kind != VB_KEY_WINDOW_1) || window->pd != pd->id)
@@ -205,15 +205,15 @@ bool vb_window_bind(const struct vb_pd *pd, uint32_t qpn, const struct vb_bind *
 	window->length = bind->length;
 	window->addr = region->addr + (bind->addr - region->iova);
 	vb_store(&window->extent, vb_load(&region->extent));
-	vb_store(&window->reach, vb_load(&region->reach));
+	vb_store(&window->map_status, vb_load(&region->map_status));
 	vb_store_release(&window->key, (bind->window_key & ~0xffu) | (bind->new_key & 0xff));
 	return true;
 }
 
-VB_OUT_OF_LINE bool vb_window_invalidate(struct vb_segment *segment, uint32_t key, uint32_t pd,
+VB_OUT_OF_LINE bool vb_window_invalidate(struct vb_queue_mem *queue_mem, uint32_t key, uint32_t pd,
 					 uint32_t qpn)
 {
-	struct vb_key *window = vb_segment_key(segment, key);
+	struct vb_key *window = vb_queue_mem_key(queue_mem, key);
 
 	if (!key || vb_load_acquire(&window->key) != key || window->kind != VB_KEY_WINDOW_2 ||
 	    window->pd != pd || (qpn && window->qpn != qpn))

@@ -60,4 +60,4 @@ void vb_mw_fini(struct vb_mw *mw);
 bool vb_window_bind(const struct vb_pd *pd, uint32_t qpn, const struct vb_bind *bind);
 
 /* Frees a type 2 window for another bind. Needs no lock. `qpn` is 0 if any QP may do it. */
-bool vb_window_invalidate(struct vb_segment *segment, uint32_t key, uint32_t pd, uint32_t qpn);
+bool vb_window_invalidate(struct vb_queue_mem *queue_mem, uint32_t key, uint32_t pd, uint32_t qpn);

@@ -115,7 +115,7 @@ int vb_wqe_set_bind(const struct vb_qp *qp, struct vb_wqe *wqe, const struct ibv
 	if (!mw || (info->length && !info->mr))
 		return -EINVAL;
 	/* A window lies in the address space of its own process. */
-	if (info->length && vb_key_may_be_a_partners(&qp->hca->view, info->mr->lkey))
+	if (info->length && vb_key_may_be_of_pd_peer(&qp->hca->mem_ref, info->mr->lkey))
 		return -EOPNOTSUPP;
 	wqe->bind = (struct vb_bind){
 		.addr = info->addr,
@@ -186,7 +186,7 @@ bool vb_sq_commit(struct vb_qp *qp, uint32_t count)
 
 	qp->sq.tail += count;
 	if (vb_likely(state == IBV_QPS_RTS))
-		return !qp->transport->try_send || !qp->transport->try_send(qp);
+		return !qp->ops->try_send || !qp->ops->try_send(qp);
 	if (state != IBV_QPS_ERR && state != IBV_QPS_SQE)
 		return false;
 	/* The transport hears of an error before its requests are taken away. */
@@ -203,10 +203,10 @@ void vb_sq_push(struct vb_qp *qp)
 	vb_spin_lock(&qp->lock);
 	state = vb_qp_state(qp);
 	if (state == IBV_QPS_RTS)
-		qp->transport->send(qp);
+		qp->ops->send(qp);
 	vb_spin_unlock(&qp->lock);
-	if (vb_unlikely(state == IBV_QPS_ERR || state == IBV_QPS_SQE) && !vb_qp_attend(qp))
-		vb_view_call_owner(&qp->hca->view, qp->shared);
+	if (vb_unlikely(state == IBV_QPS_ERR || state == IBV_QPS_SQE) && !vb_qp_process_events(qp))
+		vb_queue_mem_ref_call_owner(&qp->hca->mem_ref, qp->shared);
 }
 
 VB_OUT_OF_LINE static void signal_write(struct vb_qp *qp, const struct ibv_send_wr *wr)
@@ -231,7 +231,7 @@ bool vb_sq_write_now(struct vb_qp *qp, const struct ibv_send_wr *wr)
 	vb_sq_warm(sq, IBV_WR_RDMA_WRITE, wr->wr.rdma.remote_addr);
 	favoured = vb_spin_lock_often(&qp->lock);
 	done = vb_qp_state(qp) == IBV_QPS_RTS && sq->head == sq->tail && has_room(qp, 0) &&
-	       qp->transport->write_now && qp->transport->write_now(qp, wr);
+	       qp->ops->write_now && qp->ops->write_now(qp, wr);
 	if (done) {
 		sq->head = sq->started = ++sq->tail;
 		vb_tally(&qp->shared->stats.requests, 1);

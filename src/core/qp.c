@@ -114,7 +114,7 @@ void vb_qp_reset_attributes(struct vb_qp *qp)
 
 static void publish(struct vb_qp *qp, uint32_t xrcd)
 {
-	struct vb_segment *segment = qp->hca->view.segment;
+	struct vb_queue_mem *queue_mem = qp->hca->mem_ref.queue_mem;
 	struct vb_qp_shared *shared = qp->shared;
 	struct vb_rq_shared *rq = qp->srq ? qp->srq->rq.shared : qp->rq.shared;
 
@@ -122,17 +122,17 @@ static void publish(struct vb_qp *qp, uint32_t xrcd)
 	shared->pd = qp->pd->id;
 	shared->xrcd = xrcd;
 	shared->stands_for = 0;
-	shared->rq = rq ? vb_segment_offset(segment, rq) : 0;
-	shared->cq = qp->recv_cq ? vb_segment_offset(segment, qp->recv_cq->shared) : 0;
+	shared->rq = rq ? vb_queue_mem_offset(queue_mem, rq) : 0;
+	shared->cq = qp->recv_cq ? vb_queue_mem_offset(queue_mem, qp->recv_cq->shared) : 0;
 	if (rq && qp->recv_cq && shared->type == VB_QPT_XRC_SRQ) {
-		rq->xrc = vb_segment_offset(segment, shared);
+		rq->xrc = vb_queue_mem_offset(queue_mem, shared);
 		qp->recv_cq->has_xrc = true;
 	}
 	vb_store(&shared->receives, 0);
 	vb_store(&shared->events, 0);
 	memset(&shared->stats, 0, sizeof(shared->stats));
 	vb_store_release(&shared->qpn, qp->qpn);
-	vb_store_release(&segment->qps_used, qp->hca->qp_slots.used);
+	vb_store_release(&queue_mem->qps_used, qp->hca->qp_slots.used);
 }
 
 int vb_qp_init(struct vb_qp *qp, struct vb_pd *pd, const struct vb_qp_attr *attr)
@@ -146,7 +146,7 @@ int vb_qp_init(struct vb_qp *qp, struct vb_pd *pd, const struct vb_qp_attr *attr
 		.pd = pd,
 		.sq = { .signal_all = attr->signal_all, .next_completion = qp, .last_written = qp },
 	};
-	vb_hca_bury_zombies(hca, false);
+	vb_hca_reap_zombies(hca, false);
 	err = operations_of(hca->kind, attr->type, &qp->sq.operations);
 	if (!err)
 		err = init_queues(qp, attr);
@@ -156,8 +156,8 @@ int vb_qp_init(struct vb_qp *qp, struct vb_pd *pd, const struct vb_qp_attr *attr
 		free(qp->sq.entries);
 		return slot;
 	}
-	qp->qpn = vb_process_slot(hca->view.self) << 16 | (uint32_t)slot;
-	qp->shared = vb_segment_qp(hca->view.segment, qp->qpn);
+	qp->qpn = vb_process_slot(hca->mem_ref.self) << 16 | (uint32_t)slot;
+	qp->shared = vb_queue_mem_qp(hca->mem_ref.queue_mem, qp->qpn);
 	hca->qps[slot] = qp;
 	vb_qp_reset_attributes(qp);
 	add_users(qp, 1);
@@ -168,7 +168,7 @@ int vb_qp_init(struct vb_qp *qp, struct vb_pd *pd, const struct vb_qp_attr *attr
 static bool lock_patiently(struct vb_qp *qp)
 {
 	for (int i = 0; i < LOCK_TRIES; i++) {
-		if (vb_receiver_lock(&qp->hca->view, qp->shared))
+		if (vb_responder_lock(&qp->hca->mem_ref, qp->shared))
 			return true;
 	}
 	if (qp->hca->ops->evict)
@@ -177,12 +177,12 @@ static bool lock_patiently(struct vb_qp *qp)
 }
 
 /* Once the QP has stopped receiving: waits for a peer that is inside it without the lock. */
-static void end_shortcut(struct vb_qp *qp)
+static void end_rkey_cache(struct vb_qp *qp)
 {
-	if (!vb_load(&qp->shared->has_shortcut))
+	if (!vb_load(&qp->shared->has_rkey_cache))
 		return;
 	qp->hca->ops->evict(qp->hca, qp->shared);
-	vb_store(&qp->shared->has_shortcut, false);
+	vb_store(&qp->shared->has_rkey_cache, false);
 }
 
 static void forget_held(struct vb_qp_shared *shared)
@@ -198,9 +198,9 @@ bool vb_qp_empty(struct vb_qp *qp)
 
 	vb_spin_lock(&qp->lock);
 	atomic_store(&qp->shared->state, IBV_QPS_RESET);
-	if (qp->transport)
-		qp->transport->detach(qp);
-	qp->transport = NULL;
+	if (qp->ops)
+		qp->ops->detach(qp);
+	qp->ops = NULL;
 	qp->transport_data = NULL;
 	qp->told = IBV_QPS_RESET;
 	qp->sq.head = qp->sq.started = qp->sq.tail;
@@ -212,7 +212,7 @@ bool vb_qp_empty(struct vb_qp *qp)
 		if (qp->rq.shared)
 			vb_rq_discard(&qp->rq);
 		vb_unlock(&qp->shared->lock);
-		end_shortcut(qp);
+		end_rkey_cache(qp);
 	}
 	vb_cq_forget_qp(qp->send_cq, qp);
 	if (qp->recv_cq != qp->send_cq)
@@ -224,7 +224,8 @@ bool vb_qp_empty(struct vb_qp *qp)
 static void release_slot(struct vb_hca *hca, struct vb_qp_shared *shared, struct vb_rq *rq)
 {
 	vb_rq_fini(rq, hca);
-	vb_slots_return(&hca->qp_slots, (uint32_t)(shared - vb_segment_qp(hca->view.segment, 0)));
+	vb_slots_return(&hca->qp_slots,
+			(uint32_t)(shared - vb_queue_mem_qp(hca->mem_ref.queue_mem, 0)));
 }
 
 /* If even the record cannot be allocated, the slot is simply never used again. */
@@ -242,17 +243,17 @@ static void leave_zombie(struct vb_qp *qp)
 	vb_list_append(&qp->hca->zombies, &zombie->link);
 }
 
-void vb_hca_bury_zombies(struct vb_hca *hca, bool all)
+void vb_hca_reap_zombies(struct vb_hca *hca, bool all)
 {
-	struct vb_view *view = &hca->view;
+	struct vb_queue_mem_ref *mem_ref = &hca->mem_ref;
 
 	vb_list_for_each_safe(node, &hca->zombies) {
 		struct zombie *zombie = vb_container_of(node, struct zombie, link);
 		vb_process_id holder = vb_lock_holder(vb_load(&zombie->shared->lock));
 
 		if (!all) {
-			if ((holder && view->ops->alive(view, holder)) ||
-			    !vb_receiver_lock(view, zombie->shared))
+			if ((holder && mem_ref->ops->alive(mem_ref, holder)) ||
+			    !vb_responder_lock(mem_ref, zombie->shared))
 				continue;
 			forget_held(zombie->shared);
 			vb_unlock(&zombie->shared->lock);
@@ -275,7 +276,7 @@ void vb_qp_fini(struct vb_qp *qp)
 		if (totals[i])
 			vb_hca_count(hca, (enum vb_counter)i, totals[i]);
 	}
-	hca->qps[qp->qpn & (hca->view.segment->qp_slots - 1)] = NULL;
+	hca->qps[qp->qpn & (hca->mem_ref.queue_mem->qp_slots - 1)] = NULL;
 	if (alone)
 		release_slot(hca, qp->shared, &qp->rq);
 	else
@@ -286,17 +287,17 @@ void vb_qp_fini(struct vb_qp *qp)
 
 void vb_qp_break(struct vb_qp *qp, int event)
 {
-	vb_qp_shared_break(&qp->hca->view, qp->shared, event);
+	vb_qp_shared_break(&qp->hca->mem_ref, qp->shared, event);
 }
 
 VB_COLD static bool settle_receives(struct vb_qp *qp)
 {
-	struct vb_view *view = &qp->hca->view;
+	struct vb_queue_mem_ref *mem_ref = &qp->hca->mem_ref;
 	bool settled;
 
-	if (!vb_receiver_lock(view, qp->shared))
+	if (!vb_responder_lock(mem_ref, qp->shared))
 		return false;
-	settled = vb_receive_settle(view, qp->shared);
+	settled = vb_receive_settle(mem_ref, qp->shared);
 	vb_unlock(&qp->shared->lock);
 	return settled;
 }
@@ -314,11 +315,11 @@ int vb_qp_post_recv(struct vb_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr
 		*bad = wr;
 	vb_spin_unlock(&qp->rq.lock);
 	if (vb_unlikely(state == IBV_QPS_ERR) && !settle_receives(qp))
-		vb_view_call_owner(&qp->hca->view, qp->shared);
+		vb_queue_mem_ref_call_owner(&qp->hca->mem_ref, qp->shared);
 	return err;
 }
 
-static enum ibv_qp_state attend_sends(struct vb_qp *qp)
+static enum ibv_qp_state process_send_events(struct vb_qp *qp)
 {
 	enum ibv_qp_state state, from;
 
@@ -326,8 +327,8 @@ static enum ibv_qp_state attend_sends(struct vb_qp *qp)
 	state = vb_qp_state(qp);
 	from = qp->told;
 	qp->told = state;
-	if (state != from && qp->transport)
-		qp->transport->changed(qp, from);
+	if (state != from && qp->ops)
+		qp->ops->changed(qp, from);
 	if (state == IBV_QPS_ERR || state == IBV_QPS_SQE)
 		vb_sq_flush(qp);
 	vb_spin_unlock(&qp->lock);
@@ -341,7 +342,7 @@ static void announce(struct vb_qp *qp, enum ibv_event_type type)
 		vb_hca_announce(qp->hca, (struct vb_event){ .type = type, .qp = qp });
 }
 
-bool vb_qp_attend(struct vb_qp *qp)
+bool vb_qp_process_events(struct vb_qp *qp)
 {
 	enum ibv_qp_state state;
 	uint32_t events;
@@ -349,8 +350,8 @@ bool vb_qp_attend(struct vb_qp *qp)
 
 	/* Flushed requests tell the program that its buffers are its own again. */
 	if (vb_qp_state(qp) == IBV_QPS_ERR)
-		end_shortcut(qp);
-	state = attend_sends(qp);
+		end_rkey_cache(qp);
+	state = process_send_events(qp);
 
 	/* A poster that has not seen the error is done once we have had its lock. */
 	vb_spin_lock(&qp->rq.lock);

@@ -10,7 +10,7 @@
  * It takes the same two before it touches a QP of its own accord, and then checks vb_qp_state:
  * a responder may put the QP in error at any time.
  */
-struct vb_transport {
+struct vb_qp_ops {
 	/* Optional, and under the QP's lock alone. Returns false if `send` is needed after all. */
 	bool (*try_send)(struct vb_qp *qp);
 	/* There are new requests. */
@@ -53,7 +53,7 @@ struct vb_qp {
 	struct vb_sq sq;
 	struct vb_qp_shared *shared;
 	struct vb_hca *hca;
-	const struct vb_transport *transport; /* from RTR on */
+	const struct vb_qp_ops *ops; /* from RTR on */
 	void *transport_data;
 	struct vb_pd *pd;
 	struct vb_cq *send_cq, *recv_cq;
@@ -97,7 +97,8 @@ void vb_xrc_srq_fini(struct vb_qp *slot);
 
 /*
  * Puts a QP in error for a reason that no request carries, such as a lost connection, and has
- * `event` announced unless it is VB_NO_EVENT. Needs no lock: vb_hca_attend flushes the queues.
+ * `event` announced unless it is VB_NO_EVENT. Needs no lock: vb_hca_process_events flushes the
+ * queues.
  */
 #define VB_NO_EVENT (-1)
 void vb_qp_break(struct vb_qp *qp, int event);
@@ -106,8 +107,8 @@ void vb_qp_break(struct vb_qp *qp, int event);
 int vb_qp_post_recv(struct vb_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 
 /* Within core/. */
-bool vb_qp_attend(struct vb_qp *qp); /* vb_hca_attend for one QP */
+bool vb_qp_process_events(struct vb_qp *qp); /* vb_hca_process_events for one QP */
 void vb_qp_reset_attributes(struct vb_qp *qp);
 /* Stops all traffic and drops all requests. False if a stopped peer is still inside. */
 bool vb_qp_empty(struct vb_qp *qp);
-void vb_hca_bury_zombies(struct vb_hca *hca, bool all);
+void vb_hca_reap_zombies(struct vb_hca *hca, bool all);

@@ -212,7 +212,7 @@ static int apply(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask, enu
 	copy_attributes(qp, attr, mask);
 	if ((mask & A(AV)) && qp->hca->kind != VB_KIND_IWARP)
 		err = vb_path_init(&qp->path, qp->hca, &attr->ah_attr);
-	if (!err && !qp->transport && to >= IBV_QPS_RTR && to <= IBV_QPS_SQD) {
+	if (!err && !qp->ops && to >= IBV_QPS_RTR && to <= IBV_QPS_SQD) {
 		qp->shared->expected_psn = qp->attr.rq_psn;
 		qp->shared->established = false;
 		share_attributes(qp);
@@ -242,12 +242,12 @@ static void enter(struct vb_qp *qp, enum ibv_qp_state from, enum ibv_qp_state to
 		qp->sq.announce_drain = to == IBV_QPS_SQD && (mask & A(EN_SQD_ASYNC_NOTIFY)) &&
 					qp->attr.en_sqd_async_notify;
 	qp->told = to;
-	if (!qp->transport)
+	if (!qp->ops)
 		return;
-	qp->transport->changed(qp, from == IBV_QPS_SQE ? from : told);
+	qp->ops->changed(qp, from == IBV_QPS_SQE ? from : told);
 	vb_sq_check_drained(qp);
 	if (to == IBV_QPS_RTS && from == IBV_QPS_SQD && qp->sq.started != qp->sq.tail)
-		qp->transport->send(qp);
+		qp->ops->send(qp);
 }
 
 static int reset(struct vb_qp *qp)
@@ -291,11 +291,11 @@ int vb_qp_modify(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
 	if (err)
 		return err;
 	if (from >= IBV_QPS_RTR)
-		vb_segment_new_epoch(qp->hca->view.segment);
+		vb_queue_mem_new_epoch(qp->hca->mem_ref.queue_mem);
 	if (to == IBV_QPS_RESET)
 		return reset(qp);
-	if (to == IBV_QPS_ERR && !vb_qp_attend(qp))
-		vb_view_call_owner(&qp->hca->view, qp->shared);
+	if (to == IBV_QPS_ERR && !vb_qp_process_events(qp))
+		vb_queue_mem_ref_call_owner(&qp->hca->mem_ref, qp->shared);
 	return 0;
 }
 

@@ -1,4 +1,4 @@
-/* What observers make of a segment, and how a responder gets its owner's attention. */
+/* What observers make of a queue memory, and how a responder gets its owner's attention. */
 #include "core/queue_mem_ref.h"
 
 const char *vb_counter_name(enum vb_counter counter)
@@ -9,27 +9,27 @@ const char *vb_counter_name(enum vb_counter counter)
 	return names[counter];
 }
 
-const char *vb_reach_text(enum vb_reach reach)
+const char *vb_map_status_text(enum vb_map_status map_status)
 {
 	static const char *const texts[] = {
-		[VB_REACH_MAPPED] = "its whole pages are mapped into peers",
-		[VB_REACH_SWITCHED_OFF] = "zero copy is switched off",
-		[VB_REACH_NO_NEED] = "no peer on this host may touch it",
-		[VB_REACH_NO_WHOLE_PAGE] = "it holds no whole page",
-		[VB_REACH_NOT_ANONYMOUS] = "it is not private, anonymous, writable memory",
-		[VB_REACH_STACK] = "it is on a stack",
-		[VB_REACH_OVERLAP] = "it overlaps an earlier region",
-		[VB_REACH_THREADS] = "the program had other threads when it was registered",
-		[VB_REACH_PINNED] = "the program has pinned, locked or specially advised memory",
-		[VB_REACH_FILE_LIMIT] = "the file size limit (ulimit -f) is not unlimited",
-		[VB_REACH_TOO_LARGE] = "too much of it was in use to move it quickly",
-		[VB_REACH_TOO_MANY] = "too many regions are mapped already",
-		[VB_REACH_REFUSED] = "the system refused a step of the move",
-		[VB_REACH_DEMOTED] = "the program forked, or discarded or remapped its pages",
-		[VB_REACH_ON_DEMAND] = "it is paged on demand",
+		[VB_MAP_MAPPED] = "its whole pages are mapped into peers",
+		[VB_MAP_SWITCHED_OFF] = "zero copy is switched off",
+		[VB_MAP_NO_NEED] = "no peer on this host may touch it",
+		[VB_MAP_NO_WHOLE_PAGE] = "it holds no whole page",
+		[VB_MAP_NOT_ANONYMOUS] = "it is not private, anonymous, writable memory",
+		[VB_MAP_STACK] = "it is on a stack",
+		[VB_MAP_OVERLAP] = "it overlaps an earlier region",
+		[VB_MAP_THREADS] = "the program had other threads when it was registered",
+		[VB_MAP_PINNED] = "the program has pinned, locked or specially advised memory",
+		[VB_MAP_FILE_LIMIT] = "the file size limit (ulimit -f) is not unlimited",
+		[VB_MAP_TOO_LARGE] = "too much of it was in use to move it quickly",
+		[VB_MAP_TOO_MANY] = "too many regions are mapped already",
+		[VB_MAP_REFUSED] = "the system refused a step of the move",
+		[VB_MAP_DEMOTED] = "the program forked, or discarded or remapped its pages",
+		[VB_MAP_ON_DEMAND] = "it is paged on demand",
 	};
 
-	return (size_t)reach < VB_LEN(texts) ? texts[reach] : "unknown";
+	return (size_t)map_status < VB_LEN(texts) ? texts[map_status] : "unknown";
 }
 
 void vb_qp_sum_counters(const struct vb_qp_shared *qp, uint64_t totals[VB_COUNTER_COUNT])
@@ -40,30 +40,33 @@ void vb_qp_sum_counters(const struct vb_qp_shared *qp, uint64_t totals[VB_COUNTE
 	totals[VB_COUNTER_RDMA_RECVS] += vb_load(&qp->receives);
 	totals[VB_COUNTER_REQUESTS_COMPLETED] += vb_load(&stats->requests);
 	totals[VB_COUNTER_REQUEST_BYTES] += vb_load(&stats->bytes);
-	for (size_t way = 0; way < VB_LEN(stats->shm_bytes); way++)
-		totals[VB_COUNTER_SHM_MAPPED_BYTES + way] += vb_load(&stats->shm_bytes[way]);
+	for (size_t copy_method = 0; copy_method < VB_LEN(stats->shm_bytes); copy_method++)
+		totals[VB_COUNTER_SHM_MAPPED_BYTES + copy_method] +=
+			vb_load(&stats->shm_bytes[copy_method]);
 }
 
-void vb_segment_sum_counters(const struct vb_segment *segment, uint64_t totals[VB_COUNTER_COUNT])
+void vb_queue_mem_sum_counters(const struct vb_queue_mem *queue_mem,
+			       uint64_t totals[VB_COUNTER_COUNT])
 {
-	uint32_t used = vb_load_acquire(&segment->qps_used);
+	uint32_t used = vb_load_acquire(&queue_mem->qps_used);
 
 	for (size_t i = 0; i < VB_COUNTER_COUNT; i++)
-		totals[i] += vb_load(&segment->counters[i]);
+		totals[i] += vb_load(&queue_mem->counters[i]);
 	for (uint32_t slot = 0; slot < used; slot++) {
-		const struct vb_qp_shared *qp = vb_segment_qp(segment, slot);
+		const struct vb_qp_shared *qp = vb_queue_mem_qp(queue_mem, slot);
 
 		if (vb_load(&qp->qpn))
 			vb_qp_sum_counters(qp, totals);
 	}
 }
 
-VB_COLD void vb_view_call_owner(struct vb_view *view, const struct vb_qp_shared *qp)
+VB_COLD void vb_queue_mem_ref_call_owner(struct vb_queue_mem_ref *mem_ref,
+					 const struct vb_qp_shared *qp)
 {
-	struct vb_segment *segment = view->segment;
-	size_t slot = (size_t)(qp - vb_segment_qp(segment, 0));
+	struct vb_queue_mem *queue_mem = mem_ref->queue_mem;
+	size_t slot = (size_t)(qp - vb_queue_mem_qp(queue_mem, 0));
 
-	atomic_fetch_or(&segment->attention[slot / 64], UINT64_C(1) << slot % 64);
-	atomic_fetch_or(&segment->attention_summary[slot / 4096], UINT64_C(1) << slot / 64 % 64);
-	view->ops->wake_owner(view);
+	atomic_fetch_or(&queue_mem->attention[slot / 64], UINT64_C(1) << slot % 64);
+	atomic_fetch_or(&queue_mem->attention_summary[slot / 4096], UINT64_C(1) << slot / 64 % 64);
+	mem_ref->ops->wake_owner(mem_ref);
 }

@@ -1,5 +1,5 @@
 /*
- * A process's segment: all that a responder consults, as pointer-free data that peers on the
+ * A process's queue memory: all that a responder consults, as pointer-free data that peers on the
  * host map. Fields are grouped into cache lines by who writes them.
  */
 #pragma once
@@ -8,7 +8,7 @@
 #include "core/limits.h"
 #include "util/addr.h"
 
-/* A place in a segment, in cache lines from its start. 0 is none. */
+/* A place in a queue memory, in cache lines from its start. 0 is none. */
 typedef uint32_t vb_offset;
 
 /* A lock between processes: how often it has been released, then the holder's id or 0. */
@@ -22,26 +22,26 @@ enum vb_key_kind {
 };
 
 /* How peers on this host reach a region, and if not by mapping it, why not. */
-enum vb_reach {
-	VB_REACH_MAPPED,
-	VB_REACH_SWITCHED_OFF,
-	VB_REACH_NO_NEED,
-	VB_REACH_NO_WHOLE_PAGE,
-	VB_REACH_NOT_ANONYMOUS,
-	VB_REACH_STACK,
-	VB_REACH_OVERLAP,
-	VB_REACH_THREADS,
-	VB_REACH_PINNED,
-	VB_REACH_FILE_LIMIT,
-	VB_REACH_TOO_LARGE,
-	VB_REACH_TOO_MANY,
-	VB_REACH_REFUSED,
-	VB_REACH_DEMOTED,
-	VB_REACH_ON_DEMAND,
+enum vb_map_status {
+	VB_MAP_MAPPED,
+	VB_MAP_SWITCHED_OFF,
+	VB_MAP_NO_NEED,
+	VB_MAP_NO_WHOLE_PAGE,
+	VB_MAP_NOT_ANONYMOUS,
+	VB_MAP_STACK,
+	VB_MAP_OVERLAP,
+	VB_MAP_THREADS,
+	VB_MAP_PINNED,
+	VB_MAP_FILE_LIMIT,
+	VB_MAP_TOO_LARGE,
+	VB_MAP_TOO_MANY,
+	VB_MAP_REFUSED,
+	VB_MAP_DEMOTED,
+	VB_MAP_ON_DEMAND,
 };
 
 /* A phrase for people, such as "the program had other threads". */
-const char *vb_reach_text(enum vb_reach reach);
+const char *vb_map_status_text(enum vb_map_status map_status);
 
 struct vb_key {
 	alignas(VB_CACHE_LINE) _Atomic uint32_t key; /* 0 while it grants nothing */
@@ -50,10 +50,10 @@ struct vb_key {
 	uint32_t qpn;	 /* the one QP that may use a type 2 window */
 	uint32_t region; /* the key of the region that a window is bound to */
 	uint64_t iova, length;
-	uint64_t addr;		 /* of the first byte, in the owner's address space */
-	_Atomic uint32_t extent; /* the id of the extent that holds its whole pages, or 0 */
-	uint8_t kind;		 /* enum vb_key_kind */
-	_Atomic uint8_t reach;	 /* enum vb_reach */
+	uint64_t addr;		    /* of the first byte, in the owner's address space */
+	_Atomic uint32_t extent;    /* the id of the extent that holds its whole pages, or 0 */
+	uint8_t kind;		    /* enum vb_key_kind */
+	_Atomic uint8_t map_status; /* enum vb_map_status */
 };
 
 #define VB_EXTENTS 256
@@ -65,8 +65,8 @@ struct vb_extent_shared {
 	uint64_t addr, length;
 };
 
-#define VB_CQE_BYTES 16	     /* of a SEND that fit in the completion's own cache line */
-#define VB_CARRIED_BYTES 256 /* of a SEND that a completion can carry in all */
+#define VB_CQE_BYTES 16		    /* of a SEND that fit in the completion's own cache line */
+#define VB_SCATTER_TO_CQE_BYTES 256 /* of a SEND that a completion can carry in all */
 
 /* A receive completion. */
 struct vb_cqe {
@@ -75,8 +75,8 @@ struct vb_cqe {
 	uint64_t wr_id;
 	uint32_t length, immediate;
 	uint8_t status, opcode, flags, sl;
-	uint32_t carried_key; /* if not 0, the poller copies the message to carried_addr */
-	uint64_t carried_addr;
+	uint32_t scatter_key; /* if not 0, the poller copies the message to carried_addr */
+	uint64_t scatter_addr;
 	union {
 		uint32_t source_qpn; /* UD */
 		uint32_t
@@ -101,7 +101,7 @@ struct vb_cq_shared {
 	vb_offset filler; /* the QP whose completion is being written */
 	uint32_t capacity, mask;
 	vb_offset entries;
-	vb_offset payloads; /* VB_CARRIED_BYTES for each entry */
+	vb_offset payloads; /* VB_SCATTER_TO_CQE_BYTES for each entry */
 	vb_offset stamps;   /* a time for each entry, if the program wants them */
 	bool ignore_overrun;
 
@@ -152,26 +152,26 @@ struct vb_held_recv {
 	vb_offset rq, cq;
 	vb_offset next_cqe; /* the entry after the last one delivered */
 	struct ibv_sge sge[VB_MAX_SGE];
-	uint8_t payload[VB_CARRIED_BYTES];
+	uint8_t payload[VB_SCATTER_TO_CQE_BYTES];
 };
 
-enum vb_way {
-	VB_WAY_NONE,
-	VB_WAY_MAPPED,
-	VB_WAY_CROSS_COPY,
-	VB_WAY_RING,
-	VB_WAY_ROCE,
-	VB_WAY_IWARP,
+enum vb_copy_method {
+	VB_COPY_NONE,
+	VB_COPY_MAPPED,
+	VB_COPY_CROSS_COPY,
+	VB_COPY_RING,
+	VB_COPY_ROCE,
+	VB_COPY_IWARP,
 };
 
 /* For observers. Written under the QP's lock, with vb_tally and vb_store. */
 struct vb_qp_stats {
 	_Atomic uint64_t requests, bytes; /* send requests that succeeded */
-	_Atomic uint64_t shm_bytes[3];	  /* by way, from VB_WAY_MAPPED on */
+	_Atomic uint64_t shm_bytes[3];	  /* by way, from VB_COPY_MAPPED on */
 	_Atomic uint64_t sends;		  /* those of them that were SENDs */
 	_Atomic uint64_t retransmissions;
 	_Atomic uint64_t round_trip; /* smoothed, in nanoseconds; 0 if unknown */
-	_Atomic uint8_t way;	     /* enum vb_way, of the latest message */
+	_Atomic uint8_t copy_method; /* enum vb_copy_method, of the latest message */
 };
 
 /* The `type` of a slot that stands for an XRC SRQ, and lends it a number. */
@@ -198,8 +198,8 @@ struct vb_qp_shared {
 	bool established;
 	_Atomic uint32_t events; /* 1 << enum ibv_event_type, for the owner to announce */
 	_Atomic uint64_t receives;
-	_Atomic vb_process_id visitor; /* is inside without the lock, by a shortcut */
-	atomic_bool has_shortcut;      /* one may have been learnt since the QP was last emptied */
+	_Atomic vb_process_id visitor; /* is inside without the lock, by an rkey cache */
+	atomic_bool has_rkey_cache;    /* one may have been learnt since the QP was last emptied */
 	_Atomic int32_t copier;	       /* the thread that is in a cross-process copy, or 0 */
 	struct vb_held_recv held;
 	/* That copy's remote iovec. The owner zeroes the lengths to call it off. */
@@ -211,7 +211,7 @@ struct vb_qp_shared {
 	alignas(VB_CACHE_LINE) struct vb_qp_stats stats;
 };
 
-struct vb_segment {
+struct vb_queue_mem {
 	uint64_t size;
 	vb_process_id owner;
 	uint32_t key_multiplier;
@@ -219,7 +219,7 @@ struct vb_segment {
 	uint32_t key_slots, qp_slots;	      /* powers of two */
 	_Atomic uint32_t keys_used, qps_used; /* no slot from here on was ever used */
 	vb_offset transport;		      /* the shared-memory transport's own block */
-	atomic_bool has_partners;	      /* see core/mem_op.h */
+	atomic_bool has_pd_peers;	      /* see core/mem_op.h */
 
 	/* Changes after any key, extent or QP has lost a right. */
 	alignas(VB_CACHE_LINE) _Atomic uint64_t epoch;
@@ -232,46 +232,49 @@ struct vb_segment {
 	alignas(VB_CACHE_LINE) _Atomic uint64_t counters[VB_COUNTER_COUNT];
 };
 
-static inline void *vb_segment_at(const struct vb_segment *segment, vb_offset offset)
+static inline void *vb_queue_mem_at(const struct vb_queue_mem *queue_mem, vb_offset offset)
 {
-	return (char *)segment + (size_t)offset * VB_CACHE_LINE;
+	return (char *)queue_mem + (size_t)offset * VB_CACHE_LINE;
 }
 
-static inline vb_offset vb_segment_offset(const struct vb_segment *segment, const void *place)
+static inline vb_offset vb_queue_mem_offset(const struct vb_queue_mem *queue_mem, const void *place)
 {
-	return (vb_offset)((size_t)((const char *)place - (const char *)segment) / VB_CACHE_LINE);
+	return (vb_offset)((size_t)((const char *)place - (const char *)queue_mem) / VB_CACHE_LINE);
 }
 
 /* The slot that a QP number leads to. It holds that QP only if its `qpn` says so. */
-static inline struct vb_qp_shared *vb_segment_qp(const struct vb_segment *segment, uint32_t qpn)
+static inline struct vb_qp_shared *vb_queue_mem_qp(const struct vb_queue_mem *queue_mem,
+						   uint32_t qpn)
 {
-	struct vb_qp_shared *table = vb_segment_at(segment, segment->qps);
+	struct vb_qp_shared *table = vb_queue_mem_at(queue_mem, queue_mem->qps);
 
-	return &table[qpn & (segment->qp_slots - 1)];
+	return &table[qpn & (queue_mem->qp_slots - 1)];
 }
 
 /* The slot that a key leads to. A secret multiplier keeps one key from betraying others. */
-static inline struct vb_key *vb_segment_key(const struct vb_segment *segment, uint32_t key)
+static inline struct vb_key *vb_queue_mem_key(const struct vb_queue_mem *queue_mem, uint32_t key)
 {
-	struct vb_key *table = vb_segment_at(segment, segment->keys);
-	uint32_t index = ((key >> 8) * segment->key_multiplier) >> (24 - VB_KEY_INDEX_BITS);
+	struct vb_key *table = vb_queue_mem_at(queue_mem, queue_mem->keys);
+	uint32_t index = ((key >> 8) * queue_mem->key_multiplier) >> (24 - VB_KEY_INDEX_BITS);
 
-	return &table[index & (segment->key_slots - 1)];
+	return &table[index & (queue_mem->key_slots - 1)];
 }
 
-static inline void vb_segment_new_epoch(struct vb_segment *segment)
+static inline void vb_queue_mem_new_epoch(struct vb_queue_mem *queue_mem)
 {
-	atomic_fetch_add(&segment->epoch, 1);
+	atomic_fetch_add(&queue_mem->epoch, 1);
 }
 
 /* Counts an event, from any thread or process. */
-static inline void vb_count(struct vb_segment *segment, enum vb_counter counter, uint64_t amount)
+static inline void vb_count(struct vb_queue_mem *queue_mem, enum vb_counter counter,
+			    uint64_t amount)
 {
-	atomic_fetch_add_explicit(&segment->counters[counter], amount, memory_order_relaxed);
+	atomic_fetch_add_explicit(&queue_mem->counters[counter], amount, memory_order_relaxed);
 }
 
-/* Adds a segment's counters, with those kept by its live QPs, to `totals`. */
-void vb_segment_sum_counters(const struct vb_segment *segment, uint64_t totals[VB_COUNTER_COUNT]);
+/* Adds a queue memory's counters, with those kept by its live QPs, to `totals`. */
+void vb_queue_mem_sum_counters(const struct vb_queue_mem *queue_mem,
+			       uint64_t totals[VB_COUNTER_COUNT]);
 
 /* Adds one QP's share of the counters to `totals`. */
 void vb_qp_sum_counters(const struct vb_qp_shared *qp, uint64_t totals[VB_COUNTER_COUNT]);

@@ -1,13 +1,14 @@
 #include "core/receive.h"
 
-VB_COLD void vb_qp_shared_raise(struct vb_view *view, struct vb_qp_shared *qp,
+VB_COLD void vb_qp_shared_raise(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp,
 				enum ibv_event_type event)
 {
 	atomic_fetch_or(&qp->events, UINT32_C(1) << event);
-	vb_view_call_owner(view, qp);
+	vb_queue_mem_ref_call_owner(mem_ref, qp);
 }
 
-VB_COLD void vb_qp_shared_break(struct vb_view *view, struct vb_qp_shared *qp, int event)
+VB_COLD void vb_qp_shared_break(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp,
+				int event)
 {
 	uint32_t state = vb_load(&qp->state);
 
@@ -15,55 +16,56 @@ VB_COLD void vb_qp_shared_break(struct vb_view *view, struct vb_qp_shared *qp, i
 		if (state == IBV_QPS_RESET || state == IBV_QPS_ERR)
 			return;
 	} while (!atomic_compare_exchange_weak(&qp->state, &state, IBV_QPS_ERR));
-	vb_segment_new_epoch(view->segment);
+	vb_queue_mem_new_epoch(mem_ref->queue_mem);
 	if (event >= 0)
-		vb_qp_shared_raise(view, qp, (enum ibv_event_type)event);
+		vb_qp_shared_raise(mem_ref, qp, (enum ibv_event_type)event);
 	else
-		vb_view_call_owner(view, qp);
+		vb_queue_mem_ref_call_owner(mem_ref, qp);
 }
 
-static struct vb_recv *recv_at(const struct vb_segment *segment, const struct vb_rq_shared *rq,
+static struct vb_recv *recv_at(const struct vb_queue_mem *queue_mem, const struct vb_rq_shared *rq,
 			       uint32_t position)
 {
-	return (void *)((char *)vb_segment_at(segment, rq->entries) +
+	return (void *)((char *)vb_queue_mem_at(queue_mem, rq->entries) +
 			(size_t)(position & rq->mask) * rq->stride);
 }
 
-static bool is_posted(const struct vb_segment *segment, const struct vb_rq_shared *rq,
+static bool is_posted(const struct vb_queue_mem *queue_mem, const struct vb_rq_shared *rq,
 		      uint32_t position)
 {
 	/* Pairs with the release in vb_rq_post: the request is then complete. */
-	return vb_load_acquire(&recv_at(segment, rq, position)->ready) == position + 1;
+	return vb_load_acquire(&recv_at(queue_mem, rq, position)->ready) == position + 1;
 }
 
 /* A QP holds a request a moment before the queue lets go of it. */
-static void repair_queue(const struct vb_segment *segment, struct vb_rq_shared *rq,
+static void repair_queue(const struct vb_queue_mem *queue_mem, struct vb_rq_shared *rq,
 			 const struct vb_qp_shared *taker)
 {
 	const struct vb_held_recv *held = &taker->held;
 
 	if (vb_load(&held->state) == VB_HELD_FILLING && held->position == vb_load(&rq->head) &&
-	    held->rq == vb_segment_offset(segment, rq))
+	    held->rq == vb_queue_mem_offset(queue_mem, rq))
 		vb_store_release(&rq->head, held->position + 1);
 }
 
-static bool lock_srq(struct vb_view *view, struct vb_rq_shared *rq)
+static bool lock_srq(struct vb_queue_mem_ref *mem_ref, struct vb_rq_shared *rq)
 {
-	enum vb_locking locking = vb_lock(view, &rq->lock);
+	enum vb_locking locking = vb_lock(mem_ref, &rq->lock);
 
 	if (vb_unlikely(locking == VB_INHERITED) && rq->taker)
-		repair_queue(view->segment, rq, vb_segment_at(view->segment, rq->taker));
+		repair_queue(mem_ref->queue_mem, rq,
+			     vb_queue_mem_at(mem_ref->queue_mem, rq->taker));
 	return locking != VB_LOCK_BUSY;
 }
 
-static enum vb_verdict hold_next(const struct vb_segment *segment, struct vb_qp_shared *qp,
-				 struct vb_rq_shared *rq)
+static enum vb_resp_status hold_next(const struct vb_queue_mem *queue_mem, struct vb_qp_shared *qp,
+				     struct vb_rq_shared *rq)
 {
 	struct vb_held_recv *held = &qp->held;
 	uint32_t head = vb_load(&rq->head);
-	const struct vb_recv *recv = recv_at(segment, rq, head);
+	const struct vb_recv *recv = recv_at(queue_mem, rq, head);
 
-	if (vb_unlikely(!is_posted(segment, rq, head)))
+	if (vb_unlikely(!is_posted(queue_mem, rq, head)))
 		return VB_RNR;
 	held->cqe.wr_id = recv->wr_id;
 	held->position = head;
@@ -74,48 +76,49 @@ static enum vb_verdict hold_next(const struct vb_segment *segment, struct vb_qp_
 	vb_store_release(&held->state, VB_HELD_FILLING);
 	/* Pairs with the acquire in vb_rq_post: the entry has been read before it is reused. */
 	vb_store_release(&rq->head, head + 1);
-	__builtin_prefetch(recv_at(segment, rq, head + 1));
+	__builtin_prefetch(recv_at(queue_mem, rq, head + 1));
 	return VB_OK;
 }
 
-static enum vb_verdict hold_from_srq(struct vb_view *view, struct vb_qp_shared *qp,
-				     struct vb_rq_shared *rq)
+static enum vb_resp_status hold_from_srq(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp,
+					 struct vb_rq_shared *rq)
 {
 	uint32_t limit;
-	enum vb_verdict verdict;
+	enum vb_resp_status resp_status;
 	bool reached;
 
-	if (!lock_srq(view, rq))
+	if (!lock_srq(mem_ref, rq))
 		return VB_BUSY;
-	rq->taker = vb_segment_offset(view->segment, qp);
-	verdict = hold_next(view->segment, qp, rq);
+	rq->taker = vb_queue_mem_offset(mem_ref->queue_mem, qp);
+	resp_status = hold_next(mem_ref->queue_mem, qp, rq);
 	limit = vb_load(&rq->limit);
-	reached = verdict == VB_OK && limit &&
-		  !is_posted(view->segment, rq, vb_load(&rq->head) + limit - 1);
+	reached = resp_status == VB_OK && limit &&
+		  !is_posted(mem_ref->queue_mem, rq, vb_load(&rq->head) + limit - 1);
 	if (reached) {
 		vb_store(&rq->limit, 0);
 		atomic_store(&rq->limit_reached, true);
 	}
 	vb_unlock(&rq->lock);
 	if (reached)
-		vb_view_call_owner(view, rq->xrc ? vb_segment_at(view->segment, rq->xrc) : qp);
-	return verdict;
+		vb_queue_mem_ref_call_owner(
+			mem_ref, rq->xrc ? vb_queue_mem_at(mem_ref->queue_mem, rq->xrc) : qp);
+	return resp_status;
 }
 
-static struct vb_cqe *cqe_at(const struct vb_segment *segment, const struct vb_cq_shared *cq,
+static struct vb_cqe *cqe_at(const struct vb_queue_mem *queue_mem, const struct vb_cq_shared *cq,
 			     uint32_t position)
 {
-	return (struct vb_cqe *)vb_segment_at(segment, cq->entries) + (position & cq->mask);
+	return (struct vb_cqe *)vb_queue_mem_at(queue_mem, cq->entries) + (position & cq->mask);
 }
 
-bool vb_cq_lock_producers(struct vb_view *view, struct vb_cq_shared *cq)
+bool vb_cq_lock_producers(struct vb_queue_mem_ref *mem_ref, struct vb_cq_shared *cq)
 {
-	enum vb_locking locking = vb_lock(view, &cq->lock);
+	enum vb_locking locking = vb_lock(mem_ref, &cq->lock);
 
 	/* A completion is published a moment before its QP and the tail know of it. */
 	if (vb_unlikely(locking == VB_INHERITED) &&
-	    vb_load(&cqe_at(view->segment, cq, cq->tail)->ready) == cq->tail + 1) {
-		struct vb_qp_shared *filler = vb_segment_at(view->segment, cq->filler);
+	    vb_load(&cqe_at(mem_ref->queue_mem, cq, cq->tail)->ready) == cq->tail + 1) {
+		struct vb_qp_shared *filler = vb_queue_mem_at(mem_ref->queue_mem, cq->filler);
 
 		vb_store_release(&filler->held.state, VB_HELD_NOTHING);
 		cq->tail++;
@@ -123,13 +126,13 @@ bool vb_cq_lock_producers(struct vb_view *view, struct vb_cq_shared *cq)
 	return locking != VB_LOCK_BUSY;
 }
 
-static void fire(struct vb_view *view, struct vb_cq_shared *cq)
+static void fire(struct vb_queue_mem_ref *mem_ref, struct vb_cq_shared *cq)
 {
 	atomic_fetch_add(&cq->fired, 1);
-	view->ops->signal_channel(view, cq->channel);
+	mem_ref->ops->signal_channel(mem_ref, cq->channel);
 }
 
-void vb_cq_notify(struct vb_view *view, struct vb_cq_shared *cq, bool solicited)
+void vb_cq_notify(struct vb_queue_mem_ref *mem_ref, struct vb_cq_shared *cq, bool solicited)
 {
 	uint32_t arming;
 
@@ -140,7 +143,7 @@ void vb_cq_notify(struct vb_view *view, struct vb_cq_shared *cq, bool solicited)
 	arming = vb_load(&cq->arming);
 	while (arming >= (solicited ? VB_ARMED_SOLICITED : VB_ARMED)) {
 		if (atomic_compare_exchange_weak(&cq->arming, &arming, VB_UNARMED)) {
-			fire(view, cq);
+			fire(mem_ref, cq);
 			return;
 		}
 	}
@@ -157,18 +160,19 @@ static bool has_room(struct vb_cq_shared *cq)
 	return cq->tail - cq->head_seen < cq->capacity;
 }
 
-static void publish(struct vb_view *view, struct vb_cq_shared *cq, struct vb_qp_shared *qp)
+static void publish(struct vb_queue_mem_ref *mem_ref, struct vb_cq_shared *cq,
+		    struct vb_qp_shared *qp)
 {
-	struct vb_segment *segment = view->segment;
+	struct vb_queue_mem *queue_mem = mem_ref->queue_mem;
 	struct vb_held_recv *held = &qp->held;
 	uint32_t tail = cq->tail;
-	struct vb_cqe *cqe = cqe_at(segment, cq, tail);
+	struct vb_cqe *cqe = cqe_at(queue_mem, cq, tail);
 
-	cq->filler = vb_segment_offset(segment, qp);
-	if (held->cqe.carried_key && held->cqe.length > VB_CQE_BYTES)
-		memcpy(vb_cq_payload(segment, cq, tail), held->payload, held->cqe.length);
+	cq->filler = vb_queue_mem_offset(queue_mem, qp);
+	if (held->cqe.scatter_key && held->cqe.length > VB_CQE_BYTES)
+		memcpy(vb_cq_payload(queue_mem, cq, tail), held->payload, held->cqe.length);
 	if (vb_unlikely(cq->stamps))
-		*vb_cq_stamp(segment, cq, tail) = view->ops->now(view);
+		*vb_cq_stamp(queue_mem, cq, tail) = mem_ref->ops->now(mem_ref);
 	vb_cqe_copy(cqe, &held->cqe);
 	/* Pairs with the poller's acquire: publishes the entry, and the data before it. */
 	vb_store_release(&cqe->ready, tail + 1);
@@ -178,45 +182,45 @@ static void publish(struct vb_view *view, struct vb_cq_shared *cq, struct vb_qp_
 	held->next_cqe = cq->entries + ((tail + 1) & cq->mask);
 }
 
-static bool deliver(struct vb_view *view, struct vb_qp_shared *qp)
+static bool deliver(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp)
 {
 	struct vb_held_recv *held = &qp->held;
-	struct vb_cq_shared *cq = vb_segment_at(view->segment, held->cq);
+	struct vb_cq_shared *cq = vb_queue_mem_at(mem_ref->queue_mem, held->cq);
 
-	if (vb_unlikely(!vb_cq_lock_producers(view, cq)))
+	if (vb_unlikely(!vb_cq_lock_producers(mem_ref, cq)))
 		return false;
 	if (vb_likely(has_room(cq))) {
-		publish(view, cq, qp);
+		publish(mem_ref, cq, qp);
 		vb_unlock(&cq->lock);
-		vb_cq_notify(view, cq, held->solicited);
+		vb_cq_notify(mem_ref, cq, held->solicited);
 		return true;
 	}
 	vb_store(&held->state, VB_HELD_NOTHING);
 	vb_unlock(&cq->lock);
 	if (!cq->ignore_overrun) {
 		atomic_store(&cq->overrun, true);
-		vb_qp_shared_break(view, qp, IBV_EVENT_QP_FATAL);
-		vb_view_call_owner(view, qp);
+		vb_qp_shared_break(mem_ref, qp, IBV_EVENT_QP_FATAL);
+		vb_queue_mem_ref_call_owner(mem_ref, qp);
 	}
 	return true;
 }
 
-enum vb_verdict vb_receive_take(struct vb_view *view, struct vb_qp_shared *qp,
-				const struct vb_qp_shared *source)
+enum vb_resp_status vb_receive_take(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp,
+				    const struct vb_qp_shared *source)
 {
 	struct vb_held_recv *held = &qp->held;
-	struct vb_rq_shared *rq = vb_segment_at(view->segment, source->rq);
+	struct vb_rq_shared *rq = vb_queue_mem_at(mem_ref->queue_mem, source->rq);
 	uint8_t state = vb_load(&held->state);
 
 	if (state == VB_HELD_FILLING)
 		return VB_OK;
-	if (vb_unlikely(state == VB_HELD_COMPLETE) && !deliver(view, qp))
+	if (vb_unlikely(state == VB_HELD_COMPLETE) && !deliver(mem_ref, qp))
 		return VB_BUSY;
 	if (vb_unlikely(!source->rq))
 		return VB_RNR;
 	held->rq = source->rq;
 	held->cq = source->cq;
-	return rq->is_srq ? hold_from_srq(view, qp, rq) : hold_next(view->segment, qp, rq);
+	return rq->is_srq ? hold_from_srq(mem_ref, qp, rq) : hold_next(mem_ref->queue_mem, qp, rq);
 }
 
 static uint32_t reported_qpn(const struct vb_qp_shared *qp)
@@ -224,12 +228,12 @@ static uint32_t reported_qpn(const struct vb_qp_shared *qp)
 	return vb_unlikely(qp->stands_for) ? qp->stands_for : vb_load(&qp->qpn);
 }
 
-void vb_receive_complete(struct vb_view *view, struct vb_qp_shared *qp)
+void vb_receive_complete(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp)
 {
 	qp->held.cqe.qpn = reported_qpn(qp);
 	vb_store_release(&qp->held.state, VB_HELD_COMPLETE);
-	if (vb_unlikely(!deliver(view, qp)))
-		vb_view_call_owner(view, qp);
+	if (vb_unlikely(!deliver(mem_ref, qp)))
+		vb_queue_mem_ref_call_owner(mem_ref, qp);
 }
 
 static void set_error(struct vb_qp_shared *qp, enum ibv_wc_status status)
@@ -246,58 +250,59 @@ static void set_error(struct vb_qp_shared *qp, enum ibv_wc_status status)
 	vb_store_release(&qp->held.state, VB_HELD_COMPLETE);
 }
 
-void vb_receive_fail(struct vb_view *view, struct vb_qp_shared *qp, enum ibv_wc_status status)
+void vb_receive_fail(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp,
+		     enum ibv_wc_status status)
 {
 	set_error(qp, status);
-	vb_receive_complete(view, qp);
+	vb_receive_complete(mem_ref, qp);
 }
 
-VB_COLD bool vb_receive_settle(struct vb_view *view, struct vb_qp_shared *qp)
+VB_COLD bool vb_receive_settle(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp)
 {
-	const struct vb_rq_shared *rq = vb_segment_at(view->segment, qp->rq);
+	const struct vb_rq_shared *rq = vb_queue_mem_at(mem_ref->queue_mem, qp->rq);
 	bool flushing = vb_load_acquire(&qp->state) == IBV_QPS_ERR;
 
 	do {
 		if (flushing && vb_load(&qp->held.state) == VB_HELD_FILLING)
 			set_error(qp, IBV_WC_WR_FLUSH_ERR);
-		if (vb_load(&qp->held.state) == VB_HELD_COMPLETE && !deliver(view, qp))
+		if (vb_load(&qp->held.state) == VB_HELD_COMPLETE && !deliver(mem_ref, qp))
 			return false;
-	} while (flushing && qp->rq && !rq->is_srq && vb_receive_take(view, qp, qp) == VB_OK);
+	} while (flushing && qp->rq && !rq->is_srq && vb_receive_take(mem_ref, qp, qp) == VB_OK);
 	return true;
 }
 
 /* The dead holder may also have been inside the queue or the CQ, or about to signal an event. */
-static bool repair_neighbours(struct vb_view *view, struct vb_qp_shared *qp)
+static bool repair_neighbours(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp)
 {
-	struct vb_rq_shared *rq = vb_segment_at(view->segment, qp->held.rq);
-	struct vb_cq_shared *cq = vb_segment_at(view->segment, qp->held.cq);
+	struct vb_rq_shared *rq = vb_queue_mem_at(mem_ref->queue_mem, qp->held.rq);
+	struct vb_cq_shared *cq = vb_queue_mem_at(mem_ref->queue_mem, qp->held.cq);
 
 	if (!qp->held.rq || !qp->held.cq)
 		return true;
 	if (!rq->is_srq)
-		repair_queue(view->segment, rq, qp);
-	else if (lock_srq(view, rq))
+		repair_queue(mem_ref->queue_mem, rq, qp);
+	else if (lock_srq(mem_ref, rq))
 		vb_unlock(&rq->lock);
 	else
 		return false;
-	if (!vb_cq_lock_producers(view, cq))
+	if (!vb_cq_lock_producers(mem_ref, cq))
 		return false;
 	vb_unlock(&cq->lock);
 	/* An event too many is allowed; one too few leaves the program asleep. */
 	if (cq->channel && vb_load(&cq->fired))
-		view->ops->signal_channel(view, cq->channel);
+		mem_ref->ops->signal_channel(mem_ref, cq->channel);
 	else if (cq->channel)
-		fire(view, cq);
+		fire(mem_ref, cq);
 	return true;
 }
 
-bool vb_receiver_repair(struct vb_view *view, struct vb_qp_shared *qp)
+bool vb_responder_repair(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp)
 {
 	vb_store(&qp->copier, 0);
-	if (vb_load(&qp->qpn) && !repair_neighbours(view, qp)) {
+	if (vb_load(&qp->qpn) && !repair_neighbours(mem_ref, qp)) {
 		vb_unlock_unrepaired(&qp->lock);
 		return false;
 	}
-	vb_view_call_owner(view, qp);
+	vb_queue_mem_ref_call_owner(mem_ref, qp);
 	return true;
 }

@@ -1,7 +1,7 @@
 /*
  * A receive request's way from its queue to its completion, in any process.
  *
- * All but vb_receiver_lock and vb_cq_notify need the QP's responder lock. A process may die
+ * All but vb_responder_lock and vb_cq_notify need the QP's responder lock. A process may die
  * between any two instructions here: whoever inherits a lock finishes or undoes the step, so
  * every request completes exactly once.
  */
@@ -10,56 +10,58 @@
 #include "core/lock.h"
 #include "core/request.h"
 
-VB_COLD bool vb_receiver_repair(struct vb_view *view, struct vb_qp_shared *qp);
+VB_COLD bool vb_responder_repair(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp);
 
 /* Takes the responder lock. False if a stopped process is in the way. */
-static inline bool vb_receiver_lock(struct vb_view *view, struct vb_qp_shared *qp)
+static inline bool vb_responder_lock(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp)
 {
-	enum vb_locking locking = vb_lock(view, &qp->lock);
+	enum vb_locking locking = vb_lock(mem_ref, &qp->lock);
 
 	return vb_likely(locking == VB_LOCKED) ||
-	       (locking == VB_INHERITED && vb_receiver_repair(view, qp));
+	       (locking == VB_INHERITED && vb_responder_repair(mem_ref, qp));
 }
 
 /*
  * Makes `qp->held` a request of `source`'s queue, unless it is one already. `source` is the QP
  * itself or an XRC SRQ. Returns VB_OK, VB_RNR or VB_BUSY.
  */
-enum vb_verdict vb_receive_take(struct vb_view *view, struct vb_qp_shared *qp,
-				const struct vb_qp_shared *source);
+enum vb_resp_status vb_receive_take(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp,
+				    const struct vb_qp_shared *source);
 
 /* `qp->held.cqe` is final: delivers it, or leaves that to the owner if the CQ is locked. */
-void vb_receive_complete(struct vb_view *view, struct vb_qp_shared *qp);
+void vb_receive_complete(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp);
 
 /* Completes the held request with an error. */
-void vb_receive_fail(struct vb_view *view, struct vb_qp_shared *qp, enum ibv_wc_status status);
+void vb_receive_fail(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp,
+		     enum ibv_wc_status status);
 
 /* Delivers a completion that was left over, and flushes a QP in error. False if it must wait. */
-bool vb_receive_settle(struct vb_view *view, struct vb_qp_shared *qp);
+bool vb_receive_settle(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp);
 
 /* Takes a CQ's producer lock, repairing it if need be. */
-bool vb_cq_lock_producers(struct vb_view *view, struct vb_cq_shared *cq);
+bool vb_cq_lock_producers(struct vb_queue_mem_ref *mem_ref, struct vb_cq_shared *cq);
 
 /* Fires a completion event if the CQ is armed for the completion that was just added. */
-void vb_cq_notify(struct vb_view *view, struct vb_cq_shared *cq, bool solicited);
+void vb_cq_notify(struct vb_queue_mem_ref *mem_ref, struct vb_cq_shared *cq, bool solicited);
 
 /* Puts a QP in error from any process. `event` may be negative, for none. */
-void vb_qp_shared_break(struct vb_view *view, struct vb_qp_shared *qp, int event);
+void vb_qp_shared_break(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp, int event);
 
 /* Records an asynchronous event for the owner to announce. */
-void vb_qp_shared_raise(struct vb_view *view, struct vb_qp_shared *qp, enum ibv_event_type event);
+void vb_qp_shared_raise(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp,
+			enum ibv_event_type event);
 
-static inline char *vb_cq_payload(const struct vb_segment *segment, const struct vb_cq_shared *cq,
-				  uint32_t position)
+static inline char *vb_cq_payload(const struct vb_queue_mem *queue_mem,
+				  const struct vb_cq_shared *cq, uint32_t position)
 {
-	return (char *)vb_segment_at(segment, cq->payloads) +
-	       (size_t)(position & cq->mask) * VB_CARRIED_BYTES;
+	return (char *)vb_queue_mem_at(queue_mem, cq->payloads) +
+	       (size_t)(position & cq->mask) * VB_SCATTER_TO_CQE_BYTES;
 }
 
-static inline vb_time *vb_cq_stamp(const struct vb_segment *segment, const struct vb_cq_shared *cq,
-				   uint32_t position)
+static inline vb_time *vb_cq_stamp(const struct vb_queue_mem *queue_mem,
+				   const struct vb_cq_shared *cq, uint32_t position)
 {
-	return (vb_time *)vb_segment_at(segment, cq->stamps) + (position & cq->mask);
+	return (vb_time *)vb_queue_mem_at(queue_mem, cq->stamps) + (position & cq->mask);
 }
 
 /* Copies all of a completion but `ready`. */

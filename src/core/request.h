@@ -73,7 +73,7 @@ struct vb_path {
 };
 
 /* What a responder makes of a step. On the last three it has already taken the consequences. */
-enum vb_verdict {
+enum vb_resp_status {
 	VB_OK,
 	VB_DROP,	    /* give no answer */
 	VB_BUSY,	    /* a stopped process holds a lock; nothing was done, so try again */
@@ -83,7 +83,7 @@ enum vb_verdict {
 	VB_OPERATION_ERROR, /* IBV_WC_REM_OP_ERR */
 };
 
-/* Checked memory, in the address space of a segment's owner. */
+/* Checked memory, in the address space of a queue memory's owner. */
 struct vb_span {
 	uint64_t addr;
 	uint32_t length;

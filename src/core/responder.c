@@ -5,26 +5,27 @@
 #include "core/qp.h"
 #include "core/receive.h"
 
-/* What to do with a partner's memory, which no span can point to. */
-struct deed {
-	enum vb_errand_kind kind;
+/* What to do with a PD peer's memory, which no span can point to. */
+struct local_op {
+	enum vb_mem_op_kind kind;
 	const void *data;
 };
 
-static const struct deed only_check = { VB_ERRAND_CHECK, NULL };
+static const struct local_op only_check = { VB_MEM_OP_CHECK, NULL };
 
 static bool is_receiving(uint32_t state)
 {
 	return state >= IBV_QPS_RTR && state <= IBV_QPS_SQE;
 }
 
-enum vb_verdict vb_responder_enter(struct vb_responder *responder, struct vb_view *view,
-				   struct vb_qp_shared *qp, uint32_t qpn)
+enum vb_resp_status vb_responder_enter(struct vb_responder *responder,
+				       struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp,
+				       uint32_t qpn)
 {
-	*responder = (struct vb_responder){ .view = view, .qp = qp };
+	*responder = (struct vb_responder){ .mem_ref = mem_ref, .qp = qp };
 	if (vb_unlikely(vb_load(&qp->qpn) != qpn || !qpn))
 		return VB_DROP;
-	if (vb_unlikely(!vb_receiver_lock(view, qp)))
+	if (vb_unlikely(!vb_responder_lock(mem_ref, qp)))
 		return VB_BUSY;
 	if (vb_likely(is_receiving(vb_load_acquire(&qp->state)) && vb_load(&qp->qpn) == qpn))
 		return VB_OK;
@@ -38,50 +39,53 @@ void vb_responder_leave(struct vb_responder *responder)
 }
 
 /* The receive request is at fault. Its completion tells the program, so there is no event. */
-VB_COLD static enum vb_verdict fail_receive(struct vb_responder *responder, enum vb_verdict verdict,
-					    enum ibv_wc_status status)
+VB_COLD static enum vb_resp_status fail_receive(struct vb_responder *responder,
+						enum vb_resp_status resp_status,
+						enum ibv_wc_status status)
 {
 	struct vb_qp_shared *qp = responder->qp;
 
-	vb_qp_shared_break(responder->view, qp, VB_NO_EVENT);
-	vb_receive_fail(responder->view, qp, status);
-	vb_receive_settle(responder->view, qp);
-	return vb_type_is_reliable(qp->type) ? verdict : VB_DROP;
+	vb_qp_shared_break(responder->mem_ref, qp, VB_NO_EVENT);
+	vb_receive_fail(responder->mem_ref, qp, status);
+	vb_receive_settle(responder->mem_ref, qp);
+	return vb_type_is_reliable(qp->type) ? resp_status : VB_DROP;
 }
 
-VB_COLD enum vb_verdict vb_responder_reject(struct vb_responder *responder, enum vb_verdict verdict)
+VB_COLD enum vb_resp_status vb_responder_reject(struct vb_responder *responder,
+						enum vb_resp_status resp_status)
 {
 	struct vb_qp_shared *qp = responder->qp;
-	bool access = verdict == VB_ACCESS_ERROR;
+	bool access = resp_status == VB_ACCESS_ERROR;
 	int event = access ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR;
 
-	vb_count(responder->view->segment,
+	vb_count(responder->mem_ref->queue_mem,
 		 access ? VB_COUNTER_REMOTE_ACCESS_ERRORS : VB_COUNTER_INVALID_REQUESTS, 1);
 	if (!vb_type_is_reliable(qp->type))
 		return VB_DROP;
-	vb_qp_shared_break(responder->view, qp,
-			   verdict == VB_OPERATION_ERROR ? IBV_EVENT_QP_FATAL : event);
-	vb_receive_settle(responder->view, qp);
-	return verdict;
+	vb_qp_shared_break(responder->mem_ref, qp,
+			   resp_status == VB_OPERATION_ERROR ? IBV_EVENT_QP_FATAL : event);
+	vb_receive_settle(responder->mem_ref, qp);
+	return resp_status;
 }
 
-VB_COLD static enum vb_verdict refuse(struct vb_responder *responder, enum vb_verdict verdict,
-				      enum vb_cause cause)
+VB_COLD static enum vb_resp_status refuse(struct vb_responder *responder,
+					  enum vb_resp_status resp_status, enum vb_cause cause)
 {
 	responder->cause = cause;
-	return vb_responder_reject(responder, verdict);
+	return vb_responder_reject(responder, resp_status);
 }
 
 /* What comes back is left in `fetched`, unless that is NULL. */
-VB_COLD static enum vb_verdict relay(struct vb_responder *responder, struct vb_relay step,
-				     struct vb_spans *fetched)
+VB_COLD static enum vb_resp_status xrc_forward(struct vb_responder *responder,
+					       struct vb_xrc_forward step, struct vb_spans *fetched)
 {
 	step.qp = responder->qp;
-	responder->view->ops->relay(responder->view, &step);
+	responder->mem_ref->ops->xrc_forward(responder->mem_ref, &step);
 	if (fetched)
 		vb_spans_of_copy(fetched, step.data, step.length);
-	return step.verdict >= VB_INVALID_REQUEST ? vb_responder_reject(responder, step.verdict)
-						  : step.verdict;
+	return step.resp_status >= VB_INVALID_REQUEST
+		       ? vb_responder_reject(responder, step.resp_status)
+		       : step.resp_status;
 }
 
 /* What gives the request its queue, CQ and PD: the QP, or for XRC an SRQ of the same domain. */
@@ -92,27 +96,27 @@ static const struct vb_qp_shared *target_of(const struct vb_responder *responder
 
 	if (vb_likely(qp->type != IBV_QPT_XRC_RECV))
 		return qp;
-	srq = vb_segment_qp(responder->view->segment, request->srqn);
+	srq = vb_queue_mem_qp(responder->mem_ref->queue_mem, request->srqn);
 	if (vb_load_acquire(&srq->qpn) != request->srqn || srq->type != VB_QPT_XRC_SRQ ||
 	    srq->xrcd != qp->xrcd)
 		return NULL;
 	return srq;
 }
 
-static enum vb_verdict take_receive(struct vb_responder *responder,
-				    const struct vb_qp_shared *target)
+static enum vb_resp_status take_receive(struct vb_responder *responder,
+					const struct vb_qp_shared *target)
 {
 	struct vb_qp_shared *qp = responder->qp;
-	enum vb_verdict verdict;
+	enum vb_resp_status resp_status;
 
 	if (vb_unlikely(!target))
 		return refuse(responder, VB_INVALID_REQUEST, VB_CAUSE_DOMAIN);
-	verdict = vb_receive_take(responder->view, qp, target);
-	if (vb_likely(verdict == VB_OK))
-		qp->held.cqe.carried_key = 0;
-	if (vb_likely(verdict != VB_RNR))
-		return verdict;
-	vb_count(responder->view->segment, VB_COUNTER_OUT_OF_BUFFER, 1);
+	resp_status = vb_receive_take(responder->mem_ref, qp, target);
+	if (vb_likely(resp_status == VB_OK))
+		qp->held.cqe.scatter_key = 0;
+	if (vb_likely(resp_status != VB_RNR))
+		return resp_status;
+	vb_count(responder->mem_ref->queue_mem, VB_COUNTER_OUT_OF_BUFFER, 1);
 	return vb_type_is_reliable(qp->type) ? VB_RNR : VB_DROP;
 }
 
@@ -135,18 +139,19 @@ static uint32_t rights_for(const struct vb_request *request)
 static bool leaves_to_owner(struct vb_responder *responder, enum vb_cause cause)
 {
 	responder->needs_owner = responder->is_initiator && vb_key_is_unknown(cause) &&
-				 vb_has_partners(responder->view);
+				 vb_has_pd_peers(responder->mem_ref);
 	return responder->needs_owner;
 }
 
 /* For the rarer requests, and for any whose key this process does not have. */
-VB_OUT_OF_LINE static enum vb_verdict run_errand(struct vb_responder *responder,
-						 const struct vb_request *request, uint32_t offset,
-						 uint32_t length, struct deed deed)
+VB_OUT_OF_LINE static enum vb_resp_status run_mem_op(struct vb_responder *responder,
+						     const struct vb_request *request,
+						     uint32_t offset, uint32_t length,
+						     struct local_op local)
 {
 	const struct vb_qp_shared *target = target_of(responder, request);
-	struct vb_errand errand = {
-		.kind = deed.kind,
+	struct vb_mem_op mem_op = {
+		.kind = local.kind,
 		.access = { target ? target->pd : 0, vb_load(&responder->qp->qpn),
 			    rights_for(request) },
 		.range = { request->addr + offset, length, request->rkey },
@@ -158,22 +163,23 @@ VB_OUT_OF_LINE static enum vb_verdict run_errand(struct vb_responder *responder,
 	if (!target)
 		return refuse(responder, VB_INVALID_REQUEST, VB_CAUSE_DOMAIN);
 	cause = responder->is_initiator
-			? vb_errand_check(responder->view, &errand, &span)
-			: vb_errand_run(responder->view, &errand, (void *)deed.data);
+			? vb_mem_op_check(responder->mem_ref, &mem_op, &span)
+			: vb_mem_op_run(responder->mem_ref, &mem_op, (void *)local.data);
 	if (!cause)
 		return VB_OK;
 	if (leaves_to_owner(responder, cause) ||
-	    (cause == VB_CAUSE_BUSY && deed.kind == VB_ERRAND_ATOMIC))
+	    (cause == VB_CAUSE_BUSY && local.kind == VB_MEM_OP_ATOMIC))
 		return VB_BUSY;
 	if (cause == VB_CAUSE_BUSY || cause == VB_CAUSE_OPERATION)
 		return refuse(responder, VB_OPERATION_ERROR, cause);
 	return refuse(responder, VB_ACCESS_ERROR, cause);
 }
 
-/* This and the next do the deed instead, and leave `spans` empty, if a key is a partner's. */
-static enum vb_verdict locate_remote(struct vb_responder *responder,
-				     const struct vb_request *request, uint32_t offset,
-				     uint32_t length, struct vb_spans *spans, struct deed deed)
+/* This and the next do the operation instead, and leave `spans` empty, if a key is a PD peer's. */
+static enum vb_resp_status locate_remote(struct vb_responder *responder,
+					 const struct vb_request *request, uint32_t offset,
+					 uint32_t length, struct vb_spans *spans,
+					 struct local_op local)
 {
 	const struct vb_qp_shared *target = target_of(responder, request);
 	struct ibv_sge range = { request->addr + offset, length, request->rkey };
@@ -189,7 +195,7 @@ static enum vb_verdict locate_remote(struct vb_responder *responder,
 		return VB_OK;
 	access =
 		(struct vb_access){ target->pd, vb_load(&responder->qp->qpn), rights_for(request) };
-	responder->cause = vb_key_check(responder->view, access, &range, spans->span);
+	responder->cause = vb_key_check(responder->mem_ref, access, &range, spans->span);
 	if (vb_likely(!responder->cause)) {
 		spans->count = 1;
 		return VB_OK;
@@ -198,11 +204,12 @@ static enum vb_verdict locate_remote(struct vb_responder *responder,
 		return VB_BUSY;
 	if (responder->is_initiator)
 		return vb_responder_reject(responder, VB_ACCESS_ERROR);
-	return run_errand(responder, request, offset, length, deed);
+	return run_mem_op(responder, request, offset, length, local);
 }
 
-static enum vb_verdict locate_receive(struct vb_responder *responder, uint32_t offset,
-				      uint32_t length, struct vb_spans *spans, struct deed deed)
+static enum vb_resp_status locate_receive(struct vb_responder *responder, uint32_t offset,
+					  uint32_t length, struct vb_spans *spans,
+					  struct local_op local)
 {
 	const struct vb_held_recv *held = &responder->qp->held;
 	struct vb_access access = { held->pd, 0, VB_ACCESS_LOCAL | IBV_ACCESS_LOCAL_WRITE };
@@ -210,7 +217,7 @@ static enum vb_verdict locate_receive(struct vb_responder *responder, uint32_t o
 	/* The owner has flushed it since `begin`. */
 	if (vb_unlikely(vb_load(&held->state) != VB_HELD_FILLING))
 		return VB_DROP;
-	responder->cause = vb_sges_check(responder->view, access, held->sge, held->sge_count,
+	responder->cause = vb_sges_check(responder->mem_ref, access, held->sge, held->sge_count,
 					 offset, length, spans);
 	if (vb_likely(!responder->cause))
 		return VB_OK;
@@ -218,9 +225,10 @@ static enum vb_verdict locate_receive(struct vb_responder *responder, uint32_t o
 		return VB_BUSY;
 	if (!responder->is_initiator && vb_key_is_unknown(responder->cause)) {
 		spans->count = 0;
-		responder->cause = vb_errand_run_list(
-			responder->view, (struct vb_errand){ .kind = deed.kind, .access = access },
-			held->sge, held->sge_count, offset, length, (void *)deed.data);
+		responder->cause = vb_mem_op_run_list(
+			responder->mem_ref,
+			(struct vb_mem_op){ .kind = local.kind, .access = access }, held->sge,
+			held->sge_count, offset, length, (void *)local.data);
 		if (!responder->cause)
 			return VB_OK;
 	}
@@ -229,41 +237,41 @@ static enum vb_verdict locate_receive(struct vb_responder *responder, uint32_t o
 	return fail_receive(responder, VB_OPERATION_ERROR, IBV_WC_LOC_PROT_ERR);
 }
 
-enum vb_verdict vb_responder_locate(struct vb_responder *responder,
-				    const struct vb_request *request, uint32_t offset,
-				    uint32_t length, struct vb_spans *spans)
+enum vb_resp_status vb_responder_locate(struct vb_responder *responder,
+					const struct vb_request *request, uint32_t offset,
+					uint32_t length, struct vb_spans *spans)
 {
-	void *scratch = responder->view->scratch;
-	enum vb_verdict verdict;
+	void *scratch = responder->mem_ref->scratch;
+	enum vb_resp_status resp_status;
 
-	if (vb_responder_relays(responder, request))
-		return relay(responder,
-			     (struct vb_relay){ .request = request,
-						.step = VB_STEP_FETCH,
-						.offset = offset,
-						.length = length },
-			     spans);
+	if (vb_responder_forwards(responder, request))
+		return xrc_forward(responder,
+				   (struct vb_xrc_forward){ .request = request,
+							    .step = VB_STEP_FETCH,
+							    .offset = offset,
+							    .length = length },
+				   spans);
 	if (request->op == VB_OP_SEND)
 		return locate_receive(responder, offset, length, spans, only_check);
-	verdict = locate_remote(responder, request, offset, length, spans,
-				(struct deed){ VB_ERRAND_READ, scratch });
+	resp_status = locate_remote(responder, request, offset, length, spans,
+				    (struct local_op){ VB_MEM_OP_READ, scratch });
 	if (vb_unlikely(!spans->count) && length)
 		vb_spans_of_copy(spans, scratch, length);
-	return verdict;
+	return resp_status;
 }
 
 bool vb_responder_may_read(struct vb_responder *responder, const struct vb_request *request,
 			   uint32_t offset, uint32_t length)
 {
 	const struct vb_qp_shared *target = target_of(responder, request);
-	struct vb_errand errand = {
+	struct vb_mem_op mem_op = {
 		.access = { target ? target->pd : 0, vb_load(&responder->qp->qpn),
 			    IBV_ACCESS_REMOTE_READ },
 		.range = { request->addr + offset, length, request->rkey },
 	};
 
-	return vb_responder_relays(responder, request) ||
-	       (target && !vb_errand_run(responder->view, &errand, NULL));
+	return vb_responder_forwards(responder, request) ||
+	       (target && !vb_mem_op_run(responder->mem_ref, &mem_op, NULL));
 }
 
 /* Whether the QP serves this kind of request at all. */
@@ -287,12 +295,12 @@ static enum vb_cause check_operation(const struct vb_qp_shared *qp,
 	return VB_CAUSE_NONE;
 }
 
-VB_COLD static enum vb_verdict flush(struct vb_responder *responder,
-				     const struct vb_request *request, enum vb_errand_kind kind)
+VB_COLD static enum vb_resp_status flush(struct vb_responder *responder,
+					 const struct vb_request *request, enum vb_mem_op_kind kind)
 {
 	if (!request->length && request->flush_level != VB_FLUSH_WHOLE_MR)
 		return VB_OK;
-	return run_errand(responder, request, 0, request->length, (struct deed){ kind, NULL });
+	return run_mem_op(responder, request, 0, request->length, (struct local_op){ kind, NULL });
 }
 
 VB_COLD static void note_first_request(struct vb_responder *responder)
@@ -301,14 +309,14 @@ VB_COLD static void note_first_request(struct vb_responder *responder)
 
 	qp->established = true;
 	if (vb_load(&qp->state) == IBV_QPS_RTR)
-		vb_qp_shared_raise(responder->view, qp, IBV_EVENT_COMM_EST);
+		vb_qp_shared_raise(responder->mem_ref, qp, IBV_EVENT_COMM_EST);
 }
 
 /* For all but SEND and FLUSH, it also leaves the whole range in `spans`. */
-static enum vb_verdict begin(struct vb_responder *responder, const struct vb_request *request,
-			     struct vb_spans *spans)
+static enum vb_resp_status begin(struct vb_responder *responder, const struct vb_request *request,
+				 struct vb_spans *spans)
 {
-	enum vb_verdict verdict;
+	enum vb_resp_status resp_status;
 	enum vb_cause cause;
 
 	if (vb_unlikely(!responder->qp->established))
@@ -316,57 +324,60 @@ static enum vb_verdict begin(struct vb_responder *responder, const struct vb_req
 	cause = request->op == VB_OP_SEND ? VB_CAUSE_NONE : check_operation(responder->qp, request);
 	if (vb_unlikely(cause))
 		return refuse(responder, VB_INVALID_REQUEST, cause);
-	if (vb_responder_relays(responder, request))
-		return relay(responder,
-			     (struct vb_relay){ .request = request, .step = VB_STEP_BEGIN }, NULL);
+	if (vb_responder_forwards(responder, request))
+		return xrc_forward(
+			responder,
+			(struct vb_xrc_forward){ .request = request, .step = VB_STEP_BEGIN }, NULL);
 	if (request->op == VB_OP_SEND)
 		return take_receive(responder, target_of(responder, request));
 	if (vb_unlikely(request->op == VB_OP_FLUSH))
-		return flush(responder, request, VB_ERRAND_CHECK);
-	verdict = locate_remote(responder, request, 0, request->length, spans, only_check);
-	if (verdict == VB_OK && (request->flags & VB_WITH_IMMEDIATE))
+		return flush(responder, request, VB_MEM_OP_CHECK);
+	resp_status = locate_remote(responder, request, 0, request->length, spans, only_check);
+	if (resp_status == VB_OK && (request->flags & VB_WITH_IMMEDIATE))
 		return take_receive(responder, target_of(responder, request));
-	return verdict;
+	return resp_status;
 }
 
-enum vb_verdict vb_responder_begin(struct vb_responder *responder, const struct vb_request *request)
+enum vb_resp_status vb_responder_begin(struct vb_responder *responder,
+				       const struct vb_request *request)
 {
 	struct vb_spans spans;
 
 	return begin(responder, request, &spans);
 }
 
-enum vb_verdict vb_responder_begin_whole(struct vb_responder *responder,
-					 const struct vb_request *request, struct vb_spans *spans)
+enum vb_resp_status vb_responder_begin_whole(struct vb_responder *responder,
+					     const struct vb_request *request,
+					     struct vb_spans *spans)
 {
-	enum vb_verdict verdict;
+	enum vb_resp_status resp_status;
 
 	spans->count = 0;
-	verdict = begin(responder, request, spans);
-	if (verdict == VB_OK && request->op == VB_OP_SEND &&
-	    !vb_responder_relays(responder, request))
+	resp_status = begin(responder, request, spans);
+	if (resp_status == VB_OK && request->op == VB_OP_SEND &&
+	    !vb_responder_forwards(responder, request))
 		return locate_receive(responder, 0, request->length, spans, only_check);
-	return verdict;
+	return resp_status;
 }
 
 void *vb_responder_carry(struct vb_responder *responder, const struct vb_span *span)
 {
 	struct vb_held_recv *held = &responder->qp->held;
 
-	held->cqe.carried_key = span->key;
-	held->cqe.carried_addr = span->addr;
+	held->cqe.scatter_key = span->key;
+	held->cqe.scatter_addr = span->addr;
 	return span->length <= VB_CQE_BYTES ? held->cqe.bytes : held->payload;
 }
 
-static enum vb_verdict complete_receive(struct vb_responder *responder,
-					const struct vb_request *request)
+static enum vb_resp_status complete_receive(struct vb_responder *responder,
+					    const struct vb_request *request)
 {
 	struct vb_qp_shared *qp = responder->qp;
 	struct vb_cqe *cqe = &qp->held.cqe;
 	bool datagram = qp->type == IBV_QPT_UD;
 
 	if (vb_unlikely(request->flags & VB_WITH_INVALIDATE) &&
-	    !vb_window_invalidate(responder->view->segment, request->immediate, qp->held.pd,
+	    !vb_window_invalidate(responder->mem_ref->queue_mem, request->immediate, qp->held.pd,
 				  vb_load(&qp->qpn))) {
 		responder->cause = VB_CAUSE_CANNOT_INVALIDATE;
 		return fail_receive(responder, VB_ACCESS_ERROR, IBV_WC_LOC_ACCESS_ERR);
@@ -384,85 +395,92 @@ static enum vb_verdict complete_receive(struct vb_responder *responder,
 	cqe->immediate = request->immediate;
 	cqe->pkey_index = qp->pkey_index;
 	qp->held.solicited = request->flags & VB_SOLICITED;
-	vb_receive_complete(responder->view, qp);
+	vb_receive_complete(responder->mem_ref, qp);
 	vb_tally(&qp->receives, 1);
 	return VB_OK;
 }
 
-enum vb_verdict vb_responder_finish(struct vb_responder *responder,
-				    const struct vb_request *request)
+enum vb_resp_status vb_responder_finish(struct vb_responder *responder,
+					const struct vb_request *request)
 {
 	if (request->op != VB_OP_SEND && vb_likely(!(request->flags & VB_WITH_IMMEDIATE)))
 		return VB_OK;
-	if (vb_responder_relays(responder, request))
-		return relay(responder,
-			     (struct vb_relay){ .request = request, .step = VB_STEP_FINISH }, NULL);
+	if (vb_responder_forwards(responder, request))
+		return xrc_forward(
+			responder,
+			(struct vb_xrc_forward){ .request = request, .step = VB_STEP_FINISH },
+			NULL);
 	if (request->op != VB_OP_SEND) {
-		enum vb_verdict verdict = take_receive(responder, target_of(responder, request));
+		enum vb_resp_status resp_status =
+			take_receive(responder, target_of(responder, request));
 
-		if (verdict != VB_OK)
-			return verdict;
+		if (resp_status != VB_OK)
+			return resp_status;
 	} else if (vb_unlikely(vb_load(&responder->qp->held.state) != VB_HELD_FILLING)) {
 		return VB_DROP;
 	}
 	return complete_receive(responder, request);
 }
 
-enum vb_verdict vb_responder_place(struct vb_responder *responder, const struct vb_request *request,
-				   uint32_t offset, const void *data, uint32_t length)
+enum vb_resp_status vb_responder_place(struct vb_responder *responder,
+				       const struct vb_request *request, uint32_t offset,
+				       const void *data, uint32_t length)
 {
-	struct deed deed = { VB_ERRAND_WRITE, data };
+	struct local_op local = { VB_MEM_OP_WRITE, data };
 	struct vb_spans spans;
-	enum vb_verdict verdict;
+	enum vb_resp_status resp_status;
 
-	if (vb_responder_relays(responder, request))
-		return relay(responder,
-			     (struct vb_relay){ .request = request,
-						.step = VB_STEP_PLACE,
-						.offset = offset,
-						.length = length,
-						.data = data },
-			     NULL);
-	verdict = request->op == VB_OP_SEND
-			  ? locate_receive(responder, offset, length, &spans, deed)
-			  : locate_remote(responder, request, offset, length, &spans, deed);
-	if (verdict == VB_OK)
+	if (vb_responder_forwards(responder, request))
+		return xrc_forward(responder,
+				   (struct vb_xrc_forward){ .request = request,
+							    .step = VB_STEP_PLACE,
+							    .offset = offset,
+							    .length = length,
+							    .data = data },
+				   NULL);
+	resp_status = request->op == VB_OP_SEND
+			      ? locate_receive(responder, offset, length, &spans, local)
+			      : locate_remote(responder, request, offset, length, &spans, local);
+	if (resp_status == VB_OK)
 		vb_spans_write(&spans, data);
-	return verdict;
+	return resp_status;
 }
 
-enum vb_verdict vb_responder_fetch(struct vb_responder *responder, const struct vb_request *request,
-				   uint32_t offset, void *data, uint32_t length)
+enum vb_resp_status vb_responder_fetch(struct vb_responder *responder,
+				       const struct vb_request *request, uint32_t offset,
+				       void *data, uint32_t length)
 {
 	struct vb_spans spans;
-	enum vb_verdict verdict = vb_responder_locate(responder, request, offset, length, &spans);
+	enum vb_resp_status resp_status =
+		vb_responder_locate(responder, request, offset, length, &spans);
 
-	if (verdict == VB_OK)
+	if (resp_status == VB_OK)
 		vb_spans_read(&spans, data);
-	return verdict;
+	return resp_status;
 }
 
-enum vb_verdict vb_responder_atomic(struct vb_responder *responder,
-				    const struct vb_request *request, uint64_t *original)
+enum vb_resp_status vb_responder_atomic(struct vb_responder *responder,
+					const struct vb_request *request, uint64_t *original)
 {
-	struct vb_relay step = { .request = request,
-				 .step = VB_STEP_ATOMIC,
-				 .length = sizeof(*original) };
+	struct vb_xrc_forward step = { .request = request,
+				       .step = VB_STEP_ATOMIC,
+				       .length = sizeof(*original) };
 	struct vb_spans spans;
-	enum vb_verdict verdict;
+	enum vb_resp_status resp_status;
 
-	if (!vb_responder_relays(responder, request))
-		return run_errand(responder, request, 0, sizeof(*original),
-				  (struct deed){ VB_ERRAND_ATOMIC, original });
-	verdict = relay(responder, step, &spans);
-	if (verdict == VB_OK)
+	if (!vb_responder_forwards(responder, request))
+		return run_mem_op(responder, request, 0, sizeof(*original),
+				  (struct local_op){ VB_MEM_OP_ATOMIC, original });
+	resp_status = xrc_forward(responder, step, &spans);
+	if (resp_status == VB_OK)
 		vb_spans_read(&spans, original);
-	return verdict;
+	return resp_status;
 }
 
-enum vb_verdict vb_responder_flush(struct vb_responder *responder, const struct vb_request *request)
+enum vb_resp_status vb_responder_flush(struct vb_responder *responder,
+				       const struct vb_request *request)
 {
-	return flush(responder, request, VB_ERRAND_FLUSH);
+	return flush(responder, request, VB_MEM_OP_FLUSH);
 }
 
 /* RoCE has no LIDs or service levels. ConnectX reports this in `sl` instead, and UCX relies on it.
@@ -477,41 +495,41 @@ static uint8_t roce_packet_type(const struct vb_origin *origin)
 	return origin->grh[0] >> 4 == 6 ? ROCE_V2_IPV6 : ROCE_V2_IPV4;
 }
 
-enum vb_verdict vb_responder_begin_datagram(struct vb_responder *responder,
-					    const struct vb_origin *origin)
+enum vb_resp_status vb_responder_begin_datagram(struct vb_responder *responder,
+						const struct vb_origin *origin)
 {
 	struct vb_qp_shared *qp = responder->qp;
-	enum vb_verdict verdict;
+	enum vb_resp_status resp_status;
 
 	if (vb_unlikely(origin->qkey != qp->qkey)) {
-		vb_count(responder->view->segment, VB_COUNTER_BAD_QKEY, 1);
+		vb_count(responder->mem_ref->queue_mem, VB_COUNTER_BAD_QKEY, 1);
 		return VB_DROP;
 	}
-	verdict = take_receive(responder, qp);
-	if (verdict == VB_OK) {
+	resp_status = take_receive(responder, qp);
+	if (resp_status == VB_OK) {
 		qp->held.cqe.flags = origin->has_grh ? IBV_WC_GRH : 0;
 		qp->held.cqe.source_qpn = origin->qpn;
 		qp->held.cqe.slid = origin->slid;
 		qp->held.cqe.sl = origin->slid ? origin->sl : roce_packet_type(origin);
 	}
-	return verdict;
+	return resp_status;
 }
 
-enum vb_verdict vb_responder_datagram(struct vb_responder *responder,
-				      const struct vb_request *request,
-				      const struct vb_origin *origin, const void *data)
+enum vb_resp_status vb_responder_datagram(struct vb_responder *responder,
+					  const struct vb_request *request,
+					  const struct vb_origin *origin, const void *data)
 {
 	struct vb_spans spans;
-	enum vb_verdict verdict = vb_responder_begin_datagram(responder, origin);
+	enum vb_resp_status resp_status = vb_responder_begin_datagram(responder, origin);
 
 	/* One that does not fit must leave the buffer as it was. */
-	if (verdict == VB_OK)
-		verdict = locate_receive(responder, 0, VB_GRH_BYTES + request->length, &spans,
-					 only_check);
-	if (verdict == VB_OK && origin->has_grh)
-		verdict = vb_responder_place(responder, request, 0, origin->grh, VB_GRH_BYTES);
-	if (verdict == VB_OK)
-		verdict =
+	if (resp_status == VB_OK)
+		resp_status = locate_receive(responder, 0, VB_GRH_BYTES + request->length, &spans,
+					     only_check);
+	if (resp_status == VB_OK && origin->has_grh)
+		resp_status = vb_responder_place(responder, request, 0, origin->grh, VB_GRH_BYTES);
+	if (resp_status == VB_OK)
+		resp_status =
 			vb_responder_place(responder, request, VB_GRH_BYTES, data, request->length);
-	return verdict == VB_OK ? vb_responder_finish(responder, request) : verdict;
+	return resp_status == VB_OK ? vb_responder_finish(responder, request) : resp_status;
 }

@@ -15,10 +15,10 @@
 #include "core/request.h"
 
 struct vb_responder {
-	struct vb_view *view;
+	struct vb_queue_mem_ref *mem_ref;
 	struct vb_qp_shared *qp;
 	enum vb_cause cause; /* of the latest error */
-	/* Set by a caller that lacks the owner's device's lock, and so cannot reach its partners.
+	/* Set by a caller that lacks the owner's device's lock, and so cannot reach its PD peers.
 	 */
 	bool is_initiator;
 	bool needs_owner; /* that is why the latest step gave VB_BUSY */
@@ -33,13 +33,13 @@ enum vb_step {
 };
 
 /* A responder's step for an XRC SRQ that belongs to another process. */
-struct vb_relay {
+struct vb_xrc_forward {
 	const struct vb_qp_shared *qp;
 	const struct vb_request *request;
 	enum vb_step step;
 	uint32_t offset, length;
 	const void *data; /* to place; afterwards what was fetched, until the next step */
-	enum vb_verdict verdict;
+	enum vb_resp_status resp_status;
 };
 
 /* Where a datagram came from. */
@@ -55,40 +55,43 @@ struct vb_origin {
  * Takes the QP's responder lock. Returns VB_OK, VB_BUSY, or VB_DROP if `qp` is not QP number
  * `qpn` in a state that receives. Only VB_OK is followed by vb_responder_leave.
  */
-enum vb_verdict vb_responder_enter(struct vb_responder *responder, struct vb_view *view,
-				   struct vb_qp_shared *qp, uint32_t qpn);
+enum vb_resp_status vb_responder_enter(struct vb_responder *responder,
+				       struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp,
+				       uint32_t qpn);
 void vb_responder_leave(struct vb_responder *responder);
 
 /*
  * Checks the QP's rights and the whole range, and takes a receive request if the flags so far
  * call for one. A SEND's `length` is not looked at. iWARP, which knows no total length, makes
- * each tagged segment a WRITE of its own.
+ * each tagged queue memory a WRITE of its own.
  */
-enum vb_verdict vb_responder_begin(struct vb_responder *responder,
-				   const struct vb_request *request);
+enum vb_resp_status vb_responder_begin(struct vb_responder *responder,
+				       const struct vb_request *request);
 
 /*
  * Finds the memory for `length` bytes at `offset` of a READ, or for an initiator's SEND. The spans
  * hold until the responder leaves; on one's own view, for as long as the device's lock is held. A
- * partner's memory comes as vb_spans_of_copy.
+ * PD peer's memory comes as vb_spans_of_copy.
  */
-enum vb_verdict vb_responder_locate(struct vb_responder *responder,
-				    const struct vb_request *request, uint32_t offset,
-				    uint32_t length, struct vb_spans *spans);
+enum vb_resp_status vb_responder_locate(struct vb_responder *responder,
+					const struct vb_request *request, uint32_t offset,
+					uint32_t length, struct vb_spans *spans);
 
 /* `begin` and `locate` at once, for a transport that has the whole message at hand. */
-enum vb_verdict vb_responder_begin_whole(struct vb_responder *responder,
-					 const struct vb_request *request, struct vb_spans *spans);
+enum vb_resp_status vb_responder_begin_whole(struct vb_responder *responder,
+					     const struct vb_request *request,
+					     struct vb_spans *spans);
 
 /*
  * Completes a receive request if there is one to complete. `request` now has its final `length`,
  * `flags` and `immediate`. VB_RNR is possible if the immediate data were not known at `begin`.
  */
-enum vb_verdict vb_responder_finish(struct vb_responder *responder,
-				    const struct vb_request *request);
+enum vb_resp_status vb_responder_finish(struct vb_responder *responder,
+					const struct vb_request *request);
 
 /* For faults that only the transport can see, such as a wrong opcode sequence or length. */
-enum vb_verdict vb_responder_reject(struct vb_responder *responder, enum vb_verdict verdict);
+enum vb_resp_status vb_responder_reject(struct vb_responder *responder,
+					enum vb_resp_status resp_status);
 
 /* The rest of this group touch memory, so they need the process's own view. */
 
@@ -97,27 +100,29 @@ bool vb_responder_may_read(struct vb_responder *responder, const struct vb_reque
 			   uint32_t offset, uint32_t length);
 
 /* The last bytes of `data` land last. */
-enum vb_verdict vb_responder_place(struct vb_responder *responder, const struct vb_request *request,
-				   uint32_t offset, const void *data, uint32_t length);
-enum vb_verdict vb_responder_fetch(struct vb_responder *responder, const struct vb_request *request,
-				   uint32_t offset, void *data, uint32_t length);
+enum vb_resp_status vb_responder_place(struct vb_responder *responder,
+				       const struct vb_request *request, uint32_t offset,
+				       const void *data, uint32_t length);
+enum vb_resp_status vb_responder_fetch(struct vb_responder *responder,
+				       const struct vb_request *request, uint32_t offset,
+				       void *data, uint32_t length);
 /* Both atomics, and ATOMIC WRITE. */
-enum vb_verdict vb_responder_atomic(struct vb_responder *responder,
-				    const struct vb_request *request, uint64_t *original);
+enum vb_resp_status vb_responder_atomic(struct vb_responder *responder,
+					const struct vb_request *request, uint64_t *original);
 /* Returns once the range has reached its file, if the request asks for persistence. */
-enum vb_verdict vb_responder_flush(struct vb_responder *responder,
-				   const struct vb_request *request);
+enum vb_resp_status vb_responder_flush(struct vb_responder *responder,
+				       const struct vb_request *request);
 /* All three steps for a UD message of `request->length` bytes. */
-enum vb_verdict vb_responder_datagram(struct vb_responder *responder,
-				      const struct vb_request *request,
-				      const struct vb_origin *origin, const void *data);
+enum vb_resp_status vb_responder_datagram(struct vb_responder *responder,
+					  const struct vb_request *request,
+					  const struct vb_origin *origin, const void *data);
 
 /* `begin` for a datagram that the caller places itself, VB_GRH_BYTES into the buffer. */
-enum vb_verdict vb_responder_begin_datagram(struct vb_responder *responder,
-					    const struct vb_origin *origin);
+enum vb_resp_status vb_responder_begin_datagram(struct vb_responder *responder,
+						const struct vb_origin *origin);
 
 /*
- * Lets a whole SEND, located at one span of at most VB_CARRIED_BYTES, travel inside its
+ * Lets a whole SEND, located at one span of at most VB_SCATTER_TO_CQE_BYTES, travel inside its
  * completion. Returns where to put it before `finish`.
  */
 void *vb_responder_carry(struct vb_responder *responder, const struct vb_span *span);
@@ -130,12 +135,12 @@ void vb_grh_build(uint8_t grh[VB_GRH_BYTES], enum vb_kind kind, const struct vb_
  * Whether a request is for an XRC SRQ of another process than the QP's. Its steps are then passed
  * on, which needs the process's own view; a located span holds only until the next step.
  */
-static inline bool vb_responder_relays(const struct vb_responder *responder,
-				       const struct vb_request *request)
+static inline bool vb_responder_forwards(const struct vb_responder *responder,
+					 const struct vb_request *request)
 {
 	return vb_unlikely(responder->qp->type == IBV_QPT_XRC_RECV) &&
-	       responder->view->ops->relay &&
-	       vb_qpn_slot(request->srqn) != vb_process_slot(responder->view->segment->owner);
+	       responder->mem_ref->ops->xrc_forward &&
+	       vb_qpn_slot(request->srqn) != vb_process_slot(responder->mem_ref->queue_mem->owner);
 }
 
 /* Whether two partition keys may talk: the same partition, and not both limited members. */

@@ -36,7 +36,7 @@ int vb_rq_init(struct vb_rq *rq, struct vb_pd *pd, uint32_t capacity, uint32_t m
 	}
 	rq->shared->mask = rq->mask;
 	rq->shared->stride = rq->stride;
-	rq->shared->entries = vb_segment_offset(hca->view.segment, rq->entries);
+	rq->shared->entries = vb_queue_mem_offset(hca->mem_ref.queue_mem, rq->entries);
 	rq->shared->pd = pd->id;
 	return 0;
 }

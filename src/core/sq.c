@@ -22,17 +22,17 @@ static enum ibv_wc_status locate_here(const struct vb_qp *qp, const struct vb_wq
 		return (uint64_t)offset + length <= wqe->request.length ? IBV_WC_SUCCESS
 									: IBV_WC_LOC_LEN_ERR;
 	}
-	return local_status(vb_sges_check(&qp->hca->view, vb_local_access(qp, wqe->request.op),
+	return local_status(vb_sges_check(&qp->hca->mem_ref, vb_local_access(qp, wqe->request.op),
 					  wqe->sge, wqe->sge_count, offset, length, spans));
 }
 
-VB_COLD static enum ibv_wc_status run_errand(const struct vb_qp *qp, const struct vb_wqe *wqe,
-					     enum vb_errand_kind kind, uint32_t offset,
+VB_COLD static enum ibv_wc_status run_mem_op(const struct vb_qp *qp, const struct vb_wqe *wqe,
+					     enum vb_mem_op_kind kind, uint32_t offset,
 					     const void *data, uint32_t length)
 {
-	struct vb_errand errand = { .kind = kind, .access = vb_local_access(qp, wqe->request.op) };
+	struct vb_mem_op mem_op = { .kind = kind, .access = vb_local_access(qp, wqe->request.op) };
 
-	return local_status(vb_errand_run_list(&qp->hca->view, errand, wqe->sge, wqe->sge_count,
+	return local_status(vb_mem_op_run_list(&qp->hca->mem_ref, mem_op, wqe->sge, wqe->sge_count,
 					       offset, length, (void *)data));
 }
 
@@ -41,10 +41,10 @@ enum ibv_wc_status vb_wqe_locate(const struct vb_qp *qp, const struct vb_wqe *wq
 {
 	enum ibv_wc_status status = locate_here(qp, wqe, offset, length, spans);
 
-	if (vb_likely(!vb_sq_may_need_partner(qp, status)))
+	if (vb_likely(!vb_sq_may_need_pd_peer(qp, status)))
 		return status;
-	vb_spans_of_copy(spans, qp->hca->view.scratch, length);
-	return run_errand(qp, wqe, VB_ERRAND_READ, offset, qp->hca->view.scratch, length);
+	vb_spans_of_copy(spans, qp->hca->mem_ref.scratch, length);
+	return run_mem_op(qp, wqe, VB_MEM_OP_READ, offset, qp->hca->mem_ref.scratch, length);
 }
 
 enum ibv_wc_status vb_sq_start_located(struct vb_qp *qp, uint32_t position, struct vb_spans *spans)
@@ -67,9 +67,9 @@ enum ibv_wc_status vb_sq_start(struct vb_qp *qp, uint32_t position)
 	struct vb_spans spans;
 	enum ibv_wc_status status = vb_sq_start_located(qp, position, &spans);
 
-	if (vb_likely(!vb_sq_may_need_partner(qp, status)))
+	if (vb_likely(!vb_sq_may_need_pd_peer(qp, status)))
 		return status;
-	return run_errand(qp, wqe, VB_ERRAND_CHECK, 0, NULL, wqe->request.length);
+	return run_mem_op(qp, wqe, VB_MEM_OP_CHECK, 0, NULL, wqe->request.length);
 }
 
 enum ibv_wc_status vb_wqe_gather(const struct vb_qp *qp, const struct vb_wqe *wqe, uint32_t offset,
@@ -78,8 +78,8 @@ enum ibv_wc_status vb_wqe_gather(const struct vb_qp *qp, const struct vb_wqe *wq
 	struct vb_spans spans;
 	enum ibv_wc_status status = locate_here(qp, wqe, offset, length, &spans);
 
-	if (vb_sq_may_need_partner(qp, status))
-		return run_errand(qp, wqe, VB_ERRAND_READ, offset, data, length);
+	if (vb_sq_may_need_pd_peer(qp, status))
+		return run_mem_op(qp, wqe, VB_MEM_OP_READ, offset, data, length);
 	if (status == IBV_WC_SUCCESS)
 		vb_spans_read(&spans, data);
 	return status;
@@ -91,8 +91,8 @@ enum ibv_wc_status vb_wqe_scatter(const struct vb_qp *qp, const struct vb_wqe *w
 	struct vb_spans spans;
 	enum ibv_wc_status status = locate_here(qp, wqe, offset, length, &spans);
 
-	if (vb_sq_may_need_partner(qp, status))
-		return run_errand(qp, wqe, VB_ERRAND_WRITE, offset, data, length);
+	if (vb_sq_may_need_pd_peer(qp, status))
+		return run_mem_op(qp, wqe, VB_MEM_OP_WRITE, offset, data, length);
 	if (status == IBV_WC_SUCCESS)
 		vb_spans_write(&spans, data);
 	return status;
@@ -100,12 +100,12 @@ enum ibv_wc_status vb_wqe_scatter(const struct vb_qp *qp, const struct vb_wqe *w
 
 VB_COLD enum ibv_wc_status vb_wqe_run_local(struct vb_qp *qp, const struct vb_wqe *wqe)
 {
-	struct vb_segment *segment = qp->hca->view.segment;
+	struct vb_queue_mem *queue_mem = qp->hca->mem_ref.queue_mem;
 
 	if (wqe->request.op == VB_OP_BIND)
 		return vb_window_bind(qp->pd, qp->qpn, &wqe->bind) ? IBV_WC_SUCCESS
 								   : IBV_WC_MW_BIND_ERR;
-	return vb_window_invalidate(segment, wqe->request.immediate, qp->pd->id, 0)
+	return vb_window_invalidate(queue_mem, wqe->request.immediate, qp->pd->id, 0)
 		       ? IBV_WC_SUCCESS
 		       : IBV_WC_MW_BIND_ERR;
 }
@@ -115,7 +115,7 @@ void vb_sq_check_drained(struct vb_qp *qp)
 	if (vb_likely(!qp->sq.announce_drain) || qp->sq.head != qp->sq.started)
 		return;
 	qp->sq.announce_drain = false;
-	vb_qp_shared_raise(&qp->hca->view, qp->shared, IBV_EVENT_SQ_DRAINED);
+	vb_qp_shared_raise(&qp->hca->mem_ref, qp->shared, IBV_EVENT_SQ_DRAINED);
 }
 
 static const struct vb_wqe *pop(struct vb_sq *sq)
@@ -154,7 +154,7 @@ static void stop_sending(struct vb_qp *qp)
 		vb_qp_break(qp, VB_NO_EVENT);
 	} else if (state != IBV_QPS_ERR) {
 		atomic_compare_exchange_strong(&qp->shared->state, &state, IBV_QPS_SQE);
-		vb_view_call_owner(&qp->hca->view, qp->shared);
+		vb_queue_mem_ref_call_owner(&qp->hca->mem_ref, qp->shared);
 	}
 }
 
@@ -168,11 +168,11 @@ VB_COLD void vb_sq_fail(struct vb_qp *qp, enum ibv_wc_status status)
 	vb_sq_flush(qp);
 }
 
-enum ibv_wc_status vb_verdict_status(enum vb_verdict verdict)
+enum ibv_wc_status vb_resp_wc_status(enum vb_resp_status resp_status)
 {
-	if (verdict == VB_INVALID_REQUEST)
+	if (resp_status == VB_INVALID_REQUEST)
 		return IBV_WC_REM_INV_REQ_ERR;
-	return verdict == VB_ACCESS_ERROR ? IBV_WC_REM_ACCESS_ERR : IBV_WC_REM_OP_ERR;
+	return resp_status == VB_ACCESS_ERROR ? IBV_WC_REM_ACCESS_ERR : IBV_WC_REM_OP_ERR;
 }
 
 bool vb_sq_retry(struct vb_qp *qp)

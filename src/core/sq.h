@@ -56,18 +56,18 @@ enum ibv_wc_status vb_sq_start(struct vb_qp *qp, uint32_t position);
 
 /*
  * The same, keeping what it found: all of the request's local data. It needs no device's lock, and
- * so knows only this process's keys. If vb_sq_may_need_partner says so, vb_sq_start decides.
+ * so knows only this process's keys. If vb_sq_may_need_pd_peer says so, vb_sq_start decides.
  */
 enum ibv_wc_status vb_sq_start_located(struct vb_qp *qp, uint32_t position, struct vb_spans *spans);
 
-static inline bool vb_sq_may_need_partner(const struct vb_qp *qp, enum ibv_wc_status status)
+static inline bool vb_sq_may_need_pd_peer(const struct vb_qp *qp, enum ibv_wc_status status)
 {
-	return vb_unlikely(status == IBV_WC_LOC_PROT_ERR) && vb_has_partners(&qp->hca->view);
+	return vb_unlikely(status == IBV_WC_LOC_PROT_ERR) && vb_has_pd_peers(&qp->hca->mem_ref);
 }
 
 /*
  * Finds `length` bytes at `offset` of a request's local data, checking the keys again. The spans
- * are in this process: use vb_pointer(span.addr). A partner's memory comes as vb_spans_of_copy.
+ * are in this process: use vb_pointer(span.addr). A PD peer's memory comes as vb_spans_of_copy.
  */
 enum ibv_wc_status vb_wqe_locate(const struct vb_qp *qp, const struct vb_wqe *wqe, uint32_t offset,
 				 uint32_t length, struct vb_spans *spans);
@@ -86,8 +86,8 @@ void vb_sq_complete(struct vb_qp *qp);
  */
 void vb_sq_fail(struct vb_qp *qp, enum ibv_wc_status status);
 
-/* The status for one of the three verdicts that are errors. */
-enum ibv_wc_status vb_verdict_status(enum vb_verdict verdict);
+/* The status for one of the three statuses that are errors. */
+enum ibv_wc_status vb_resp_wc_status(enum vb_resp_status resp_status);
 
 /* Each spends one retry. With none left it fails the request at `head`, and returns false. */
 bool vb_sq_retry(struct vb_qp *qp);

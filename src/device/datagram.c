@@ -1,7 +1,7 @@
 /* UD: each request goes by shared memory, by the wire, or to a group by both. */
-#include "device/route.h"
-#include "transport/roce/transport.h"
-#include "transport/shm/shm.h"
+#include "device/datagram.h"
+
+#include "device/transports.h"
 #include "util/log.h"
 
 #include <errno.h>
@@ -12,7 +12,7 @@
 #define PATIENCE (500 * VB_MS)
 
 struct sender {
-	struct vb_shm_route route;
+	struct vb_peer_route route;
 	struct vb_device *device;
 	struct vb_qp *qp;
 	uint32_t next_member; /* of the group that the oldest request goes to */
@@ -22,15 +22,24 @@ struct sender {
 	bool used_wire;
 };
 
-static enum vb_shm_sent send_locally(struct sender *sender, struct vb_shm_datagram *datagram,
-				     uint32_t qpn)
+static enum vb_datagram_result send_by(struct vb_device *device, enum vb_transport_id id,
+				       struct vb_datagram *datagram)
 {
-	enum vb_shm_sent sent;
+	if (vb_likely(device->transports[id]) || vb_transport_open(device, id) == 0)
+		return device->transports[id]->ops->send_datagram(device->transports[id], datagram);
+	datagram->status = IBV_WC_GENERAL_ERR;
+	return VB_DATAGRAM_SENT;
+}
+
+static enum vb_datagram_result send_locally(struct sender *sender, struct vb_datagram *datagram,
+					    uint32_t qpn)
+{
+	enum vb_datagram_result sent;
 
 	datagram->dest_qpn = qpn;
-	sent = vb_shm_send_datagram(sender->device->shm, &sender->route, datagram);
-	if (sent != VB_SHM_LATER) {
-		if (sent == VB_SHM_SENT && sender->stuck_qpn == qpn)
+	sent = send_by(sender->device, VB_TRANSPORT_SHM, datagram);
+	if (sent != VB_DATAGRAM_LATER) {
+		if (sent == VB_DATAGRAM_SENT && sender->stuck_qpn == qpn)
 			sender->stuck_qpn = 0;
 		return sent;
 	}
@@ -38,49 +47,48 @@ static enum vb_shm_sent send_locally(struct sender *sender, struct vb_shm_datagr
 		sender->stuck_qpn = qpn;
 		sender->stuck_since = vb_now();
 	}
-	return vb_now() - sender->stuck_since > PATIENCE ? VB_SHM_SENT : VB_SHM_LATER;
+	return vb_now() - sender->stuck_since > PATIENCE ? VB_DATAGRAM_SENT : VB_DATAGRAM_LATER;
 }
 
-static enum vb_shm_sent send_to_members(struct sender *sender, struct vb_shm_datagram *datagram)
+static enum vb_datagram_result send_to_members(struct sender *sender, struct vb_datagram *datagram)
 {
-	const struct vb_host *host = sender->device->host;
+	const struct vb_host *host = sender->device->nic.host;
 	uint32_t used = vb_load_acquire(&host->attachments_used);
 
 	for (; sender->next_member < used; sender->next_member++) {
 		const struct vb_attachment *member = &host->attachments[sender->next_member];
 		uint32_t qpn = vb_load_acquire(&member->qpn);
-		enum vb_shm_sent sent;
+		enum vb_datagram_result sent;
 
 		if (!qpn || !vb_addr_equal(&member->group, &datagram->wqe->datagram.path.dest))
 			continue;
 		sent = send_locally(sender, datagram, qpn);
-		if (sent != VB_SHM_SENT)
+		if (sent != VB_DATAGRAM_SENT)
 			return sent;
 	}
 	sender->next_member = 0;
-	return VB_SHM_SENT;
+	return VB_DATAGRAM_SENT;
 }
 
-static enum vb_shm_sent send_one(struct sender *sender, struct vb_shm_datagram *datagram,
-				 enum ibv_wc_status *status)
+static enum vb_datagram_result send_one(struct sender *sender, struct vb_datagram *datagram)
 {
 	struct vb_device *device = sender->device;
 	const struct vb_datagram_dest *dest = &datagram->wqe->datagram;
-	bool roce = device->hca.kind == VB_KIND_ROCE;
+	bool roce = device->nic.hca.kind == VB_KIND_ROCE;
 	bool group = dest->path.global && vb_addr_is_multicast(&dest->path.dest);
-	bool wired = roce && device->config->wire;
+	bool wired = roce && device->nic.config->wire;
 	bool by_wire =
-		wired || (roce && !dest->path.local && (!group || device->config->netdev[0]));
-	enum vb_shm_sent sent = VB_SHM_SENT;
+		wired || (roce && !dest->path.local && (!group || device->nic.config->netdev[0]));
+	enum vb_datagram_result sent = VB_DATAGRAM_SENT;
 
 	if (by_wire && !datagram->locked)
-		return VB_SHM_NEEDS_LOCK;
+		return VB_DATAGRAM_NEEDS_LOCK;
 	if (!wired && group && dest->qpn == VB_MULTICAST_QPN)
 		sent = send_to_members(sender, datagram);
 	else if (!wired && dest->path.local)
 		sent = send_locally(sender, datagram, dest->qpn);
-	if (by_wire && sent == VB_SHM_SENT) {
-		*status = vb_wire_send_datagram(device, datagram->qp, datagram->wqe);
+	if (by_wire && sent == VB_DATAGRAM_SENT) {
+		sent = send_by(device, VB_TRANSPORT_ROCE, datagram);
 		sender->used_wire = true;
 	}
 	return sent;
@@ -92,22 +100,26 @@ static bool send_all(struct vb_qp *qp, bool locked)
 
 	while (qp->sq.head != vb_sq_limit(qp)) {
 		struct vb_spans data;
-		struct vb_shm_datagram datagram = { qp, vb_sq_at(&qp->sq, qp->sq.head), &data, 0,
-						    locked };
+		struct vb_datagram datagram = { .qp = qp,
+						.wqe = vb_sq_at(&qp->sq, qp->sq.head),
+						.data = &data,
+						.route = &sender->route,
+						.locked = locked };
 		enum ibv_wc_status status = vb_sq_start_located(qp, qp->sq.head, &data);
 
-		if (vb_sq_may_need_partner(qp, status)) {
+		if (vb_sq_may_need_pd_peer(qp, status)) {
 			if (!locked)
 				return false;
 			status = vb_wqe_locate(qp, datagram.wqe, 0, datagram.wqe->request.length,
 					       &data);
 		}
-		if (status == IBV_WC_SUCCESS && send_one(sender, &datagram, &status) != VB_SHM_SENT)
+		datagram.status = status;
+		if (status == IBV_WC_SUCCESS && send_one(sender, &datagram) != VB_DATAGRAM_SENT)
 			return false;
-		if (status == IBV_WC_SUCCESS)
+		if (datagram.status == IBV_WC_SUCCESS)
 			vb_sq_complete(qp);
 		else
-			vb_sq_fail(qp, status);
+			vb_sq_fail(qp, datagram.status);
 	}
 	return true;
 }
@@ -123,9 +135,9 @@ static void send_requests(struct vb_qp *qp)
 	struct vb_device *device = sender->device;
 
 	if (!send_all(qp, true) && !sender->timer.armed)
-		vb_timer_set(&device->loop.timers, &sender->timer, vb_now() + RETRY_INTERVAL);
-	if (sender->used_wire && device->wire)
-		vb_wire_flush(device);
+		vb_timer_set(&device->nic.loop->timers, &sender->timer, vb_now() + RETRY_INTERVAL);
+	if (sender->used_wire)
+		vb_transports_flush(device);
 	sender->used_wire = false;
 }
 
@@ -150,12 +162,12 @@ static void detach(struct vb_qp *qp)
 {
 	struct sender *sender = qp->transport_data;
 
-	vb_timer_cancel(&sender->device->loop.timers, &sender->timer);
-	vb_shm_route_clear(&sender->route);
+	vb_timer_cancel(&sender->device->nic.loop->timers, &sender->timer);
+	vb_peer_route_clear(&sender->route);
 	free(sender);
 }
 
-static const struct vb_transport transport = {
+static const struct vb_qp_ops qp_ops = {
 	.try_send = try_send,
 	.send = send_requests,
 	.changed = changed,
@@ -166,21 +178,37 @@ static const struct vb_transport transport = {
 static bool expects_packets(const struct vb_device *device)
 {
 	for (uint32_t slot = 0; slot < VB_SLOTS; slot++) {
-		if (vb_route_is_wired(device, slot))
+		if (vb_device_is_wired(device, slot))
 			return true;
 	}
-	return device->hca.kind == VB_KIND_ROCE && device->config->netdev[0];
+	return device->nic.hca.kind == VB_KIND_ROCE && device->nic.config->netdev[0];
+}
+
+static int listen_for_packets(struct vb_device *device)
+{
+	int err = vb_transport_open(device, VB_TRANSPORT_ROCE);
+	struct vb_transport *packets = device->transports[VB_TRANSPORT_ROCE];
+
+	return err ? err : packets->ops->listen(packets);
+}
+
+static int join_group(struct vb_device *device, struct vb_qp *qp, const struct vb_addr *group)
+{
+	int err = vb_transport_open(device, VB_TRANSPORT_ROCE);
+	struct vb_transport *packets = device->transports[VB_TRANSPORT_ROCE];
+
+	return err ? err : packets->ops->join(packets, qp, group);
 }
 
 int vb_datagram_connect(struct vb_device *device, struct vb_qp *qp)
 {
-	int err = expects_packets(device) ? vb_wire_listen(device) : 0;
+	int err = expects_packets(device) ? listen_for_packets(device) : 0;
 	struct sender *sender = err ? NULL : malloc(sizeof(*sender));
 
 	if (!sender)
 		return err ? err : -ENOMEM;
 	*sender = (struct sender){ .device = device, .qp = qp, .timer.fire = retry };
-	qp->transport = &transport;
+	qp->ops = &qp_ops;
 	qp->transport_data = sender;
 	return 0;
 }
@@ -192,29 +220,30 @@ int vb_datagram_attach(struct vb_device *device, struct vb_qp *qp, const struct 
 	if (qp->type != IBV_QPT_UD || !vb_addr_is_multicast(group))
 		return vb_refuse(EINVAL,
 				 "only a UD QP can be attached, and only to a multicast GID");
-	err = vb_link_attach(device->link, qp->qpn, group);
+	err = vb_hub_client_attach(device->nic.client, qp->qpn, group);
 	if (err < 0 || !expects_packets(device))
 		return VB_MIN(err, 0);
-	err = vb_wire_join(device, qp, group);
+	err = join_group(device, qp, group);
 	if (err)
-		vb_link_detach(device->link, qp->qpn, group);
+		vb_hub_client_detach(device->nic.client, qp->qpn, group);
 	return err;
 }
 
 int vb_datagram_detach(struct vb_device *device, struct vb_qp *qp, const struct vb_addr *group)
 {
-	int err = vb_link_detach(device->link, qp->qpn, group);
+	struct vb_transport *packets = device->transports[VB_TRANSPORT_ROCE];
+	int err = vb_hub_client_detach(device->nic.client, qp->qpn, group);
 
 	if (err < 0 && !vb_load(&device->dead))
 		return err;
-	if (device->wire)
-		vb_wire_leave(device, qp, group);
+	if (packets)
+		packets->ops->leave(packets, qp, group);
 	return 0;
 }
 
 bool vb_datagram_group_of(const struct vb_device *device, uint32_t qpn, struct vb_addr *group)
 {
-	const struct vb_host *host = device->host;
+	const struct vb_host *host = device->nic.host;
 
 	for (uint32_t i = 0; i < vb_load_acquire(&host->attachments_used); i++) {
 		if (vb_load_acquire(&host->attachments[i].qpn) == qpn) {

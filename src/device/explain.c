@@ -41,28 +41,28 @@ static struct phrase name_peer(const struct vb_path *path, uint32_t qpn)
 /* Without --netdev every host is 127.0.0.1, so a peer elsewhere is taken for one here. */
 static bool may_be_elsewhere(const struct vb_device *device, const struct vb_qp *qp)
 {
-	return qp->path.local && !device->config->netdev[0] &&
+	return qp->path.local && !device->nic.config->netdev[0] &&
 	       !vb_load(&qp->shared->stats.requests) && !qp->shared->established;
 }
 
 static struct phrase explain_silence(const struct vb_device *device, const struct vb_qp *qp)
 {
 	const struct vb_host_process *peer =
-		&device->host->processes[vb_qpn_slot(qp->attr.dest_qp_num)];
+		&device->nic.host->processes[vb_qpn_slot(qp->attr.dest_qp_num)];
 	const char *cause = "the path is down, or the peer has gone or is not connected to this QP";
 	const char *hint = "";
 	vb_time timeout = vb_ack_timeout(qp->attr.timeout);
 	unsigned tries = qp->attr.retry_cnt + 1u;
 	struct phrase why;
 
-	if (!device->port.up)
+	if (!device->nic.port.up)
 		cause = "the port is down";
 	else if (qp->path.local && !vb_load(&peer->id))
 		cause = "the peer's process has ended";
-	else if (qp->path.local && !device->config->wire)
+	else if (qp->path.local && !device->nic.config->wire)
 		cause = "the peer's QP is not ready, or has another QP number, PSN or partition in "
 			"mind";
-	if (device->port.up && may_be_elsewhere(device, qp))
+	if (device->nic.port.up && may_be_elsewhere(device, qp))
 		hint = " (a peer on another machine needs --netdev, and one here the same --dir)";
 	if (timeout == VB_NEVER)
 		snprintf(why.text, sizeof(why.text), "no answer; probably %s%s", cause, hint);
@@ -140,4 +140,18 @@ void vb_explain_event(struct vb_device *device, const struct vb_event *event)
 			name_peer(&qp->path, qp->attr.dest_qp_num).text,
 			access ? "with a wrong key, range or access right"
 			       : "that it does not allow or cannot understand");
+}
+
+void vb_device_fail(struct vb_device *device, const char *reason)
+{
+	struct vb_hca *hca = &device->nic.hca;
+
+	if (atomic_exchange(&device->dead, true))
+		return;
+	vb_warn("%s has failed: %s", VB_DEVICE_NAME, reason);
+	vb_hca_announce(hca, (struct vb_event){ .type = IBV_EVENT_DEVICE_FATAL });
+	for (uint32_t slot = 0; slot < hca->qp_slots.used; slot++) {
+		if (hca->qps[slot])
+			vb_qp_break(hca->qps[slot], VB_NO_EVENT);
+	}
 }

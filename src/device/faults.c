@@ -1,5 +1,6 @@
 #include "device/faults.h"
 
+#include "device/explain.h"
 #include "hub/protocol/faults.h"
 #include "util/log.h"
 
@@ -45,10 +46,10 @@ static struct record *record_of(struct vb_faults *faults, const struct vb_fault 
 
 static bool is_victim(const struct vb_device *device, const struct vb_fault *fault)
 {
-	if (!fault->live && !*device->config->faults)
+	if (!fault->live && !*device->nic.config->faults)
 		return false;
 	if (fault->target.scope == VB_SCOPE_HOST &&
-	    !vb_addr_equal(&device->config->address, &fault->target.host))
+	    !vb_addr_equal(&device->nic.config->address, &fault->target.host))
 		return false;
 	if (*fault->program &&
 	    strncmp(fault->program, program_invocation_short_name, sizeof(fault->program) - 1) != 0)
@@ -63,8 +64,8 @@ static void count_hit(struct vb_fabric *fabric, const struct vb_fault *fault)
 
 static void break_qps(struct vb_faults *faults, const struct vb_fault *fault)
 {
-	struct vb_hca *hca = &faults->device->hca;
-	uint32_t used = vb_load(&hca->view.segment->qps_used);
+	struct vb_hca *hca = &faults->device->nic.hca;
+	uint32_t used = vb_load(&hca->mem_ref.queue_mem->qps_used);
 
 	for (uint32_t slot = 0; slot < used; slot++) {
 		struct vb_qp *qp = hca->qps[slot];
@@ -114,7 +115,8 @@ static void strike(struct vb_timer *timer, vb_time now)
 			vb_device_fail(faults->device, "a fatal fault was injected");
 		}
 	}
-	vb_timer_set(&faults->device->loop.timers, timer, next == VB_NEVER ? next : epoch + next);
+	vb_timer_set(&faults->device->nic.loop->timers, timer,
+		     next == VB_NEVER ? next : epoch + next);
 }
 
 /* Moves to another fabric, or to none if `file` is not open. */
@@ -134,8 +136,8 @@ static void adopt(struct vb_faults *faults, struct vb_fabric_file file, ino_t in
 	}
 	vb_spin_unlock(&faults->lock);
 
-	faults->device->gate.fabric = file.block ? &faults->for_packets : NULL;
-	vb_timer_cancel(&faults->device->loop.timers, &faults->next_strike);
+	faults->device->nic.filter.fabric = file.block ? &faults->for_packets : NULL;
+	vb_timer_cancel(&faults->device->nic.loop->timers, &faults->next_strike);
 	if (old.block)
 		vb_fabric_file_close(&old);
 }
@@ -160,8 +162,8 @@ static int follow_hub(struct vb_device *device)
 	struct stat status = { 0 };
 	int err;
 
-	version_seen = vb_load(&device->host->faults_version);
-	err = vb_fabric_file_fetch(&file, device->link, VB_FAULTS_FETCH);
+	version_seen = vb_load(&device->nic.host->faults_version);
+	err = vb_fabric_file_fetch(&file, device->nic.client, VB_FAULTS_FETCH);
 	if (err && (err != -ENOENT || !faults))
 		return err == -ENOENT ? 0 : err;
 	if (!faults && !(faults = create(device))) {
@@ -188,29 +190,29 @@ int vb_faults_open(struct vb_device *device)
 
 	opened_at = vb_now();
 	version_seen = 0;
-	err = vb_load(&device->host->faults_version) ? follow_hub(device) : 0;
+	err = vb_load(&device->nic.host->faults_version) ? follow_hub(device) : 0;
 	if (err)
 		return vb_fail(-err, "cannot join the fabric");
-	fabric = device->gate.fabric;
+	fabric = device->nic.filter.fabric;
 	if (!fabric)
 		return 0;
 	if (!fabric->plan.starts_with_traffic)
 		vb_fabric_start(fabric, opened_at);
 	/* Not from here: the device is not whole yet. */
-	vb_timer_set(&device->loop.timers, &device->faults->next_strike, opened_at);
+	vb_timer_set(&device->nic.loop->timers, &device->faults->next_strike, opened_at);
 	return 0;
 }
 
-void vb_faults_attend(struct vb_device *device)
+void vb_faults_process_events(struct vb_device *device)
 {
 	int err;
 
-	if (vb_likely(version_seen == vb_load(&device->host->faults_version)))
+	if (vb_likely(version_seen == vb_load(&device->nic.host->faults_version)))
 		return;
 	err = follow_hub(device);
 	if (err && err != -EIO)
 		vb_log_failure(-err, "cannot follow the fabric");
-	if (device->gate.fabric)
+	if (device->nic.filter.fabric)
 		strike(&device->faults->next_strike, vb_now());
 }
 
@@ -218,10 +220,10 @@ void vb_faults_close(struct vb_device *device)
 {
 	struct vb_faults *faults = device->faults;
 
-	if (!faults || device->inherited)
+	if (!faults || device->nic.inherited)
 		return;
 	adopt(faults, (struct vb_fabric_file){ .fd = -1 }, 0);
-	vb_gate_flush(&device->gate, vb_now());
+	vb_fault_filter_flush(&device->nic.filter, vb_now());
 	device->faults = NULL;
 	free(faults);
 }
@@ -260,7 +262,7 @@ int vb_faults_call(struct vb_device *device, const char *verb)
 	int err;
 
 	/* In a forked child the lock may be held by a thread that is not there. */
-	if (device->inherited)
+	if (device->nic.inherited)
 		return 0;
 	vb_spin_lock(&faults->lock);
 	err = faults->file.block ? judge_call(faults, verb) : 0;

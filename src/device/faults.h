@@ -7,9 +7,9 @@
 int vb_faults_open(struct vb_device *device);
 
 /* Under the device's lock, when the doorbell has rung: applies new device faults. */
-void vb_faults_attend(struct vb_device *device);
+void vb_faults_process_events(struct vb_device *device);
 
-/* If `device->inherited`, it does nothing. */
+/* If `device->nic.inherited`, it does nothing. */
 void vb_faults_close(struct vb_device *device);
 
 /*

@@ -15,7 +15,7 @@ static const char *const roots[] = {
 };
 
 /* A link that is never used or closed. It keeps the tree in place under open directories. */
-static struct vb_link *_Atomic anchor;
+static struct vb_hub_client *_Atomic anchor;
 
 /* Set while we reach for the hub, so that our own file calls go straight through. */
 static _Thread_local bool inside __attribute__((tls_model("initial-exec")));
@@ -75,7 +75,7 @@ static void simplify(char *out, const char *path)
 	*end = '\0';
 }
 
-static int link_to_hub(struct vb_detour *detour, const struct vb_config *config)
+static int client_of_hub(struct vb_detour *detour, const struct vb_config *config)
 {
 	struct vb_config *plain = malloc(sizeof(*plain));
 	int err;
@@ -86,7 +86,7 @@ static int link_to_hub(struct vb_detour *detour, const struct vb_config *config)
 	*plain = *config;
 	plain->wire = false;
 	*plain->faults = *plain->capture = '\0';
-	err = vb_link_open(&detour->link, plain);
+	err = vb_hub_client_open(&detour->client, plain);
 	free(plain);
 	return err;
 }
@@ -98,7 +98,7 @@ static int ask_hub(struct vb_detour *detour, enum vb_path_use use, const char *e
 							     : VB_SYSFS_REFRESH,
 				.request = detour->seen + 1,
 				.request_size = strlen(detour->seen) };
-	struct vb_link *none = NULL;
+	struct vb_hub_client *none = NULL;
 	int err;
 
 	if (!config)
@@ -106,12 +106,12 @@ static int ask_hub(struct vb_detour *detour, enum vb_path_use use, const char *e
 	if (snprintf(detour->real, PATH_MAX, "%s/%s%s%s", config->dir,
 		     vb_hub_file(config, VB_VIEW_SUFFIX).name, detour->seen, ending) >= PATH_MAX)
 		return -ENAMETOOLONG;
-	err = link_to_hub(detour, config);
+	err = client_of_hub(detour, config);
 	if (!err)
-		err = vb_link_call(detour->link, &call);
+		err = vb_hub_client_call(detour->client, &call);
 	if (!err && use == VB_PATH_ENTER &&
-	    atomic_compare_exchange_strong(&anchor, &none, detour->link))
-		detour->link = NULL;
+	    atomic_compare_exchange_strong(&anchor, &none, detour->client))
+		detour->client = NULL;
 	return err;
 }
 
@@ -159,7 +159,7 @@ void vb_path_release(struct vb_detour *detour)
 {
 	int saved_errno = errno;
 
-	vb_link_close(detour->link);
+	vb_hub_client_close(detour->client);
 	free(detour);
 	errno = saved_errno;
 }

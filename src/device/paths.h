@@ -14,7 +14,7 @@ enum vb_path_use {
 
 /* A path that has been led into the hub's tree, which stays until vb_path_release. */
 struct vb_detour {
-	struct vb_link *link;
+	struct vb_hub_client *client;
 	char seen[PATH_MAX]; /* the path that the program sees, in its simplest form */
 	char real[PATH_MAX];
 };

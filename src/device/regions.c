@@ -30,12 +30,12 @@ int vb_region_validate(const struct vb_region *region)
 static void offer_to_peers(struct vb_mr *mr)
 {
 	const struct vb_device *device = vb_device_of(mr->pd->hca);
-	enum vb_kind kind = device->hca.kind;
+	enum vb_kind kind = device->nic.hca.kind;
 
-	if (kind == VB_KIND_IWARP || (kind == VB_KIND_ROCE && device->config->wire))
-		vb_store(&mr->entry->reach, VB_REACH_NO_NEED);
-	else if (!device->config->zero_copy)
-		vb_store(&mr->entry->reach, VB_REACH_SWITCHED_OFF);
+	if (kind == VB_KIND_IWARP || (kind == VB_KIND_ROCE && device->nic.config->wire))
+		vb_store(&mr->entry->map_status, VB_MAP_NO_NEED);
+	else if (!device->nic.config->zero_copy)
+		vb_store(&mr->entry->map_status, VB_MAP_SWITCHED_OFF);
 	else
 		vb_extents_add(mr, VB_OWN_THREADS);
 }
@@ -80,6 +80,6 @@ int vb_region_deregister(struct vb_mr *mr)
 
 void vb_region_await_peers(struct vb_device *device)
 {
-	if (!vb_quiesce(&device->hca.view, true))
+	if (!vb_quiesce(&device->nic.hca.mem_ref, true))
 		vb_extents_demote(0, UINT64_MAX, VB_OWN_THREADS);
 }

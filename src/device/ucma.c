@@ -5,6 +5,7 @@
  */
 #include "device/ucma.h"
 
+#include "device/process.h"
 #include "hub/protocol/cm.h"
 #include "memory/maps.h"
 #include "util/log.h"
@@ -15,44 +16,42 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#pragma weak vb_stream_take_over
-
 #define READER_PATIENCE (50 * VB_MS)
 
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
-static struct vb_link *_Atomic hub_link;
+static struct vb_hub_client *_Atomic hub_client;
 static atomic_uint takers; /* threads that have read a channel's byte, and now fetch the event */
 
-static void drop_link_in_child(void)
+static void drop_client_in_child(void)
 {
-	struct vb_link *link = atomic_exchange(&hub_link, NULL);
+	struct vb_hub_client *client = atomic_exchange(&hub_client, NULL);
 
 	pthread_mutex_init(&opening, NULL);
 	takers = 0;
-	if (link)
-		vb_link_close(link);
+	if (client)
+		vb_hub_client_close(client);
 }
 
 static void watch_forks(void)
 {
-	pthread_atfork(NULL, NULL, drop_link_in_child);
+	pthread_atfork(NULL, NULL, drop_client_in_child);
 }
 
-static int open_link(void)
+static int open_client(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	const struct vb_config *config = vb_config_get();
-	struct vb_link *link;
+	struct vb_hub_client *client;
 	int err = 0;
 
 	if (!config)
 		return vb_negative_errno(errno);
 	pthread_once(&once, watch_forks);
 	pthread_mutex_lock(&opening);
-	if (!hub_link) {
-		err = vb_link_open(&link, config);
+	if (!hub_client) {
+		err = vb_hub_client_open(&client, config);
 		if (!err)
-			hub_link = link;
+			hub_client = client;
 	}
 	pthread_mutex_unlock(&opening);
 	return err;
@@ -61,10 +60,10 @@ static int open_link(void)
 static int open_channel(int flags)
 {
 	struct vb_call call = { .type = VB_CM_OPEN };
-	int err = open_link(), fd;
+	int err = open_client(), fd;
 
 	if (!err)
-		err = vb_link_call(hub_link, &call);
+		err = vb_hub_client_call(hub_client, &call);
 	if (err)
 		return err;
 	if (call.reply_fd_count != 1)
@@ -108,17 +107,13 @@ static void withdraw_signal(int fd, uint64_t inode)
 	splice(fd, NULL, sink[1], NULL, PIPE_BUF, SPLICE_F_NONBLOCK);
 	close(sink[0]);
 	close(sink[1]);
-	vb_link_call(hub_link, &call);
+	vb_hub_client_call(hub_client, &call);
 }
 
 static void take_socket(struct vb_ucma_reply *reply, bool is_event, int fd)
 {
-	int err = -EOPNOTSUPP;
+	int err = vb_process_take_over(&reply->handover, fd);
 
-	if (vb_stream_take_over)
-		err = vb_stream_take_over(&reply->handover, fd);
-	else
-		close(fd);
 	if (err && is_event) {
 		reply->response.event.event = VB_CMA_CONNECT_ERROR;
 		reply->response.event.status = err;
@@ -134,7 +129,7 @@ static int call_hub(int fd, const struct vb_ucma_request *request, struct vb_ucm
 				.request_size = sizeof(*request),
 				.reply = reply,
 				.reply_size = sizeof(*reply) };
-	int err = vb_link_call(hub_link, &call);
+	int err = vb_hub_client_call(hub_client, &call);
 
 	if (err)
 		return err;
@@ -284,7 +279,7 @@ int vb_ucma_write(int fd, const void *data, size_t size)
 	int err;
 
 	/* As in Linux, a forked child cannot use its parent's channels. */
-	if (!hub_link)
+	if (!hub_client)
 		return -EACCES;
 	memset(&request, 0, sizeof(request));
 	request.channel = vb_ucma_inode(fd);

@@ -19,7 +19,7 @@ struct journey {
 	vb_time t;	 /* when it was sent */
 	vb_time reached; /* when it gets to the hop at hand */
 	struct vb_hop_state *hop;
-	struct vb_fate *fate;
+	struct vb_fault_action *action;
 	/* A fault acts once on a packet, however many of its links the packet crosses. */
 	const struct vb_fault *met[VB_IMPAIRMENTS];
 };
@@ -130,7 +130,7 @@ static bool queue(struct journey *journey, const struct vb_fault *fault)
 
 		backlog = (double)(start - journey->reached) / ns_per_byte;
 		if (backlog > (double)fault->buffer) {
-			journey->fate->copies = 0;
+			journey->action->copies = 0;
 			return true;
 		}
 		done = start + (vb_time)((journey->length + FRAMING_BYTES) * ns_per_byte);
@@ -140,14 +140,14 @@ static bool queue(struct journey *journey, const struct vb_fault *fault)
 	/* A switch marks only packets whose sender has said that it reacts. */
 	if (backlog <= (double)fault->ecn_threshold || !(journey->envelope->traffic_class & 3))
 		return false;
-	journey->fate->marked = true;
+	journey->action->marked = true;
 	return true;
 }
 
 /* Returns whether the fault did anything to the packet. */
 static bool impair(struct journey *journey, const struct vb_fault *fault)
 {
-	struct vb_fate *fate = journey->fate;
+	struct vb_fault_action *action = journey->action;
 
 	switch (fault->kind) {
 	case VB_FAULT_RATE:
@@ -165,20 +165,20 @@ static bool impair(struct journey *journey, const struct vb_fault *fault)
 	if (!(fault->kind == VB_FAULT_BURST_LOSS ? continues_burst : happens)(journey, fault))
 		return false;
 	if (fault->kind == VB_FAULT_REORDER)
-		fate->delay += fault->delay;
+		action->delay += fault->delay;
 	else if (fault->kind == VB_FAULT_DUPLICATE)
-		fate->copies++;
+		action->copies++;
 	else if (fault->kind == VB_FAULT_CORRUPT)
-		fate->corruption = 1 + (uint32_t)draw_below(journey, UINT32_MAX);
+		action->corruption = 1 + (uint32_t)draw_below(journey, UINT32_MAX);
 	else
-		fate->copies = 0;
+		action->copies = 0;
 	return true;
 }
 
 static void lose(struct journey *journey, const struct vb_fault *fault)
 {
 	bump(&vb_fabric_tally(journey->fabric, fault)->hits);
-	journey->fate->copies = 0;
+	journey->action->copies = 0;
 }
 
 /* A link delivers in order, whatever becomes of its delay. */
@@ -198,7 +198,7 @@ static void cross(struct journey *journey, const struct vb_link_condition *condi
 {
 	vb_time entered = journey->reached;
 
-	for (unsigned kind = 0; kind < VB_IMPAIRMENTS && journey->fate->copies; kind++) {
+	for (unsigned kind = 0; kind < VB_IMPAIRMENTS && journey->action->copies; kind++) {
 		const struct vb_fault *fault = condition->impairments[kind];
 
 		if (!fault || fault == journey->met[kind])
@@ -207,7 +207,7 @@ static void cross(struct journey *journey, const struct vb_link_condition *condi
 		if (impair(journey, fault))
 			bump(&vb_fabric_tally(journey->fabric, fault)->hits);
 	}
-	if (journey->fate->copies)
+	if (journey->action->copies)
 		keep_order(journey, entered);
 }
 
@@ -258,11 +258,12 @@ static void take_hop(struct journey *journey, const struct vb_target *hops, uint
 		count_off(journey, hops, index, condition.first_entry);
 		cross(journey, &condition);
 	}
-	bump(journey->fate->copies ? &journey->hop->packets : &journey->hop->drops);
+	bump(journey->action->copies ? &journey->hop->packets : &journey->hop->drops);
 }
 
 void vb_fabric_carry(struct vb_fabric *fabric, const struct vb_envelope *envelope,
-		     const uint8_t *bytes, uint32_t length, vb_time t, struct vb_fate *fate)
+		     const uint8_t *bytes, uint32_t length, vb_time t,
+		     struct vb_fault_action *action)
 {
 	struct journey journey = { .fabric = fabric,
 				   .envelope = envelope,
@@ -270,12 +271,12 @@ void vb_fabric_carry(struct vb_fabric *fabric, const struct vb_envelope *envelop
 				   .packet_class = classify(bytes, length),
 				   .t = t,
 				   .reached = t,
-				   .fate = fate };
+				   .action = action };
 	struct vb_target hops[VB_MAX_HOPS];
 	uint32_t count = vb_fabric_route(fabric, envelope, t, hops);
 
-	*fate = (struct vb_fate){ .copies = 1 };
-	for (uint32_t i = 0; i < count && fate->copies; i++)
+	*action = (struct vb_fault_action){ .copies = 1 };
+	for (uint32_t i = 0; i < count && action->copies; i++)
 		take_hop(&journey, hops, i);
-	fate->delay += journey.reached - t;
+	action->delay += journey.reached - t;
 }

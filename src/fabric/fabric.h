@@ -104,6 +104,7 @@ uint32_t vb_fabric_route(const struct vb_fabric *fabric, const struct vb_envelop
 const struct vb_fault *vb_fabric_port_fault(const struct vb_fabric *fabric,
 					    const struct vb_addr *host);
 
-/* Carries one packet across: see vb_gate_admit for `bytes` and `length`. */
+/* Carries one packet across: see vb_fault_filter_admit for `bytes` and `length`. */
 void vb_fabric_carry(struct vb_fabric *fabric, const struct vb_envelope *envelope,
-		     const uint8_t *bytes, uint32_t length, vb_time t, struct vb_fate *fate);
+		     const uint8_t *bytes, uint32_t length, vb_time t,
+		     struct vb_fault_action *action);

@@ -23,10 +23,11 @@ static struct held *held_of(struct vb_list *node)
 	return vb_container_of(node, struct held, link);
 }
 
-bool vb_gate_admit(struct vb_gate *gate, const struct vb_envelope *envelope, const uint8_t *bytes,
-		   uint32_t length, vb_time now, struct vb_fate *fate)
+bool vb_fault_filter_admit(struct vb_fault_filter *filter, const struct vb_envelope *envelope,
+			   const uint8_t *bytes, uint32_t length, vb_time now,
+			   struct vb_fault_action *action)
 {
-	struct vb_fabric *fabric = gate->fabric;
+	struct vb_fabric *fabric = filter->fabric;
 	vb_time t;
 
 	vb_fabric_start(fabric, now);
@@ -35,43 +36,43 @@ bool vb_gate_admit(struct vb_gate *gate, const struct vb_envelope *envelope, con
 	    (fabric->plan.spares_inbound || vb_plan_has_member(&fabric->plan, &envelope->source)))
 		return true;
 
-	vb_fabric_carry(fabric, envelope, bytes, length, t, fate);
+	vb_fabric_carry(fabric, envelope, bytes, length, t, action);
 	/* A packet that is due, but whose timer has yet to fire, must not be overtaken. */
-	if (gate->timer.armed && gate->timer.deadline <= now)
+	if (filter->timer.armed && filter->timer.deadline <= now)
 		return false;
-	return fate->copies == 1 && !fate->delay && !fate->corruption && !fate->marked;
+	return action->copies == 1 && !action->delay && !action->corruption && !action->marked;
 }
 
 static void release_due(struct vb_timer *timer, vb_time now)
 {
-	struct vb_gate *gate = vb_container_of(timer, struct vb_gate, timer);
+	struct vb_fault_filter *filter = vb_container_of(timer, struct vb_fault_filter, timer);
 
-	while (!vb_list_empty(&gate->held) && held_of(gate->held.next)->due <= now) {
-		struct held *held = held_of(vb_list_pop(&gate->held));
+	while (!vb_list_empty(&filter->held) && held_of(filter->held.next)->due <= now) {
+		struct held *held = held_of(vb_list_pop(&filter->held));
 
-		gate->held_bytes -= sizeof(*held) + held->length;
-		gate->release(gate, &held->envelope, held->bytes, held->length, now);
+		filter->held_bytes -= sizeof(*held) + held->length;
+		filter->release(filter, &held->envelope, held->bytes, held->length, now);
 		free(held);
 	}
-	if (!vb_list_empty(&gate->held))
-		vb_timer_set(gate->timers, timer, held_of(gate->held.next)->due);
+	if (!vb_list_empty(&filter->held))
+		vb_timer_set(filter->timers, timer, held_of(filter->held.next)->due);
 }
 
 /* Deadlines mostly rise, so the place is near the end. */
-static void enqueue(struct vb_gate *gate, struct held *held)
+static void enqueue(struct vb_fault_filter *filter, struct held *held)
 {
-	struct vb_list *successor = &gate->held;
+	struct vb_list *successor = &filter->held;
 
-	if (!gate->timer.fire) {
-		vb_list_init(&gate->held);
-		gate->timer.fire = release_due;
+	if (!filter->timer.fire) {
+		vb_list_init(&filter->held);
+		filter->timer.fire = release_due;
 	}
-	while (successor->prev != &gate->held && held_of(successor->prev)->due > held->due)
+	while (successor->prev != &filter->held && held_of(successor->prev)->due > held->due)
 		successor = successor->prev;
 	vb_list_append(successor, &held->link);
-	gate->held_bytes += sizeof(*held) + held->length;
-	if (gate->held.next == &held->link)
-		vb_timer_set(gate->timers, &gate->timer, held->due);
+	filter->held_bytes += sizeof(*held) + held->length;
+	if (filter->held.next == &held->link)
+		vb_timer_set(filter->timers, &filter->timer, held->due);
 }
 
 /* The BTH is spared, so that the packet reaches the process whose ICRC check must catch it. */
@@ -85,49 +86,51 @@ static void corrupt(struct held *held, uint32_t choice)
 	held->bytes[BTH_BYTES + bit / 8] ^= (uint8_t)(1u << bit % 8);
 }
 
-void vb_gate_hold(struct vb_gate *gate, const struct vb_envelope *envelope, const uint8_t *bytes,
-		  uint32_t length, vb_time now, const struct vb_fate *fate)
+void vb_fault_filter_hold(struct vb_fault_filter *filter, const struct vb_envelope *envelope,
+			  const uint8_t *bytes, uint32_t length, vb_time now,
+			  const struct vb_fault_action *action)
 {
-	for (unsigned copy = 0; copy < fate->copies && gate->held_bytes < MOST_HELD_BYTES; copy++) {
+	for (unsigned copy = 0; copy < action->copies && filter->held_bytes < MOST_HELD_BYTES;
+	     copy++) {
 		struct held *held = malloc(sizeof(*held) + length);
 
 		if (!held)
 			return;
-		held->due = now + fate->delay;
+		held->due = now + action->delay;
 		held->envelope = *envelope;
 		held->length = length;
 		memcpy(held->bytes, bytes, length);
-		if (fate->marked)
+		if (action->marked)
 			held->envelope.traffic_class |= ECN_CONGESTION;
-		if (fate->corruption)
-			corrupt(held, fate->corruption);
-		enqueue(gate, held);
+		if (action->corruption)
+			corrupt(held, action->corruption);
+		enqueue(filter, held);
 	}
 }
 
-static void discard_all(struct vb_gate *gate, bool release_outbound, vb_time now)
+static void discard_all(struct vb_fault_filter *filter, bool release_outbound, vb_time now)
 {
 	struct vb_list *node;
 
-	if (!gate->timer.fire)
+	if (!filter->timer.fire)
 		return;
-	vb_timer_cancel(gate->timers, &gate->timer);
-	while ((node = vb_list_pop(&gate->held))) {
+	vb_timer_cancel(filter->timers, &filter->timer);
+	while ((node = vb_list_pop(&filter->held))) {
 		struct held *held = held_of(node);
 
 		if (release_outbound && !held->envelope.inbound)
-			gate->release(gate, &held->envelope, held->bytes, held->length, now);
+			filter->release(filter, &held->envelope, held->bytes, held->length, now);
 		free(held);
 	}
-	gate->held_bytes = 0;
+	filter->held_bytes = 0;
 }
 
-void vb_gate_flush(struct vb_gate *gate, vb_time now)
+void vb_fault_filter_flush(struct vb_fault_filter *filter, vb_time now)
 {
-	discard_all(gate, true, now);
+	discard_all(filter, true, now);
 }
 
-void vb_gate_fini(struct vb_gate *gate)
+void vb_fault_filter_fini(struct vb_fault_filter *filter)
 {
-	discard_all(gate, false, 0);
+	discard_all(filter, false, 0);
 }

@@ -1,5 +1,5 @@
 /*
- * Where packets meet the fabric. A sender or a receiver asks the gate about each packet, and
+ * Where packets meet the fabric. A sender or a receiver asks the filter about each packet, and
  * hands over those that the fabric does something to. It gets back what survives, in time.
  */
 #pragma once
@@ -21,7 +21,7 @@ struct vb_envelope {
 };
 
 /* What the fabric does to one packet. */
-struct vb_fate {
+struct vb_fault_action {
 	vb_time delay;
 	uint32_t corruption; /* if not 0, chooses a bit to flip */
 	uint8_t copies;	     /* 0 if it is lost */
@@ -29,16 +29,17 @@ struct vb_fate {
 };
 
 /* Zero it and set `timers` and `release`. Use it under whatever lock guards `timers`. */
-struct vb_gate {
+struct vb_fault_filter {
 	struct vb_fabric *fabric; /* NULL while there are no faults; whoever has them sets it */
+	void *context;		  /* for `release` */
 	struct vb_timers *timers;
 	/*
 	 * Sends these very bytes in a datagram of their own or, if inbound, receives them. They
-	 * may be overwritten. It is called from a timer, and from vb_gate_flush alone of the calls
-	 * below.
+	 * may be overwritten. It is called from a timer, and from vb_fault_filter_flush alone of
+	 * the calls below.
 	 */
-	void (*release)(struct vb_gate *gate, const struct vb_envelope *envelope, uint8_t *bytes,
-			uint32_t length, vb_time now);
+	void (*release)(struct vb_fault_filter *filter, const struct vb_envelope *envelope,
+			uint8_t *bytes, uint32_t length, vb_time now);
 
 	struct vb_list held; /* in order of release */
 	uint64_t held_bytes;
@@ -46,23 +47,25 @@ struct vb_gate {
 };
 
 /*
- * Call it once for each packet while `gate->fabric` is set. `length` is that of the UDP payload,
+ * Call it once for each packet while `filter->fabric` is set. `length` is that of the UDP payload,
  * of which `bytes` has at least the transport headers, and all of a packet from QP 1. Returns
- * true if the packet goes on untouched. Otherwise it is lost if `fate->copies` is 0, and goes to
- * vb_gate_hold if not.
+ * true if the packet goes on untouched. Otherwise it is lost if `action->copies` is 0, and goes to
+ * vb_fault_filter_hold if not.
  */
-bool vb_gate_admit(struct vb_gate *gate, const struct vb_envelope *envelope, const uint8_t *bytes,
-		   uint32_t length, vb_time now, struct vb_fate *fate);
+bool vb_fault_filter_admit(struct vb_fault_filter *filter, const struct vb_envelope *envelope,
+			   const uint8_t *bytes, uint32_t length, vb_time now,
+			   struct vb_fault_action *action);
 
 /*
  * Copies a whole packet. One that is outbound ends with the ICRC of a lone datagram. `now` is what
- * vb_gate_admit was given: a later reading would change the order of delayed packets.
+ * vb_fault_filter_admit was given: a later reading would change the order of delayed packets.
  */
-void vb_gate_hold(struct vb_gate *gate, const struct vb_envelope *envelope, const uint8_t *bytes,
-		  uint32_t length, vb_time now, const struct vb_fate *fate);
+void vb_fault_filter_hold(struct vb_fault_filter *filter, const struct vb_envelope *envelope,
+			  const uint8_t *bytes, uint32_t length, vb_time now,
+			  const struct vb_fault_action *action);
 
 /* Releases at once all that is on its way out, which must not end with its sender. */
-void vb_gate_flush(struct vb_gate *gate, vb_time now);
+void vb_fault_filter_flush(struct vb_fault_filter *filter, vb_time now);
 
 /* Loses all that is held. */
-void vb_gate_fini(struct vb_gate *gate);
+void vb_fault_filter_fini(struct vb_fault_filter *filter);

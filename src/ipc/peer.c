@@ -1,7 +1,5 @@
 #include "ipc/peer.h"
 
-#include "transport/shm/pd_peers.h"
-#include "transport/shm/xrc_forward.h"
 #include "util/log.h"
 #include "util/memfd.h"
 
@@ -12,9 +10,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static struct vb_shm_peer *peer_of(struct vb_view *view)
+static struct vb_peer *peer_of(struct vb_queue_mem_ref *mem_ref)
 {
-	return view->context;
+	return mem_ref->context;
 }
 
 /* Unlike close, no cancellation point: callers hold a QP's lock. */
@@ -23,18 +21,18 @@ static void close_now(int fd)
 	syscall(SYS_close, fd);
 }
 
-static bool is_alive(struct vb_view *view, vb_process_id process)
+static bool is_alive(struct vb_queue_mem_ref *mem_ref, vb_process_id process)
 {
-	return vb_host_alive(peer_of(view)->shm->host, process);
+	return vb_host_alive(peer_of(mem_ref)->ipc->host, process);
 }
 
-static void ring_doorbell(struct vb_view *view)
+static void ring_doorbell(struct vb_queue_mem_ref *mem_ref)
 {
-	vb_eventfd_signal(peer_of(view)->doorbell_fd);
+	vb_eventfd_signal(peer_of(mem_ref)->doorbell_fd);
 }
 
 /* With no descriptor to spare, say, the owner is asked to signal its channel itself. */
-static void leave_signal(struct vb_shm_peer *peer, uint32_t name)
+static void leave_signal(struct vb_peer *peer, uint32_t name)
 {
 	for (size_t i = 0; i < VB_LOST_SIGNALS; i++) {
 		uint32_t none = 0;
@@ -42,12 +40,12 @@ static void leave_signal(struct vb_shm_peer *peer, uint32_t name)
 		if (atomic_compare_exchange_strong(&peer->block->lost_signals[i], &none, name))
 			break;
 	}
-	ring_doorbell(&peer->view);
+	ring_doorbell(&peer->mem_ref);
 }
 
-static void signal_channel(struct vb_view *view, uint32_t name)
+static void signal_channel(struct vb_queue_mem_ref *mem_ref, uint32_t name)
 {
-	struct vb_shm_peer *peer = peer_of(view);
+	struct vb_peer *peer = peer_of(mem_ref);
 	size_t index = name % VB_PEER_CHANNELS;
 
 	if (peer->is_self) {
@@ -60,7 +58,7 @@ static void signal_channel(struct vb_view *view, uint32_t name)
 
 		if (peer->channels[index].name)
 			close_now(peer->channels[index].fd);
-		fd = vb_link_fetch(peer->shm->link, peer->id, VB_NAME_OF_CHANNEL(name));
+		fd = vb_hub_client_fetch(peer->ipc->client, peer->id, VB_NAME_OF_CHANNEL(name));
 		peer->channels[index].name = fd < 0 ? 0 : name;
 		peer->channels[index].fd = fd;
 	}
@@ -71,29 +69,27 @@ static void signal_channel(struct vb_view *view, uint32_t name)
 	pthread_mutex_unlock(&peer->lock);
 }
 
-static vb_time read_clock(struct vb_view *view VB_UNUSED)
+static vb_time read_clock(struct vb_queue_mem_ref *mem_ref VB_UNUSED)
 {
 	return vb_now();
 }
 
-static const struct vb_view_ops peer_view_ops = {
+const struct vb_queue_mem_ref_ops vb_peer_ref_ops = {
 	.alive = is_alive,
 	.wake_owner = ring_doorbell,
 	.signal_channel = signal_channel,
 	.now = read_clock,
-	.relay = vb_relay_call,
-	.send_errand = vb_partners_run,
 };
 
-void vb_shm_peer_init(struct vb_shm_peer *peer, struct vb_shm *shm, struct vb_segment *segment,
-		      int doorbell_fd)
+void vb_peer_init(struct vb_peer *peer, struct vb_ipc *ipc, struct vb_queue_mem *queue_mem,
+		  int doorbell_fd)
 {
-	*peer = (struct vb_shm_peer){
-		.view = { segment, shm->hca->view.self, &peer_view_ops, shm->host->atomic_locks,
-			  peer, NULL },
-		.shm = shm,
-		.block = vb_segment_at(segment, segment->transport),
-		.id = segment->owner,
+	*peer = (struct vb_peer){
+		.mem_ref = { queue_mem, ipc->hca->mem_ref.self, &ipc->ref_ops,
+			     ipc->host->atomic_locks, peer, NULL },
+		.ipc = ipc,
+		.block = vb_queue_mem_at(queue_mem, queue_mem->transport),
+		.id = queue_mem->owner,
 		.references = 1,
 		.doorbell_fd = doorbell_fd,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
@@ -102,83 +98,83 @@ void vb_shm_peer_init(struct vb_shm_peer *peer, struct vb_shm *shm, struct vb_se
 	vb_list_init(&peer->starved);
 }
 
-static struct vb_segment *map_segment(int fd, vb_process_id owner)
+static struct vb_queue_mem *map_queue_mem(int fd, vb_process_id owner)
 {
-	struct vb_segment *segment;
+	struct vb_queue_mem *queue_mem;
 	struct stat status;
 
-	if (fstat(fd, &status) < 0 || (size_t)status.st_size < sizeof(*segment))
+	if (fstat(fd, &status) < 0 || (size_t)status.st_size < sizeof(*queue_mem))
 		return NULL;
-	segment = vb_memfd_map(fd, (uint64_t)status.st_size);
-	if (!segment) {
+	queue_mem = vb_memfd_map(fd, (uint64_t)status.st_size);
+	if (!queue_mem) {
 		vb_fail(errno, "cannot map the queues of another process");
 		return NULL;
 	}
-	/* Pairs with the release in vb_shm_open: the rest of the segment is then laid out. */
-	if (__atomic_load_n(&segment->transport, __ATOMIC_ACQUIRE) && segment->owner == owner)
-		return segment;
-	munmap(segment, (size_t)status.st_size);
+	/* Pairs with the release in vb_ipc_open: the rest of the queue memory is then laid out. */
+	if (__atomic_load_n(&queue_mem->transport, __ATOMIC_ACQUIRE) && queue_mem->owner == owner)
+		return queue_mem;
+	munmap(queue_mem, (size_t)status.st_size);
 	return NULL;
 }
 
-static struct vb_shm_peer *attach(struct vb_shm *shm, uint32_t slot)
+static struct vb_peer *attach(struct vb_ipc *ipc, uint32_t slot)
 {
 	struct vb_peer_info info;
-	struct vb_segment *segment;
-	struct vb_shm_peer *peer;
-	uint64_t namespace = shm->self.block->pid_namespace;
+	struct vb_queue_mem *queue_mem;
+	struct vb_peer *peer;
+	uint64_t namespace = ipc->self.block->pid_namespace;
 
-	if (vb_link_find_peer(shm->link, slot, &info) < 0)
+	if (vb_hub_client_find_peer(ipc->client, slot, &info) < 0)
 		return NULL;
 	peer = malloc(sizeof(*peer));
-	segment = peer ? map_segment(info.segment_fd, info.id) : NULL;
-	close_now(info.segment_fd);
-	if (!segment) {
+	queue_mem = peer ? map_queue_mem(info.queue_mem_fd, info.id) : NULL;
+	close_now(info.queue_mem_fd);
+	if (!queue_mem) {
 		close_now(info.doorbell_fd);
 		free(peer);
 		return NULL;
 	}
-	vb_shm_peer_init(peer, shm, segment, info.doorbell_fd);
+	vb_peer_init(peer, ipc, queue_mem, info.doorbell_fd);
 	/* In another PID namespace, its thread's id would name a stranger. */
 	vb_store(&peer->cross_copy, namespace && peer->block->pid_namespace == namespace);
 	return peer;
 }
 
-struct vb_shm_peer *vb_shm_peer_get(struct vb_shm *shm, uint32_t slot)
+struct vb_peer *vb_peer_get(struct vb_ipc *ipc, uint32_t slot)
 {
-	vb_process_id id = vb_load(&shm->host->processes[slot].id);
-	struct vb_shm_peer *peer, *stale = NULL;
+	vb_process_id id = vb_load(&ipc->host->processes[slot].id);
+	struct vb_peer *peer, *stale = NULL;
 
-	if (slot == vb_process_slot(shm->self.id)) {
-		atomic_fetch_add(&shm->self.references, 1);
-		return &shm->self;
+	if (slot == vb_process_slot(ipc->self.id)) {
+		atomic_fetch_add(&ipc->self.references, 1);
+		return &ipc->self;
 	}
 	if (!id)
 		return NULL;
-	pthread_mutex_lock(&shm->peers_lock);
-	peer = shm->peers[slot];
+	pthread_mutex_lock(&ipc->peers_lock);
+	peer = ipc->peers[slot];
 	if (!peer || peer->id != id) {
 		stale = peer;
-		peer = shm->peers[slot] = attach(shm, slot);
+		peer = ipc->peers[slot] = attach(ipc, slot);
 	}
-	if (peer && vb_shm_peer_alive(peer))
+	if (peer && vb_peer_alive(peer))
 		atomic_fetch_add(&peer->references, 1);
 	else
 		peer = NULL;
-	pthread_mutex_unlock(&shm->peers_lock);
-	vb_shm_peer_put(stale);
+	pthread_mutex_unlock(&ipc->peers_lock);
+	vb_peer_put(stale);
 	return peer;
 }
 
-struct vb_shm_peer *vb_shm_peer_of(struct vb_shm *shm, vb_process_id process)
+struct vb_peer *vb_peer_of(struct vb_ipc *ipc, vb_process_id process)
 {
-	struct vb_shm_peer *peer = vb_host_alive(shm->host, process) && process
-					   ? vb_shm_peer_get(shm, vb_process_slot(process))
-					   : NULL;
+	struct vb_peer *peer = vb_host_alive(ipc->host, process) && process
+				       ? vb_peer_get(ipc, vb_process_slot(process))
+				       : NULL;
 
 	if (!peer || peer->id == process)
 		return peer;
-	vb_shm_peer_put(peer);
+	vb_peer_put(peer);
 	return NULL;
 }
 
@@ -191,7 +187,7 @@ static void put_mapping(struct vb_mapping *mapping)
 	free(mapping);
 }
 
-void vb_shm_peer_close_descriptors(struct vb_shm_peer *peer)
+void vb_peer_close_descriptors(struct vb_peer *peer)
 {
 	for (size_t i = 0; i < VB_PEER_CHANNELS; i++) {
 		if (peer->channels[i].name)
@@ -200,68 +196,68 @@ void vb_shm_peer_close_descriptors(struct vb_shm_peer *peer)
 	close_now(peer->doorbell_fd);
 }
 
-void vb_shm_peer_put(struct vb_shm_peer *peer)
+void vb_peer_put(struct vb_peer *peer)
 {
 	if (!peer || atomic_fetch_sub(&peer->references, 1) != 1 || peer->is_self)
 		return;
 	for (size_t i = 0; i < VB_EXTENTS; i++)
 		put_mapping(peer->mappings[i]);
-	vb_shm_peer_close_descriptors(peer);
-	munmap(peer->view.segment, peer->view.segment->size);
+	vb_peer_close_descriptors(peer);
+	munmap(peer->mem_ref.queue_mem, peer->mem_ref.queue_mem->size);
 	pthread_mutex_destroy(&peer->lock);
 	free(peer);
 }
 
-void vb_shm_peers_prune(struct vb_shm *shm, bool all)
+void vb_peers_prune(struct vb_ipc *ipc, bool all)
 {
-	pthread_mutex_lock(&shm->peers_lock);
+	pthread_mutex_lock(&ipc->peers_lock);
 	for (size_t slot = 0; slot < VB_SLOTS; slot++) {
-		if (shm->peers[slot] && (all || !vb_shm_peer_alive(shm->peers[slot]))) {
-			vb_shm_peer_put(shm->peers[slot]);
-			shm->peers[slot] = NULL;
+		if (ipc->peers[slot] && (all || !vb_peer_alive(ipc->peers[slot]))) {
+			vb_peer_put(ipc->peers[slot]);
+			ipc->peers[slot] = NULL;
 		}
 	}
-	pthread_mutex_unlock(&shm->peers_lock);
+	pthread_mutex_unlock(&ipc->peers_lock);
 }
 
-void vb_shm_route_clear(struct vb_shm_route *route)
+void vb_peer_route_clear(struct vb_peer_route *route)
 {
 	for (size_t i = 0; i < VB_LEN(route->mappings); i++)
 		put_mapping(route->mappings[i]);
-	vb_shm_peer_put(route->peer);
-	*route = (struct vb_shm_route){ .changes = route->changes + 1 };
+	vb_peer_put(route->peer);
+	*route = (struct vb_peer_route){ .changes = route->changes + 1 };
 }
 
-VB_COLD struct vb_shm_peer *vb_route_find(struct vb_shm *shm, struct vb_shm_route *route,
-					  uint32_t qpn)
+VB_COLD struct vb_peer *vb_peer_route_find(struct vb_ipc *ipc, struct vb_peer_route *route,
+					   uint32_t qpn)
 {
-	vb_shm_route_clear(route);
-	route->peer = vb_shm_peer_get(shm, vb_qpn_slot(qpn));
+	vb_peer_route_clear(route);
+	route->peer = vb_peer_get(ipc, vb_qpn_slot(qpn));
 	return route->peer;
 }
 
 /* A failure is remembered, so that the slower way is not slowed further by asking again. */
-static struct vb_mapping *map_extent(struct vb_shm_peer *peer, uint32_t id)
+static struct vb_mapping *map_extent(struct vb_peer *peer, uint32_t id)
 {
-	const struct vb_extent_shared *extent = &peer->view.segment->extents[id % VB_EXTENTS];
+	const struct vb_extent_shared *extent = &peer->mem_ref.queue_mem->extents[id % VB_EXTENTS];
 	struct vb_mapping *mapping = malloc(sizeof(*mapping));
 	int fd;
 
 	if (!mapping)
 		return NULL;
 	*mapping = (struct vb_mapping){ 1, id, extent->addr, extent->length, NULL };
-	fd = vb_link_fetch(peer->shm->link, peer->id, VB_NAME_OF_EXTENT(id));
+	fd = vb_hub_client_fetch(peer->ipc->client, peer->id, VB_NAME_OF_EXTENT(id));
 	if (fd < 0)
 		return mapping;
-	if (vb_extent_is_live(peer->view.segment, id))
+	if (vb_extent_is_live(peer->mem_ref.queue_mem, id))
 		mapping->base = vb_memfd_map(fd, mapping->length);
 	close_now(fd);
 	return mapping;
 }
 
-VB_COLD const struct vb_mapping *vb_route_map(struct vb_shm_route *route, uint32_t extent)
+VB_COLD const struct vb_mapping *vb_peer_route_map(struct vb_peer_route *route, uint32_t extent)
 {
-	struct vb_shm_peer *peer = route->peer;
+	struct vb_peer *peer = route->peer;
 	struct vb_mapping **ours = &route->mappings[extent % VB_LEN(route->mappings)];
 	struct vb_mapping **common = &peer->mappings[extent % VB_EXTENTS];
 

@@ -1,9 +1,16 @@
-/* Other processes on the host, as this one has them mapped. Within shm/. */
+/* Other processes on the host, as this one has them mapped. */
 #pragma once
 
-#include "transport/shm/shm.h"
+#include "core/sq.h"
+#include "hub/protocol/client.h"
 
 #include <linux/futex.h>
+
+/* Names of the descriptors that a process leaves with the hub. */
+#define VB_NAME_OF_CHANNEL(name) (UINT64_C(1) << 32 | (name))
+#define VB_NAME_OF_EXTENT(id) (UINT64_C(2) << 32 | (id))
+#define VB_NAME_OF_XRC_DOMAIN(domain) (UINT64_C(3) << 32 | (domain))
+#define VB_NAME_OF_DEVICE_MEMORY(handle) (UINT64_C(4) << 32 | (handle))
 
 #define VB_LOST_SIGNALS 32
 #define VB_PEER_CHANNELS 16
@@ -13,37 +20,36 @@
 #define VB_CHANNEL_FD_MASK ((1 << VB_CHANNEL_FD_BITS) - 1)
 
 /*
- * What a mailbox carries. Answering a letter calls only for earlier kinds, and a process that waits
- * on one answers no later kind: it is in the middle of work that those could upset.
+ * What an RPC queue carries. Answering a message calls only for earlier kinds, and a process that
+ * waits on one answers no later kind: it is in the middle of work that those could upset.
  */
-enum vb_letter_kind {
-	VB_LETTER_ERRAND,
-	VB_LETTER_XRC_STEP,
-	VB_LETTER_QUESTION,
-	VB_LETTER_KINDS
+enum vb_rpc_kind {
+	VB_RPC_MEM_OP,
+	VB_RPC_XRC_STEP,
+	VB_RPC_CALL,
+	VB_RPC_KINDS
 };
 
-/* This transport's part of a segment. */
-struct vb_shm_block {
-	/* Held by the progress thread, so the kernel marks it before anyone can reap the process.
+/* This layer's part of a queue memory. */
+struct vb_ipc_block {
+	/* Held by the worker thread, so the kernel marks it before anyone can reap the process.
 	 */
 	alignas(VB_CACHE_LINE) pthread_mutex_t life;
 	_Atomic int32_t thread; /* its id */
 	uint64_t pid_namespace;
-	bool can_fence;	    /* see shortcut.h */
+	bool can_fence;	    /* see rkey_cache.h */
 	atomic_bool paused; /* pages are being remapped: no cross-process copy may start */
 
 	alignas(VB_CACHE_LINE) atomic_bool asleep; /* work in a ring needs the doorbell */
 	_Atomic uint32_t rings_version;
 	_Atomic uint64_t
-		rings[VB_SLOTS]; /* an initiator's id, then its ring's offset in its segment */
+		rings[VB_SLOTS]; /* an initiator's id, then its ring's offset in its queue memory */
 	_Atomic uint32_t lost_signals[VB_LOST_SIGNALS]; /* channels that a peer could not reach */
 
-	_Atomic vb_offset mailboxes[VB_LETTER_KINDS]; /* see mailbox.h */
-	_Atomic uint64_t
-		callers[VB_LETTER_KINDS][VB_SLOTS / 64]; /* slots that have written to us */
-	_Atomic vb_process_id partners[VB_SLOTS];
-	atomic_bool news; /* see vb_shm_nudge */
+	_Atomic vb_offset rpc_queues[VB_RPC_KINDS];	       /* see rpc.h */
+	_Atomic uint64_t callers[VB_RPC_KINDS][VB_SLOTS / 64]; /* slots that have written to us */
+	_Atomic vb_process_id pd_peers[VB_SLOTS];
+	atomic_bool news; /* see vb_ipc_nudge */
 };
 
 /* A peer's extent in this address space. `base` is NULL if it could not be mapped. */
@@ -56,10 +62,10 @@ struct vb_mapping {
 
 struct vb_ring_shared;
 
-struct vb_shm_peer {
-	struct vb_view view;
-	struct vb_shm *shm;
-	struct vb_shm_block *block;
+struct vb_peer {
+	struct vb_queue_mem_ref mem_ref;
+	struct vb_ipc *ipc;
+	struct vb_ipc_block *block;
 	vb_process_id id;
 	bool is_self;
 	atomic_bool cross_copy; /* not known to be refused */
@@ -73,7 +79,7 @@ struct vb_shm_peer {
 		int fd;
 	} channels[VB_PEER_CHANNELS];
 
-	/* Under the device's lock. A peer with either ring is on `shm->ringed`. */
+	/* Under the device's lock. A peer with either ring is on its transport's list. */
 	struct vb_list ringed;
 	struct vb_ring_shared *out, *in;
 	uint32_t out_tail, out_reaped, in_served;
@@ -81,82 +87,93 @@ struct vb_shm_peer {
 	struct vb_list starved;	       /* connections that wait for room in `out` */
 };
 
-struct vb_shm {
-	struct vb_hca *hca;
-	struct vb_loop *loop;
-	struct vb_link *link;
-	struct vb_host *host;
-	bool strict;
-	bool accepts_fences;
-	atomic_bool port_down;
-	struct vb_shm_peer self;
+/* Answers an RPC message in place. */
+typedef void vb_rpc_handler(struct vb_peer *caller, void *message);
 
+/* Answers a vb_ipc_ask in place. It makes no such call itself. */
+typedef void vb_answer_function(struct vb_hca *hca, vb_process_id asker, void *call);
+
+struct vb_ipc {
+	struct vb_hca *hca;
+	struct vb_hub_client *client;
+	struct vb_host *host;
+	bool accepts_fences;
+
+	struct vb_peer self;
 	pthread_mutex_t peers_lock;
-	struct vb_shm_peer *peers[VB_SLOTS];
+	struct vb_peer *peers[VB_SLOTS];
 
 	struct vb_list channels;
-	uint32_t channel_serial, connection_serial;
+	uint32_t channel_serial;
 
+	vb_rpc_handler *handlers[VB_RPC_KINDS];
 	vb_answer_function *answer;
-	struct vb_list stand_ins;
-
-	struct vb_poller poller;
-	struct vb_list ringed;
-	uint32_t rings_version;
-	bool asleep;
+	struct vb_queue_mem_ref_ops ref_ops;
+	struct vb_list proxy_qps;
 };
 
-static inline bool vb_shm_peer_alive(const struct vb_shm_peer *peer)
+/* What a sender remembers of the peer it last reached. Zero it; use it under its QP's lock. */
+struct vb_peer_route {
+	struct vb_peer *peer;
+	struct vb_mapping *mappings[4];
+	uint32_t changes; /* counts the times that it has let go of a mapping */
+};
+
+static inline bool vb_peer_alive(const struct vb_peer *peer)
 {
 	int word = __atomic_load_n(&peer->block->life.__data.__lock, __ATOMIC_RELAXED);
 
-	return !(word & FUTEX_OWNER_DIED) && vb_host_alive(peer->shm->host, peer->id);
+	return !(word & FUTEX_OWNER_DIED) && vb_host_alive(peer->ipc->host, peer->id);
 }
+
+/* Those of `ref_ops` that make no call to another process. */
+extern const struct vb_queue_mem_ref_ops vb_peer_ref_ops;
 
 /* None of these needs the device's lock. */
-void vb_shm_peer_init(struct vb_shm_peer *peer, struct vb_shm *shm, struct vb_segment *segment,
-		      int doorbell_fd);
+void vb_peer_init(struct vb_peer *peer, struct vb_ipc *ipc, struct vb_queue_mem *queue_mem,
+		  int doorbell_fd);
 
 /* A reference to the living process in a slot, or NULL. */
-struct vb_shm_peer *vb_shm_peer_get(struct vb_shm *shm, uint32_t slot);
+struct vb_peer *vb_peer_get(struct vb_ipc *ipc, uint32_t slot);
 /* The same, if that process is still this one. */
-struct vb_shm_peer *vb_shm_peer_of(struct vb_shm *shm, vb_process_id process);
-void vb_shm_peer_put(struct vb_shm_peer *peer);
+struct vb_peer *vb_peer_of(struct vb_ipc *ipc, vb_process_id process);
+void vb_peer_put(struct vb_peer *peer);
 
 /* Drops the table's references: to those that have died, or to all. */
-void vb_shm_peers_prune(struct vb_shm *shm, bool all);
-void vb_shm_peer_close_descriptors(struct vb_shm_peer *peer);
+void vb_peers_prune(struct vb_ipc *ipc, bool all);
+void vb_peer_close_descriptors(struct vb_peer *peer);
 
-struct vb_shm_peer *vb_route_find(struct vb_shm *shm, struct vb_shm_route *route, uint32_t qpn);
-const struct vb_mapping *vb_route_map(struct vb_shm_route *route, uint32_t extent);
+void vb_peer_route_clear(struct vb_peer_route *route);
+struct vb_peer *vb_peer_route_find(struct vb_ipc *ipc, struct vb_peer_route *route, uint32_t qpn);
+const struct vb_mapping *vb_peer_route_map(struct vb_peer_route *route, uint32_t extent);
 
 /* The living process that has this QP number, or NULL. */
-static inline struct vb_shm_peer *vb_route_peer(struct vb_shm *shm, struct vb_shm_route *route,
+static inline struct vb_peer *vb_peer_route_get(struct vb_ipc *ipc, struct vb_peer_route *route,
 						uint32_t qpn)
 {
-	struct vb_shm_peer *peer = route->peer;
+	struct vb_peer *peer = route->peer;
 
-	if (vb_likely(peer && vb_process_slot(peer->id) == vb_qpn_slot(qpn) &&
-		      vb_shm_peer_alive(peer)))
+	if (vb_likely(peer && vb_process_slot(peer->id) == vb_qpn_slot(qpn) && vb_peer_alive(peer)))
 		return peer;
-	return vb_route_find(shm, route, qpn);
+	return vb_peer_route_find(ipc, route, qpn);
 }
 
-static inline bool vb_extent_is_live(const struct vb_segment *segment, uint32_t id)
+static inline bool vb_extent_is_live(const struct vb_queue_mem *queue_mem, uint32_t id)
 {
-	return vb_load_acquire(&segment->extents[id % VB_EXTENTS].id) == id;
+	return vb_load_acquire(&queue_mem->extents[id % VB_EXTENTS].id) == id;
 }
 
 /* Where the route's peer's extent is mapped here, or NULL. It stays until the route's next use. */
-static inline const struct vb_mapping *vb_route_mapping(struct vb_shm_route *route, uint32_t extent)
+static inline const struct vb_mapping *vb_peer_route_mapping(struct vb_peer_route *route,
+							     uint32_t extent)
 {
-	const struct vb_segment *segment = route->peer->view.segment;
+	const struct vb_queue_mem *queue_mem = route->peer->mem_ref.queue_mem;
 	const struct vb_mapping *mapping = route->mappings[extent % VB_LEN(route->mappings)];
 
-	if (!extent || !vb_extent_is_live(segment, extent) ||
-	    vb_unlikely(vb_load(&segment->extents[extent % VB_EXTENTS].closing)))
+	if (!extent || !vb_extent_is_live(queue_mem, extent) ||
+	    vb_unlikely(vb_load(&queue_mem->extents[extent % VB_EXTENTS].closing)))
 		return NULL;
 	if (vb_unlikely(!mapping || mapping->id != extent))
-		mapping = vb_route_map(route, extent);
+		mapping = vb_peer_route_map(route, extent);
 	return mapping && mapping->base ? mapping : NULL;
 }

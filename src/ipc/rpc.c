@@ -1,119 +1,106 @@
 #include "ipc/rpc.h"
 
-#include "transport/shm/pd_peers.h"
-#include "transport/shm/xrc_forward.h"
-
 #include <errno.h>
 
-enum mailbox_state {
+enum rpc_queue_state {
 	EMPTY,
 	POSTED,
 	TAKEN,
 	ANSWERED
 };
 
-struct vb_mailbox {
+struct vb_rpc_queue {
 	_Atomic uint64_t state; /* the process that it is for, then enum mailbox_state */
-	alignas(VB_CACHE_LINE) uint8_t letter[VB_LETTER_BYTES];
+	alignas(VB_CACHE_LINE) uint8_t message[VB_RPC_MESSAGE_BYTES];
 };
 
-static uint64_t state_for(vb_process_id process, enum mailbox_state state)
+static uint64_t state_for(vb_process_id process, enum rpc_queue_state state)
 {
 	return (uint64_t)process << 32 | state;
 }
 
-static bool advance(struct vb_mailbox *mailbox, vb_process_id process, enum mailbox_state from,
-		    enum mailbox_state to)
+static bool advance(struct vb_rpc_queue *rpc_queue, vb_process_id process,
+		    enum rpc_queue_state from, enum rpc_queue_state to)
 {
 	uint64_t expected = state_for(process, from);
 
-	return atomic_compare_exchange_strong(&mailbox->state, &expected, state_for(process, to));
+	return atomic_compare_exchange_strong(&rpc_queue->state, &expected, state_for(process, to));
 }
 
-static struct vb_mailbox *mailbox_of(const struct vb_shm_peer *peer, enum vb_letter_kind kind)
+static struct vb_rpc_queue *rpc_queue_of(const struct vb_peer *peer, enum vb_rpc_kind kind)
 {
-	vb_offset offset = vb_load_acquire(&peer->block->mailboxes[kind]);
+	vb_offset offset = vb_load_acquire(&peer->block->rpc_queues[kind]);
 
-	return offset ? vb_segment_at(peer->view.segment, offset) : NULL;
+	return offset ? vb_queue_mem_at(peer->mem_ref.queue_mem, offset) : NULL;
 }
 
-static void answer(struct vb_shm_peer *caller, enum vb_letter_kind kind, void *letter)
+static void serve_caller(struct vb_ipc *ipc, enum vb_rpc_kind kind, uint32_t slot)
 {
-	if (kind == VB_LETTER_ERRAND)
-		vb_partner_answer(caller->shm, letter);
-	else if (kind == VB_LETTER_XRC_STEP)
-		vb_relay_answer(caller, letter);
-	else
-		caller->shm->answer(caller->shm->hca, caller->id, letter);
-}
+	struct vb_peer *caller = vb_peer_get(ipc, slot);
+	struct vb_rpc_queue *rpc_queue = caller ? rpc_queue_of(caller, kind) : NULL;
 
-static void serve_caller(struct vb_shm *shm, enum vb_letter_kind kind, uint32_t slot)
-{
-	struct vb_shm_peer *caller = vb_shm_peer_get(shm, slot);
-	struct vb_mailbox *mailbox = caller ? mailbox_of(caller, kind) : NULL;
-
-	if (mailbox && advance(mailbox, shm->self.id, POSTED, TAKEN)) {
-		answer(caller, kind, mailbox->letter);
-		advance(mailbox, shm->self.id, TAKEN, ANSWERED);
+	if (rpc_queue && advance(rpc_queue, ipc->self.id, POSTED, TAKEN)) {
+		ipc->handlers[kind](caller, rpc_queue->message);
+		advance(rpc_queue, ipc->self.id, TAKEN, ANSWERED);
 	}
-	vb_shm_peer_put(caller);
+	vb_peer_put(caller);
 }
 
-static void serve_up_to(struct vb_shm *shm, enum vb_letter_kind last)
+static void serve_up_to(struct vb_ipc *ipc, enum vb_rpc_kind last)
 {
-	for (enum vb_letter_kind kind = 0; kind <= last; kind++) {
-		_Atomic uint64_t *callers = shm->self.block->callers[kind];
+	for (enum vb_rpc_kind kind = 0; kind <= last; kind++) {
+		_Atomic uint64_t *callers = ipc->self.block->callers[kind];
 
 		for (uint32_t word = 0; word < VB_SLOTS / 64; word++) {
 			uint64_t bits =
 				vb_load(&callers[word]) ? atomic_exchange(&callers[word], 0) : 0;
 
 			for (; bits; bits &= bits - 1)
-				serve_caller(shm, kind,
+				serve_caller(ipc, kind,
 					     word * 64 + (uint32_t)__builtin_ctzll(bits));
 		}
 	}
 }
 
-void vb_mailbox_serve(struct vb_shm *shm)
+void vb_rpc_serve(struct vb_ipc *ipc)
 {
-	serve_up_to(shm, VB_LETTER_KINDS - 1);
+	serve_up_to(ipc, VB_RPC_KINDS - 1);
 }
 
-void *vb_mailbox_letter(struct vb_shm *shm, enum vb_letter_kind kind)
+void *vb_rpc_message(struct vb_ipc *ipc, enum vb_rpc_kind kind)
 {
-	struct vb_mailbox *mailbox = mailbox_of(&shm->self, kind);
+	struct vb_rpc_queue *rpc_queue = rpc_queue_of(&ipc->self, kind);
 
-	if (!mailbox)
-		mailbox = vb_arena_alloc(&shm->hca->arena, sizeof(*mailbox));
-	if (!mailbox)
+	if (!rpc_queue)
+		rpc_queue = vb_arena_alloc(&ipc->hca->arena, sizeof(*rpc_queue));
+	if (!rpc_queue)
 		return NULL;
-	vb_store_release(&shm->self.block->mailboxes[kind],
-			 vb_segment_offset(shm->self.view.segment, mailbox));
-	return mailbox->letter;
+	vb_store_release(&ipc->self.block->rpc_queues[kind],
+			 vb_queue_mem_offset(ipc->self.mem_ref.queue_mem, rpc_queue));
+	return rpc_queue->message;
 }
 
-int vb_mailbox_call(struct vb_shm_peer *peer, enum vb_letter_kind kind, uint32_t patience_us)
+int vb_rpc_send(struct vb_peer *peer, enum vb_rpc_kind kind, uint32_t patience_us)
 {
-	struct vb_shm *shm = peer->shm;
-	struct vb_mailbox *mailbox = mailbox_of(&shm->self, kind);
-	uint32_t slot = vb_process_slot(shm->self.id), rounds = 0, slept = 0;
+	struct vb_ipc *ipc = peer->ipc;
+	struct vb_rpc_queue *rpc_queue = rpc_queue_of(&ipc->self, kind);
+	uint32_t slot = vb_process_slot(ipc->self.id), rounds = 0, slept = 0;
 
-	vb_store_release(&mailbox->state, state_for(peer->id, POSTED));
+	vb_store_release(&rpc_queue->state, state_for(peer->id, POSTED));
 	atomic_fetch_or(&peer->block->callers[kind][slot / 64], UINT64_C(1) << slot % 64);
-	peer->view.ops->wake_owner(&peer->view);
-	while (vb_load_acquire(&mailbox->state) != state_for(peer->id, ANSWERED)) {
-		if (!vb_shm_peer_alive(peer))
+	peer->mem_ref.ops->wake_owner(&peer->mem_ref);
+	while (vb_load_acquire(&rpc_queue->state) != state_for(peer->id, ANSWERED)) {
+		if (!vb_peer_alive(peer))
 			return -ESRCH;
-		if (slept >= patience_us && advance(mailbox, peer->id, POSTED, EMPTY))
+		if (slept >= patience_us && advance(rpc_queue, peer->id, POSTED, EMPTY))
 			return -EAGAIN;
 		if (slept >= patience_us + VB_LAST_PATIENCE_US) {
 			/* It may still be written to, so the next call gets a new one. */
-			vb_store(&shm->self.block->mailboxes[kind], 0);
+			vb_store(&ipc->self.block->rpc_queues[kind], 0);
 			return -ETIMEDOUT;
 		}
 		/* The other process may be waiting for us in just the same way. */
-		serve_up_to(shm, kind);
+		serve_up_to(ipc, kind);
 		slept = vb_backoff(&rounds);
 	}
 	return 0;

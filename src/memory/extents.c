@@ -26,7 +26,7 @@ struct hull {
 
 static struct {
 	pthread_mutex_t lock;
-	struct vb_shm *shm;
+	struct vb_ipc *ipc;
 	uint32_t serial, mapped;
 	struct hull moved, advised;
 	atomic_bool left_traces;
@@ -52,9 +52,9 @@ static bool meets(const struct extent *extent, uint64_t start, uint64_t end)
 	       end > extent->pages.addr;
 }
 
-static struct vb_view *own_view(void)
+static struct vb_queue_mem_ref *own_ref(void)
 {
-	return &extents.shm->hca->view;
+	return &extents.ipc->hca->mem_ref;
 }
 
 static bool is_alone(unsigned own_threads)
@@ -67,23 +67,23 @@ static bool is_alone(unsigned own_threads)
 /* Keeps peers' copies out of this address space. False if a stopped one is still inside a QP. */
 static bool pause_peers(void)
 {
-	atomic_store(&extents.shm->self.block->paused, true);
-	return vb_quiesce(own_view(), false);
+	atomic_store(&extents.ipc->self.block->paused, true);
+	return vb_quiesce(own_ref(), false);
 }
 
 static void resume_peers(void)
 {
-	atomic_store(&extents.shm->self.block->paused, false);
+	atomic_store(&extents.ipc->self.block->paused, false);
 }
 
 static void mark_demoted(uint32_t id)
 {
-	struct vb_segment *segment = own_view()->segment;
-	struct vb_key *keys = vb_segment_key(segment, 0);
+	struct vb_queue_mem *queue_mem = own_ref()->queue_mem;
+	struct vb_key *keys = vb_queue_mem_key(queue_mem, 0);
 
-	for (uint32_t i = 0; i < vb_load(&segment->keys_used); i++) {
+	for (uint32_t i = 0; i < vb_load(&queue_mem->keys_used); i++) {
 		if (vb_load(&keys[i].extent) == id)
-			vb_store(&keys[i].reach, VB_REACH_DEMOTED);
+			vb_store(&keys[i].map_status, VB_MAP_DEMOTED);
 	}
 }
 
@@ -92,11 +92,11 @@ static void demote(struct extent *extent, bool alone)
 	enum vb_leaving how = alone ? VB_RESTORE : VB_DEMOTE;
 
 	/* Pausing comes first, or a peer that finds the extent gone would start a copy at once. */
-	atomic_store(&extents.shm->self.block->paused, true);
-	atomic_store(&own_view()->segment->extents[extent->id % VB_EXTENTS].closing, true);
+	atomic_store(&extents.ipc->self.block->paused, true);
+	atomic_store(&own_ref()->queue_mem->extents[extent->id % VB_EXTENTS].closing, true);
 	if (!pause_peers() && !alone)
 		how = VB_DEMOTE_FULLY;
-	atomic_store(&own_view()->segment->extents[extent->id % VB_EXTENTS].id, 0);
+	atomic_store(&own_ref()->queue_mem->extents[extent->id % VB_EXTENTS].id, 0);
 	vb_pages_leave(&extent->pages, how);
 	resume_peers();
 	if (!alone)
@@ -108,10 +108,10 @@ static void demote(struct extent *extent, bool alone)
 		vb_store(&extents.moved.end, 0);
 }
 
-void vb_extents_open(struct vb_shm *shm)
+void vb_extents_open(struct vb_ipc *ipc)
 {
 	pthread_mutex_lock(&extents.lock);
-	extents.shm = shm;
+	extents.ipc = ipc;
 	pthread_mutex_unlock(&extents.lock);
 }
 
@@ -120,16 +120,16 @@ void vb_extents_close(void)
 	vb_extents_demote(0, UINT64_MAX, 0);
 	pthread_mutex_lock(&extents.lock);
 	memset(extents.table, 0, sizeof(extents.table));
-	extents.shm = NULL;
+	extents.ipc = NULL;
 	pthread_mutex_unlock(&extents.lock);
 }
 
 void vb_extents_forked(void)
 {
 	extents.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-	if (extents.shm)
+	if (extents.ipc)
 		memset(extents.table, 0, sizeof(extents.table));
-	extents.shm = NULL;
+	extents.ipc = NULL;
 }
 
 /* Pages are never moved twice: a region that overlaps an extent uses the part that they share. */
@@ -163,31 +163,31 @@ static struct extent *find_free(void)
 	return NULL;
 }
 
-static enum vb_reach judge(uint64_t start, uint64_t end, unsigned own_threads)
+static enum vb_map_status judge(uint64_t start, uint64_t end, unsigned own_threads)
 {
 	struct vb_process_status status;
 	struct vb_survey survey;
 	struct rlimit limit;
 
 	if (vb_maps_survey(start, end, &survey) < 0 || vb_read_process_status(&status) < 0)
-		return VB_REACH_REFUSED;
+		return VB_MAP_REFUSED;
 	if (survey.stack)
-		return VB_REACH_STACK;
+		return VB_MAP_STACK;
 	if (!survey.plain)
-		return VB_REACH_NOT_ANONYMOUS;
+		return VB_MAP_NOT_ANONYMOUS;
 	if (status.threads != 1 + own_threads)
-		return VB_REACH_THREADS;
+		return VB_MAP_THREADS;
 	if (vb_has_pinned_pages(&status) || hull_meets(&extents.advised, start, end))
-		return VB_REACH_PINNED;
+		return VB_MAP_PINNED;
 	if (getrlimit(RLIMIT_FSIZE, &limit) < 0 || limit.rlim_cur != RLIM_INFINITY)
-		return VB_REACH_FILE_LIMIT;
-	return VB_REACH_MAPPED;
+		return VB_MAP_FILE_LIMIT;
+	return VB_MAP_MAPPED;
 }
 
-static enum vb_reach create(struct extent *extent, uint64_t start, uint64_t end)
+static enum vb_map_status create(struct extent *extent, uint64_t start, uint64_t end)
 {
 	size_t index = (size_t)(extent - extents.table);
-	struct vb_extent_shared *shared = &own_view()->segment->extents[index];
+	struct vb_extent_shared *shared = &own_ref()->queue_mem->extents[index];
 	int err;
 
 	/* An earlier region may hold the same pages, and be in use. */
@@ -195,16 +195,16 @@ static enum vb_reach create(struct extent *extent, uint64_t start, uint64_t end)
 	err = vb_pages_move(&extent->pages, start, end - start);
 	resume_peers();
 	if (err)
-		return err == -E2BIG ? VB_REACH_TOO_LARGE : VB_REACH_REFUSED;
+		return err == -E2BIG ? VB_MAP_TOO_LARGE : VB_MAP_REFUSED;
 	do
 		extents.serial++;
 	while (!extents.serial || extents.serial % VB_EXTENTS != index);
-	if (vb_link_publish(extents.shm->link, VB_NAME_OF_EXTENT(extents.serial),
-			    extent->pages.fd) < 0) {
+	if (vb_hub_client_publish(extents.ipc->client, VB_NAME_OF_EXTENT(extents.serial),
+				  extent->pages.fd) < 0) {
 		pause_peers();
 		vb_pages_leave(&extent->pages, VB_RESTORE);
 		resume_peers();
-		return VB_REACH_REFUSED;
+		return VB_MAP_REFUSED;
 	}
 	extent->id = extents.serial;
 	extent->mapped = true;
@@ -214,10 +214,10 @@ static enum vb_reach create(struct extent *extent, uint64_t start, uint64_t end)
 	shared->length = end - start;
 	vb_store(&shared->closing, false);
 	vb_store_release(&shared->id, extent->id);
-	return VB_REACH_MAPPED;
+	return VB_MAP_MAPPED;
 }
 
-static enum vb_reach add(struct vb_key *entry, unsigned own_threads)
+static enum vb_map_status add(struct vb_key *entry, unsigned own_threads)
 {
 	uint64_t page = (uint64_t)getpagesize();
 	uint64_t start = vb_align_up(entry->addr, page);
@@ -225,30 +225,30 @@ static enum vb_reach add(struct vb_key *entry, unsigned own_threads)
 	struct extent *extent;
 
 	if (entry->access & IBV_ACCESS_ON_DEMAND)
-		return VB_REACH_ON_DEMAND;
+		return VB_MAP_ON_DEMAND;
 	if (!(entry->access & PEER_RIGHTS))
-		return VB_REACH_NO_NEED;
+		return VB_MAP_NO_NEED;
 	extent = find_shared(entry->addr, entry->addr + entry->length);
 	if (!extent) {
-		enum vb_reach reach =
-			start < end ? judge(start, end, own_threads) : VB_REACH_NO_WHOLE_PAGE;
+		enum vb_map_status map_status =
+			start < end ? judge(start, end, own_threads) : VB_MAP_NO_WHOLE_PAGE;
 
-		if (reach != VB_REACH_MAPPED)
-			return reach;
+		if (map_status != VB_MAP_MAPPED)
+			return map_status;
 		extent = find_free();
-		reach = extent ? create(extent, start, end) : VB_REACH_TOO_MANY;
-		if (reach != VB_REACH_MAPPED)
-			return reach;
+		map_status = extent ? create(extent, start, end) : VB_MAP_TOO_MANY;
+		if (map_status != VB_MAP_MAPPED)
+			return map_status;
 	}
 	extent->users++;
 	vb_store_release(&entry->extent, extent->id);
-	return VB_REACH_MAPPED;
+	return VB_MAP_MAPPED;
 }
 
 void vb_extents_add(struct vb_mr *mr, unsigned own_threads)
 {
 	pthread_mutex_lock(&extents.lock);
-	vb_store(&mr->entry->reach, (uint8_t)add(mr->entry, own_threads));
+	vb_store(&mr->entry->map_status, (uint8_t)add(mr->entry, own_threads));
 	pthread_mutex_unlock(&extents.lock);
 }
 
@@ -257,7 +257,7 @@ void vb_extents_remove(struct vb_mr *mr, unsigned own_threads)
 	uint32_t id = atomic_exchange(&mr->entry->extent, 0);
 	struct extent *extent = &extents.table[id % VB_EXTENTS];
 	/* Not under the lock: a thread that we wait for may allocate, and so come to need it. */
-	bool quiet = vb_quiesce(&mr->pd->hca->view, true);
+	bool quiet = vb_quiesce(&mr->pd->hca->mem_ref, true);
 
 	if (!id)
 		return;
@@ -266,7 +266,7 @@ void vb_extents_remove(struct vb_mr *mr, unsigned own_threads)
 	if (extent->mapped && (!extent->users || !quiet))
 		demote(extent, is_alone(own_threads));
 	if (!extent->users) {
-		vb_link_withdraw(extents.shm->link, VB_NAME_OF_EXTENT(id));
+		vb_hub_client_withdraw(extents.ipc->client, VB_NAME_OF_EXTENT(id));
 		extent->id = 0;
 	}
 	pthread_mutex_unlock(&extents.lock);
@@ -274,7 +274,7 @@ void vb_extents_remove(struct vb_mr *mr, unsigned own_threads)
 
 void vb_extents_evict(struct vb_qp_shared *qp)
 {
-	if (!vb_quiesce_qp(own_view(), qp))
+	if (!vb_quiesce_qp(own_ref(), qp))
 		vb_extents_demote(0, UINT64_MAX, 0);
 }
 

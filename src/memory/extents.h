@@ -10,9 +10,9 @@
 
 #include "core/memory.h"
 
-struct vb_shm;
+struct vb_ipc;
 
-void vb_extents_open(struct vb_shm *shm);
+void vb_extents_open(struct vb_ipc *ipc);
 void vb_extents_close(void);
 
 /* Lets peers map a new region's whole pages if that is safe, and records in its key why not. */

@@ -21,17 +21,18 @@ static void call_off_copy(struct vb_qp_shared *qp, uint64_t word)
 		;
 }
 
-static bool await_holder(struct vb_view *view, struct vb_qp_shared *qp, bool own_threads)
+static bool await_holder(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp,
+			 bool own_threads)
 {
 	uint64_t word = atomic_load(&qp->lock);
 	vb_process_id holder = vb_lock_holder(word);
 	uint32_t rounds = 0;
 
-	if (!holder || (holder == view->self && !own_threads))
+	if (!holder || (holder == mem_ref->self && !own_threads))
 		return true;
 	/* The word changes at every release, so a busy initiator cannot keep us here. */
-	while (vb_load_acquire(&qp->lock) == word && view->ops->alive(view, holder)) {
-		if (vb_backoff(&rounds) >= PATIENCE_US && holder != view->self) {
+	while (vb_load_acquire(&qp->lock) == word && mem_ref->ops->alive(mem_ref, holder)) {
+		if (vb_backoff(&rounds) >= PATIENCE_US && holder != mem_ref->self) {
 			call_off_copy(qp, word);
 			return atomic_load(&qp->lock) != word;
 		}
@@ -40,43 +41,43 @@ static bool await_holder(struct vb_view *view, struct vb_qp_shared *qp, bool own
 }
 
 /* After the fence, an initiator has either seen the new epoch or shown its mark. */
-static bool await_visitor(struct vb_view *view, struct vb_qp_shared *qp, bool *fenced)
+static bool await_visitor(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp, bool *fenced)
 {
 	vb_process_id visitor;
 	uint32_t rounds = 0;
 
-	if (!vb_load(&qp->has_shortcut))
+	if (!vb_load(&qp->has_rkey_cache))
 		return true;
 	if (!*fenced)
 		vb_fence_others(VB_FENCE_HOST);
 	*fenced = true;
-	while ((visitor = vb_load_acquire(&qp->visitor)) && view->ops->alive(view, visitor)) {
+	while ((visitor = vb_load_acquire(&qp->visitor)) && mem_ref->ops->alive(mem_ref, visitor)) {
 		if (vb_backoff(&rounds) >= PATIENCE_US)
 			return !atomic_exchange(&qp->visitor, 0);
 	}
 	return true;
 }
 
-static bool quiesce(struct vb_view *view, struct vb_qp_shared *qps, uint32_t count,
+static bool quiesce(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qps, uint32_t count,
 		    bool own_threads)
 {
 	bool quiet = true, fenced = false;
 
-	vb_segment_new_epoch(view->segment);
+	vb_queue_mem_new_epoch(mem_ref->queue_mem);
 	for (struct vb_qp_shared *qp = qps; qp < qps + count; qp++) {
-		quiet &= await_holder(view, qp, own_threads);
-		quiet &= await_visitor(view, qp, &fenced);
+		quiet &= await_holder(mem_ref, qp, own_threads);
+		quiet &= await_visitor(mem_ref, qp, &fenced);
 	}
 	return quiet;
 }
 
-bool vb_quiesce_qp(struct vb_view *view, struct vb_qp_shared *qp)
+bool vb_quiesce_qp(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp)
 {
-	return quiesce(view, qp, 1, false);
+	return quiesce(mem_ref, qp, 1, false);
 }
 
-bool vb_quiesce(struct vb_view *view, bool own_threads)
+bool vb_quiesce(struct vb_queue_mem_ref *mem_ref, bool own_threads)
 {
-	return quiesce(view, vb_segment_qp(view->segment, 0),
-		       vb_load_acquire(&view->segment->qps_used), own_threads);
+	return quiesce(mem_ref, vb_queue_mem_qp(mem_ref->queue_mem, 0),
+		       vb_load_acquire(&mem_ref->queue_mem->qps_used), own_threads);
 }

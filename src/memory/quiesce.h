@@ -9,7 +9,7 @@
  * waking can still write to pages that it has mapped. `own_threads` also waits for threads of
  * this process. It needs no lock.
  */
-bool vb_quiesce(struct vb_view *view, bool own_threads);
+bool vb_quiesce(struct vb_queue_mem_ref *mem_ref, bool own_threads);
 
 /* The same for one QP, and for other processes only. */
-bool vb_quiesce_qp(struct vb_view *view, struct vb_qp_shared *qp);
+bool vb_quiesce_qp(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp);

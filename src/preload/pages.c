@@ -1,5 +1,5 @@
 /* Hooks on the calls that would behave differently on pages that zero copy has moved. */
-#include "device/device.h"
+#include "device/process.h"
 #include "memory/extents.h"
 #include "memory/maps.h"
 #include "preload/next.h"
@@ -37,7 +37,7 @@ VB_EXPORT int madvise(void *addr, size_t length, int advice)
 	int saved_errno = errno, err;
 
 	if (discards(advice) || must_last(advice))
-		vb_device_release_pages((uintptr_t)addr, length);
+		vb_process_release_pages((uintptr_t)addr, length);
 	if (must_last(advice))
 		vb_extents_avoid((uintptr_t)addr, length);
 	errno = saved_errno;
@@ -77,7 +77,7 @@ VB_EXPORT void *mremap(void *addr, size_t old_length, size_t new_length, int fla
 		target = va_arg(args, void *);
 		va_end(args);
 	}
-	vb_device_release_pages((uintptr_t)addr, old_length);
+	vb_process_release_pages((uintptr_t)addr, old_length);
 	errno = saved_errno;
 	moved = VB_NEXT(mremap)(addr, old_length, new_length, flags, target);
 	if (moved != MAP_FAILED)

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#define SEGMENT_BYTES (1 << 20)
+#define QUEUE_MEM_BYTES (1 << 20)
 #define FIRST_ADDRESS 0x0a000001
 
 /* A healthy fabric: 100 Gbit/s from each host, and the latency of two NICs and three switches. */
@@ -19,9 +19,9 @@ static struct vb_sim_host *host_of_hca(struct vb_hca *hca)
 	return vb_container_of(hca, struct vb_sim_host, hca);
 }
 
-static struct vb_sim_host *host_of_view(struct vb_view *view)
+static struct vb_sim_host *host_of_view(struct vb_queue_mem_ref *mem_ref)
 {
-	return host_of_hca(vb_container_of(view, struct vb_hca, view));
+	return host_of_hca(vb_container_of(mem_ref, struct vb_hca, mem_ref));
 }
 
 static void stir(struct vb_sim_host *host)
@@ -30,25 +30,25 @@ static void stir(struct vb_sim_host *host)
 		vb_list_append(&host->sim->stirred, &host->stirred);
 }
 
-static bool alive(struct vb_view *view VB_UNUSED, vb_process_id process VB_UNUSED)
+static bool alive(struct vb_queue_mem_ref *mem_ref VB_UNUSED, vb_process_id process VB_UNUSED)
 {
 	return true;
 }
 
-static void wake_owner(struct vb_view *view)
+static void wake_owner(struct vb_queue_mem_ref *mem_ref)
 {
-	host_of_view(view)->needs_attention = true;
-	stir(host_of_view(view));
+	host_of_view(mem_ref)->needs_attention = true;
+	stir(host_of_view(mem_ref));
 }
 
-static void signal_channel(struct vb_view *view, uint32_t channel VB_UNUSED)
+static void signal_channel(struct vb_queue_mem_ref *mem_ref, uint32_t channel VB_UNUSED)
 {
-	stir(host_of_view(view));
+	stir(host_of_view(mem_ref));
 }
 
-static vb_time virtual_now(struct vb_view *view)
+static vb_time virtual_now(struct vb_queue_mem_ref *mem_ref)
 {
-	return host_of_view(view)->sim->now;
+	return host_of_view(mem_ref)->sim->now;
 }
 
 static int connect_qp(struct vb_hca *hca, struct vb_qp *qp)
@@ -69,39 +69,40 @@ static void failed(struct vb_hca *hca, struct vb_qp *qp VB_UNUSED,
 	stir(host_of_hca(hca));
 }
 
-static void transmit(struct vb_roce *roce, const struct vb_draft *draft)
+static void transmit(struct vb_roce *roce, const struct vb_tx_packet *tx)
 {
 	struct vb_sim_host *host = vb_container_of(roce, struct vb_sim_host, roce);
 	struct vb_sim *sim = host->sim;
-	struct vb_envelope envelope = { .source = draft->flow.source,
-					.dest = draft->flow.dest,
-					.source_port = draft->flow.source_port,
-					.traffic_class = draft->flow.traffic_class,
-					.hop_limit = draft->flow.hop_limit };
+	struct vb_envelope envelope = { .source = tx->flow.source,
+					.dest = tx->flow.dest,
+					.source_port = tx->flow.source_port,
+					.traffic_class = tx->flow.traffic_class,
+					.hop_limit = tx->flow.hop_limit };
 	uint8_t bytes[VB_MAX_PACKET_BYTES];
-	struct vb_fate fate;
+	struct vb_fault_action action;
 
-	vb_draft_write(draft, 0, bytes);
+	vb_tx_packet_write(tx, 0, bytes);
 	/* The ICRC stands for the whole packet. */
 	sim->digest = vb_mix64(sim->digest + (uint64_t)sim->now) ^
-		      vb_get_be32(bytes + draft->length - VB_ICRC_BYTES);
+		      vb_get_be32(bytes + tx->length - VB_ICRC_BYTES);
 	host->sending_until = VB_MAX(host->sending_until, sim->now) +
-			      (draft->length + FRAMING_BYTES) * VB_US / BYTES_PER_US;
+			      (tx->length + FRAMING_BYTES) * VB_US / BYTES_PER_US;
 
-	vb_gate_admit(&host->gate, &envelope, bytes, draft->length, host->sending_until, &fate);
-	vb_gate_hold(&host->gate, &envelope, bytes, draft->length, host->sending_until + LATENCY,
-		     &fate);
-	if (fate.copies)
+	vb_fault_filter_admit(&host->filter, &envelope, bytes, tx->length, host->sending_until,
+			      &action);
+	vb_fault_filter_hold(&host->filter, &envelope, bytes, tx->length,
+			     host->sending_until + LATENCY, &action);
+	if (action.copies)
 		return;
 	vb_hca_count(&host->hca, VB_COUNTER_FAULT_DROPS, 1);
 	if (sim->ops->lost)
-		sim->ops->lost(sim, draft);
+		sim->ops->lost(sim, tx);
 }
 
-static void deliver(struct vb_gate *gate, const struct vb_envelope *envelope, uint8_t *bytes,
-		    uint32_t length, vb_time now)
+static void deliver(struct vb_fault_filter *filter, const struct vb_envelope *envelope,
+		    uint8_t *bytes, uint32_t length, vb_time now)
 {
-	struct vb_sim *sim = vb_container_of(gate, struct vb_sim_host, gate)->sim;
+	struct vb_sim *sim = vb_container_of(filter, struct vb_sim_host, filter)->sim;
 	struct vb_sim_host *host = vb_sim_find_host(sim, &envelope->dest);
 	struct vb_packet packet = { .flow = { .source = envelope->source,
 					      .dest = envelope->dest,
@@ -129,31 +130,31 @@ static void *map_zeroes(size_t size)
 
 static int start_host(struct vb_sim *sim, uint32_t index)
 {
-	static const struct vb_view_ops view_ops = { .alive = alive,
-						     .wake_owner = wake_owner,
-						     .signal_channel = signal_channel,
-						     .now = virtual_now };
+	static const struct vb_queue_mem_ref_ops ref_ops = { .alive = alive,
+							     .wake_owner = wake_owner,
+							     .signal_channel = signal_channel,
+							     .now = virtual_now };
 	static const struct vb_hca_ops hca_ops = { .connect = connect_qp,
 						   .resolve = resolve,
 						   .failed = failed };
-	static const struct vb_roce_ops roce_ops = { .send = transmit };
+	static const struct vb_roce_io_ops roce_ops = { .send = transmit };
 	struct vb_sim_host *host = &sim->hosts[index];
 	uint8_t ipv4[4];
 
 	vb_put_be32(ipv4, FIRST_ADDRESS + index);
 	host->address = vb_addr_from_ipv4(ipv4);
 	vb_list_init(&host->stirred);
-	host->gate = (struct vb_gate){ .fabric = sim->fabric,
-				       .timers = &sim->timers,
-				       .release = deliver };
+	host->filter = (struct vb_fault_filter){ .fabric = sim->fabric,
+						 .timers = &sim->timers,
+						 .release = deliver };
 
-	host->hca.view = (struct vb_view){ .segment = map_zeroes(SEGMENT_BYTES),
-					   .self = 0x101,
-					   .ops = &view_ops,
-					   .atomic_locks = sim->atomic_locks };
+	host->hca.mem_ref = (struct vb_queue_mem_ref){ .queue_mem = map_zeroes(QUEUE_MEM_BYTES),
+						       .self = 0x101,
+						       .ops = &ref_ops,
+						       .atomic_locks = sim->atomic_locks };
 	host->hca.ops = &hca_ops;
 	host->hca.random.state = vb_mix64(vb_mix64(sim->fabric->plan.seed) + index);
-	if (!host->hca.view.segment || vb_hca_init(&host->hca, SEGMENT_BYTES))
+	if (!host->hca.mem_ref.queue_mem || vb_hca_init(&host->hca, QUEUE_MEM_BYTES))
 		return -ENOMEM;
 	vb_pd_init(&host->pd, &host->hca, 1);
 
@@ -194,11 +195,11 @@ void vb_sim_fini(struct vb_sim *sim)
 
 		if (host->sim) {
 			vb_roce_fini(&host->roce);
-			vb_gate_fini(&host->gate);
+			vb_fault_filter_fini(&host->filter);
 			vb_hca_fini(&host->hca);
 		}
-		if (host->hca.view.segment)
-			munmap(host->hca.view.segment, SEGMENT_BYTES);
+		if (host->hca.mem_ref.queue_mem)
+			munmap(host->hca.mem_ref.queue_mem, QUEUE_MEM_BYTES);
 	}
 	if (sim->fabric && sim->fabric->shared)
 		munmap(sim->fabric->shared, sizeof(*sim->fabric->shared));
@@ -222,7 +223,7 @@ bool vb_sim_step(struct vb_sim *sim)
 
 		if (host->needs_attention) {
 			host->needs_attention = false;
-			vb_hca_attend(&host->hca);
+			vb_hca_process_events(&host->hca);
 		}
 		sim->ops->stirred(sim, host);
 	}
@@ -240,5 +241,5 @@ void vb_sim_count(const struct vb_sim *sim, uint64_t totals[VB_COUNTER_COUNT])
 {
 	memset(totals, 0, VB_COUNTER_COUNT * sizeof(totals[0]));
 	for (uint32_t i = 0; i < sim->host_count; i++)
-		vb_segment_sum_counters(sim->hosts[i].hca.view.segment, totals);
+		vb_queue_mem_sum_counters(sim->hosts[i].hca.mem_ref.queue_mem, totals);
 }

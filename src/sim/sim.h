@@ -17,7 +17,7 @@ struct vb_sim_host {
 	struct vb_hca hca;
 	struct vb_roce roce;
 	struct vb_pd pd;
-	struct vb_gate gate;
+	struct vb_fault_filter filter;
 	vb_time sending_until;
 	struct vb_list stirred;
 	bool needs_attention;
@@ -27,7 +27,7 @@ struct vb_sim_ops {
 	/* The host may have new completions. This may post and poll. */
 	void (*stirred)(struct vb_sim *sim, struct vb_sim_host *host);
 	/* Optional. The fabric has lost a packet. This must not post or poll. */
-	void (*lost)(struct vb_sim *sim, const struct vb_draft *draft);
+	void (*lost)(struct vb_sim *sim, const struct vb_tx_packet *tx);
 };
 
 struct vb_sim {

@@ -28,10 +28,10 @@ VB_EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *ibv_pd, struct ibv_ah_attr
 
 	if (!ah)
 		return NULL;
-	if (device->hca.kind == VB_KIND_IWARP)
+	if (device->nic.hca.kind == VB_KIND_IWARP)
 		err = -EOPNOTSUPP;
 	else
-		err = VB_IS_VALID(pd, device) ? vb_path_init(&ah->ah.path, &device->hca, attr)
+		err = VB_IS_VALID(pd, device) ? vb_path_init(&ah->ah.path, &device->nic.hca, attr)
 					      : -EINVAL;
 	if (!err) {
 		ah->ibv = (struct ibv_ah){ context, ibv_pd,
@@ -80,7 +80,7 @@ static struct vb_addr reverse(const uint8_t *grh, bool roce, struct ibv_global_r
 VB_EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_number,
 				  struct ibv_wc *wc, struct ibv_grh *grh, struct ibv_ah_attr *attr)
 {
-	const struct vb_config *config = vb_context_of(context)->device->config;
+	const struct vb_config *config = vb_context_of(context)->device->nic.config;
 	struct vb_addr ours;
 	union ibv_gid gid;
 

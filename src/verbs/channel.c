@@ -12,7 +12,7 @@ static int destroy_channel(struct vb_object *object)
 	if (channel->ibv.refcnt)
 		return vb_refuse(EBUSY, "a completion channel still has %d CQs",
 				 channel->ibv.refcnt);
-	vb_shm_remove_channel(object->device->shm, &channel->shm);
+	vb_ipc_remove_channel(object->device->nic.ipc, &channel->ipc);
 	close(channel->ibv.fd);
 	return 0;
 }
@@ -26,7 +26,8 @@ VB_EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *c
 		return NULL;
 	fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE);
 	err = fd < 0 ? -errno
-		     : vb_shm_add_channel(vb_context_of(context)->device->shm, &channel->shm, fd);
+		     : vb_ipc_add_channel(vb_context_of(context)->device->nic.ipc, &channel->ipc,
+					  fd);
 	if (!err) {
 		channel->ibv = (struct ibv_comp_channel){ .context = context, .fd = fd };
 		pthread_mutex_init(&channel->lock, NULL);
@@ -65,11 +66,11 @@ void vb_channel_remove_cq(struct vb_verbs_channel *channel, struct vb_verbs_cq *
 
 void vb_stop_assisting(struct vb_device *device)
 {
-	if (!vb_load(&device->loop.has_pollers))
+	if (!vb_load(&device->nic.loop->has_pollers))
 		return;
-	vb_loop_lock(&device->loop);
-	vb_loop_stop_assisting(&device->loop);
-	vb_loop_unlock(&device->loop);
+	vb_loop_lock(device->nic.loop);
+	vb_loop_stop_assisting(device->nic.loop);
+	vb_loop_unlock(device->nic.loop);
 }
 
 /*

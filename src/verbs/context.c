@@ -84,29 +84,29 @@ VB_EXPORT int ibv_get_device_index(struct ibv_device *device VB_UNUSED)
 
 VB_EXPORT __be64 ibv_get_device_guid(struct ibv_device *device VB_UNUSED)
 {
-	struct vb_link *link;
+	struct vb_hub_client *link;
 	struct vb_port port;
 
-	if (vb_link_open(&link, vb_config_get()) < 0)
+	if (vb_hub_client_open(&link, vb_config_get()) < 0)
 		return 0;
-	vb_host_port(vb_link_host(link), &port);
-	vb_link_close(link);
+	vb_host_port(vb_hub_client_host(link), &port);
+	vb_hub_client_close(link);
 	return port.guid;
 }
 
 static void answer(struct vb_hca *hca, vb_process_id asker, void *asked)
 {
-	struct vb_question *question = asked;
+	struct vb_rpc_call *call = asked;
 
-	question->result = question->type <= VB_ASK_TO_END
-				   ? vb_sharing_answer(question)
-				   : vb_xrc_target_answer(vb_device_of(hca), asker, question);
+	call->result = call->type <= VB_ASK_TO_END
+			       ? vb_sharing_answer(call)
+			       : vb_xrc_target_answer(vb_device_of(hca), asker, call);
 }
 
 static const struct vb_device_ops device_ops = {
 	.announce = vb_events_announce,
 	.answer = answer,
-	.news = vb_xrc_targets_attend,
+	.news = vb_xrc_targets_process_events,
 };
 
 enum origin {
@@ -123,14 +123,14 @@ static int bind_to_device(struct vb_context *context, enum origin origin)
 		return err;
 	vb_list_init(&context->objects);
 	vb_list_init(&context->events);
-	vb_loop_lock(&context->device->loop);
+	vb_loop_lock(context->device->nic.loop);
 	/* A child that has outlived its parent's hub can still use the context, only not share it.
 	 */
 	if (!vb_sharing_join(context, origin == OPENED) && origin == IMPORTED)
 		err = vb_fail(ENODEV, "a context of another host or device cannot be imported");
 	else
 		vb_list_append(&contexts, &context->link);
-	vb_loop_unlock(&context->device->loop);
+	vb_loop_unlock(context->device->nic.loop);
 	if (err)
 		vb_device_put(context->device);
 	return err;
@@ -152,7 +152,7 @@ static int rebind(struct vb_context *context)
 int vb_context_lock(struct ibv_context *ibv, const char *verb)
 {
 	struct vb_context *context = vb_context_of(ibv);
-	int err = context->device->inherited ? rebind(context) : 0;
+	int err = context->device->nic.inherited ? rebind(context) : 0;
 
 	return err ? err : vb_verb_lock(context->device, verb);
 }
@@ -265,8 +265,8 @@ VB_EXPORT int ibv_close_device(struct ibv_context *ibv)
 	struct vb_context *context = vb_context_of(ibv), *heir;
 	struct vb_device *device = context->device;
 
-	if (!device->inherited) {
-		vb_loop_lock(&device->loop);
+	if (!device->nic.inherited) {
+		vb_loop_lock(device->nic.loop);
 		heir = find_twin(context);
 		if (heir) {
 			bequeath(context, heir);
@@ -278,7 +278,7 @@ VB_EXPORT int ibv_close_device(struct ibv_context *ibv)
 		vb_list_remove(&context->link);
 		if (vb_list_empty(&contexts))
 			vb_xrc_targets_end(device);
-		vb_loop_unlock(&device->loop);
+		vb_loop_unlock(device->nic.loop);
 		vb_device_put(device);
 	}
 	free_context(context);

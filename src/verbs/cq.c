@@ -21,7 +21,7 @@ static _Thread_local uint32_t empty_polls __attribute__((tls_model("initial-exec
 
 static int poll_idly(struct vb_verbs_cq *cq, int most, struct ibv_wc *wc, vb_time *stamps)
 {
-	struct vb_loop *loop = &cq->object.device->loop;
+	struct vb_loop *loop = cq->object.device->nic.loop;
 
 	/* A program that has armed the CQ is about to sleep, and leaves progress to our thread. */
 	if (vb_load(&loop->has_pollers) && vb_load(&cq->cq.shared->arming) == VB_UNARMED) {
@@ -199,7 +199,7 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq
 	uint32_t flags = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
 	struct vb_cq_attr wanted = {
 		.capacity = (int)attr->cqe,
-		.channel = attr->channel ? vb_channel_of(attr->channel)->shm.name : 0,
+		.channel = attr->channel ? vb_channel_of(attr->channel)->ipc.name : 0,
 		.stamped = attr->wc_flags & STAMP_FIELDS,
 		.ignore_overrun = flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN,
 	};
@@ -209,7 +209,7 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq
 		return NULL;
 	err = check_attr(context, attr, flags);
 	if (!err)
-		err = vb_cq_init(&cq->cq, &vb_context_of(context)->device->hca, &wanted);
+		err = vb_cq_init(&cq->cq, &vb_context_of(context)->device->nic.hca, &wanted);
 	if (!err)
 		fill_in(cq, context, attr);
 	return vb_object_finish(context, cq, err);

@@ -69,7 +69,8 @@ static int end_dm(struct vb_object *object)
 	struct verbs_dm *dm = object->memory;
 
 	if (dm->owns_file) {
-		vb_link_withdraw(object->device->link, VB_NAME_OF_DEVICE_MEMORY(dm->ibv.handle));
+		vb_hub_client_withdraw(object->device->nic.client,
+				       VB_NAME_OF_DEVICE_MEMORY(dm->ibv.handle));
 		device_memory_used -= dm->length;
 	}
 	dm->owns_file = false;
@@ -94,7 +95,7 @@ static bool describe_dm(struct vb_object *object, struct vb_description *descrip
 	if (!dm->owns_file)
 		return false;
 	object->shared = true;
-	*description = (struct vb_description){ .owner = object->device->hca.view.self,
+	*description = (struct vb_description){ .owner = object->device->nic.hca.mem_ref.self,
 						.length = dm->length };
 	return true;
 }
@@ -112,8 +113,8 @@ static int map_dm(struct verbs_dm *dm, struct ibv_context *context, int fd)
 	if (!err && !(dm->bytes = vb_memfd_map(fd, dm->length)))
 		err = -ENOMEM;
 	if (!err && !dm->object.imported)
-		err = vb_link_publish(dm->object.device->link,
-				      VB_NAME_OF_DEVICE_MEMORY(dm->object.handle), fd);
+		err = vb_hub_client_publish(dm->object.device->nic.client,
+					    VB_NAME_OF_DEVICE_MEMORY(dm->object.handle), fd);
 	if (fd >= 0)
 		close(fd);
 	if (err < 0)
@@ -164,8 +165,8 @@ VB_EXPORT struct ibv_dm *ibv_import_dm(struct ibv_context *context, uint32_t han
 	vb_object_add(&dm->object, context, dm, destroy_dm);
 	vb_sharing_adopt(&dm->object, &dm_sharing, handle);
 	err = map_dm(dm, context,
-		     vb_link_fetch(dm->object.device->link, found.owner,
-				   VB_NAME_OF_DEVICE_MEMORY(handle)));
+		     vb_hub_client_fetch(dm->object.device->nic.client, found.owner,
+					 VB_NAME_OF_DEVICE_MEMORY(handle)));
 	return vb_object_finish(context, dm, err);
 }
 

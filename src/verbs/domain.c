@@ -43,7 +43,7 @@ static void init_pd(struct vb_verbs_pd *pd, struct ibv_context *context)
 {
 	pd->ibv = (struct ibv_pd){ context, pd->object.handle };
 	pd->pd = &pd->own;
-	vb_pd_init(pd->pd, &pd->object.device->hca, pd->object.handle);
+	vb_pd_init(pd->pd, &pd->object.device->nic.hca, pd->object.handle);
 }
 
 VB_EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
@@ -172,12 +172,12 @@ static int destroy_xrcd(struct vb_object *object)
 	if (xrcd->users)
 		return vb_refuse(EBUSY, "an XRC domain is still in use");
 	if (!has_twin(xrcd))
-		vb_shm_remove_xrc_domain(object->device->shm, xrcd->domain);
+		vb_ipc_remove_xrc_domain(object->device->nic.ipc, xrcd->domain);
 	return 0;
 }
 
 /* A domain that a file names is the same wherever that file is opened. */
-static int find_domain(struct vb_shm *shm, const struct ibv_xrcd_init_attr *attr, uint32_t *domain)
+static int find_domain(struct vb_ipc *ipc, const struct ibv_xrcd_init_attr *attr, uint32_t *domain)
 {
 	const uint32_t needed = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS;
 	struct stat status;
@@ -190,7 +190,7 @@ static int find_domain(struct vb_shm *shm, const struct ibv_xrcd_init_attr *attr
 	if (fstat(attr->fd, &status) < 0)
 		return -errno;
 	*domain = (uint32_t)vb_mix64(vb_mix64(status.st_dev) ^ status.st_ino);
-	if (vb_shm_has_xrc_domain(shm, *domain))
+	if (vb_ipc_has_xrc_domain(ipc, *domain))
 		return attr->oflags & O_EXCL ? -EINVAL : 0;
 	return attr->oflags & O_CREAT ? 0 : -EAGAIN;
 }
@@ -198,15 +198,15 @@ static int find_domain(struct vb_shm *shm, const struct ibv_xrcd_init_attr *attr
 static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *attr)
 {
 	struct vb_verbs_xrcd *xrcd = vb_object_begin(context, "ibv_open_xrcd", sizeof(*xrcd));
-	struct vb_hca *hca = &vb_context_of(context)->device->hca;
-	struct vb_shm *shm = vb_device_of(hca)->shm;
+	struct vb_hca *hca = &vb_context_of(context)->device->nic.hca;
+	struct vb_ipc *ipc = vb_device_of(hca)->nic.ipc;
 	int err;
 
 	if (!xrcd)
 		return NULL;
-	err = hca->kind == VB_KIND_IWARP ? -EOPNOTSUPP : find_domain(shm, attr, &xrcd->domain);
+	err = hca->kind == VB_KIND_IWARP ? -EOPNOTSUPP : find_domain(ipc, attr, &xrcd->domain);
 	if (!err && !has_twin(xrcd))
-		err = vb_shm_add_xrc_domain(shm, xrcd->domain);
+		err = vb_ipc_add_xrc_domain(ipc, xrcd->domain);
 	if (!err) {
 		xrcd->ibv.context = context;
 		vb_object_add(&xrcd->object, context, xrcd, destroy_xrcd);

@@ -84,7 +84,7 @@ static bool dequeue(struct vb_context *context, struct ibv_async_event *event)
 {
 	struct vb_list *node;
 
-	vb_loop_lock(&context->device->loop);
+	vb_loop_lock(context->device->nic.loop);
 	node = vb_list_pop(&context->events);
 	if (node) {
 		struct queued_event *queued = vb_container_of(node, struct queued_event, link);
@@ -94,7 +94,7 @@ static bool dequeue(struct vb_context *context, struct ibv_async_event *event)
 			queued->object->events_taken++;
 		free(queued);
 	}
-	vb_loop_unlock(&context->device->loop);
+	vb_loop_unlock(context->device->nic.loop);
 	return node != NULL;
 }
 
@@ -103,7 +103,7 @@ VB_EXPORT int ibv_get_async_event(struct ibv_context *ibv, struct ibv_async_even
 	struct vb_context *context = vb_context_of(ibv);
 	uint64_t one;
 
-	if (context->device->inherited) {
+	if (context->device->nic.inherited) {
 		if (vb_positive_errno(vb_context_lock(ibv, __func__)))
 			return -1;
 		vb_verb_unlock(context->device);

@@ -211,8 +211,8 @@ VB_EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, voi
 static int prefetch(struct vb_verbs_pd *pd, enum ibv_advise_mr_advice advice,
 		    const struct ibv_sge *range)
 {
-	const struct vb_view *view = &pd->object.device->hca.view;
-	const struct vb_key *entry = vb_segment_key(view->segment, range->lkey);
+	const struct vb_queue_mem_ref *mem_ref = &pd->object.device->nic.hca.mem_ref;
+	const struct vb_key *entry = vb_queue_mem_key(mem_ref->queue_mem, range->lkey);
 	bool writing = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
 	struct vb_access access = { pd->pd->id, 0,
 				    VB_ACCESS_LOCAL | (writing ? IBV_ACCESS_LOCAL_WRITE : 0) };
@@ -223,9 +223,9 @@ static int prefetch(struct vb_verbs_pd *pd, enum ibv_advise_mr_advice advice,
 	/* Checking a range of an on-demand region is what pages it in. */
 	if (advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
 		checked.length = 0;
-	cause = vb_key_check(view, access, &checked, &span);
+	cause = vb_key_check(mem_ref, access, &checked, &span);
 	if (cause == VB_CAUSE_KEY)
-		return vb_has_partners(view) ? -EOPNOTSUPP : -ENOENT;
+		return vb_has_pd_peers(mem_ref) ? -EOPNOTSUPP : -ENOENT;
 	if (!(entry->access & IBV_ACCESS_ON_DEMAND))
 		return -EINVAL;
 	if (cause == VB_CAUSE_DOMAIN || cause == VB_CAUSE_RIGHTS)

@@ -13,7 +13,7 @@ int vb_verb_lock(struct vb_device *device, const char *verb)
 		return err;
 	if (vb_load(&device->dead))
 		return -EIO;
-	vb_loop_lock(&device->loop);
+	vb_loop_lock(device->nic.loop);
 	return 0;
 }
 
@@ -49,7 +49,7 @@ uint32_t vb_object_add(struct vb_object *object, struct ibv_context *context, vo
 		.memory = memory,
 	};
 	while (!object->handle)
-		object->handle = atomic_fetch_add(&device->host->handles, 1);
+		object->handle = atomic_fetch_add(&device->nic.host->handles, 1);
 	vb_list_append(&object->context->objects, &object->link);
 	return object->handle;
 }
@@ -73,18 +73,18 @@ int vb_object_release(struct vb_object *object, const char *verb, uint32_t handl
 	if (handle != object->handle)
 		return vb_refuse(ENOENT, "%s: there is no object with handle %u", verb, handle);
 	/* It is the parent's, and others that the child has inherited may point to it. */
-	if (device->inherited) {
+	if (device->nic.inherited) {
 		object->memory = NULL;
 		return 0;
 	}
 	err = vb_verb_check(device, verb);
 	if (err)
 		return err;
-	vb_loop_lock(&device->loop);
+	vb_loop_lock(device->nic.loop);
 	err = object->shared ? vb_sharing_end(object) : 0;
 	if (!err)
 		err = vb_object_drop(object);
-	vb_loop_unlock(&device->loop);
+	vb_loop_unlock(device->nic.loop);
 	return err;
 }
 

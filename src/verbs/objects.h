@@ -7,9 +7,9 @@
 #pragma once
 
 #include "core/sq.h"
-#include "device/device.h"
 #include "device/faults.h"
-#include "transport/shm/shm.h"
+#include "device/process.h"
+#include "ipc/ipc.h"
 
 #include <errno.h>
 
@@ -52,7 +52,7 @@ struct vb_verbs_pd {
 struct vb_verbs_channel {
 	struct ibv_comp_channel ibv;
 	struct vb_object object;
-	struct vb_shm_channel shm;
+	struct vb_ipc_channel ipc;
 	pthread_mutex_t lock; /* `cqs` */
 	struct vb_list cqs;
 };
@@ -135,7 +135,7 @@ VB_DOWNCAST(qp)
 /* 0, or the error that a verb must return because of a fork or an injected fault. */
 static inline int vb_verb_check(struct vb_device *device, const char *verb)
 {
-	if (vb_unlikely(device->inherited))
+	if (vb_unlikely(device->nic.inherited))
 		return -EIO;
 	return vb_unlikely(device->faults) ? vb_faults_call(device, verb) : 0;
 }
@@ -145,7 +145,7 @@ int vb_verb_lock(struct vb_device *device, const char *verb);
 
 static inline void vb_verb_unlock(struct vb_device *device)
 {
-	vb_loop_unlock(&device->loop);
+	vb_loop_unlock(device->nic.loop);
 }
 
 /* The same for a verb that takes a context. In a forked child, this opens the child's device. */

@@ -3,10 +3,10 @@
 
 VB_OUT_OF_LINE static void push(struct vb_verbs_qp *qp)
 {
-	vb_loop_lock(&qp->object.device->loop);
-	vb_loop_note_visit(&qp->object.device->loop);
+	vb_loop_lock(qp->object.device->nic.loop);
+	vb_loop_note_visit(qp->object.device->nic.loop);
 	vb_sq_push(&qp->qp);
-	vb_loop_unlock(&qp->object.device->loop);
+	vb_loop_unlock(qp->object.device->nic.loop);
 }
 
 /* A receiving XRC QP has no queues. */
@@ -81,7 +81,7 @@ static void wr_start(struct ibv_qp_ex *ex)
 	int err = check(qp, "ibv_post_send");
 
 	/* In a forked child the lock may be held by a thread that no longer exists. */
-	qp->favoured = qp->object.device->inherited || vb_spin_lock_often(&qp->qp.lock);
+	qp->favoured = qp->object.device->nic.inherited || vb_spin_lock_often(&qp->qp.lock);
 	qp->wqe = NULL;
 	qp->pending = 0;
 	qp->wr_error = err;

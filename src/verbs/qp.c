@@ -1,4 +1,5 @@
 /* Making, changing and destroying QPs. */
+#include "device/datagram.h"
 #include "device/route.h"
 #include "util/log.h"
 #include "verbs/exports.h"
@@ -264,9 +265,10 @@ static int change_group(struct ibv_qp *ibv, const union ibv_gid *gid, uint16_t l
 	if (err)
 		return vb_positive_errno(err);
 	memcpy(&group, gid, sizeof(group));
-	if (device->hca.kind == VB_KIND_IWARP)
+	if (device->nic.hca.kind == VB_KIND_IWARP)
 		err = -EOPNOTSUPP;
-	else if (device->hca.kind == VB_KIND_IB && (lid < VB_FIRST_MULTICAST_LID || lid == 0xffff))
+	else if (device->nic.hca.kind == VB_KIND_IB &&
+		 (lid < VB_FIRST_MULTICAST_LID || lid == 0xffff))
 		err = vb_refuse(EINVAL, "%#x is no multicast LID", lid);
 	else
 		err = qp->xrcd ? -EINVAL : change(device, &qp->qp, &group);

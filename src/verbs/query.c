@@ -23,20 +23,21 @@ static int read_port(struct ibv_context *context, const char *verb, uint32_t num
 
 	if (err)
 		return err;
-	vb_host_port(device->host, port);
+	vb_host_port(device->nic.host, port);
 	vb_verb_unlock(device);
 	return number == VB_PORT ? 0 : -EINVAL;
 }
 
 static enum vb_kind kind_of(struct ibv_context *context)
 {
-	return vb_context_of(context)->device->hca.kind;
+	return vb_context_of(context)->device->nic.hca.kind;
 }
 
 static void describe_device(struct ibv_context *context, const struct vb_port *port,
 			    struct ibv_device_attr *attr)
 {
-	const struct vb_segment *segment = vb_context_of(context)->device->hca.view.segment;
+	const struct vb_queue_mem *queue_mem =
+		vb_context_of(context)->device->nic.hca.mem_ref.queue_mem;
 
 	*attr = (struct ibv_device_attr){
 		.fw_ver = VB_VERSION,
@@ -46,7 +47,7 @@ static void describe_device(struct ibv_context *context, const struct vb_port *p
 		.page_size_cap = ~(uint64_t)(getpagesize() - 1),
 		.vendor_id = VB_VENDOR_ID,
 		.vendor_part_id = VB_PART_ID,
-		.max_qp = (int)segment->qp_slots - VB_FIRST_QP_SLOT,
+		.max_qp = (int)queue_mem->qp_slots - VB_FIRST_QP_SLOT,
 		.max_qp_wr = VB_MAX_WR,
 		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_PORT_ACTIVE_EVENT |
 				    IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_MEM_WINDOW |
@@ -55,13 +56,13 @@ static void describe_device(struct ibv_context *context, const struct vb_port *p
 		.max_sge_rd = VB_MAX_SGE,
 		.max_cq = MANY,
 		.max_cqe = VB_MAX_CQE,
-		.max_mr = (int)segment->key_slots - 1,
+		.max_mr = (int)queue_mem->key_slots - 1,
 		.max_pd = MANY,
 		.max_qp_rd_atom = VB_MAX_RD_ATOMIC,
-		.max_res_rd_atom = VB_MAX_RD_ATOMIC * (int)segment->qp_slots,
+		.max_res_rd_atom = VB_MAX_RD_ATOMIC * (int)queue_mem->qp_slots,
 		.max_qp_init_rd_atom = VB_MAX_INIT_RD_ATOMIC,
 		.atomic_cap = IBV_ATOMIC_HCA,
-		.max_mw = (int)segment->key_slots - 1,
+		.max_mw = (int)queue_mem->key_slots - 1,
 		.max_srq = VB_MAX_SRQS,
 		.max_srq_wr = VB_MAX_WR,
 		.max_srq_sge = VB_MAX_SGE,
@@ -132,7 +133,7 @@ static void count_violations(struct ibv_context *context, struct ibv_port_attr *
 {
 	uint64_t totals[VB_COUNTER_COUNT] = { 0 };
 
-	vb_link_counters(vb_context_of(context)->device->link, totals);
+	vb_hub_client_counters(vb_context_of(context)->device->nic.client, totals);
 	attr->bad_pkey_cntr = (uint32_t)totals[VB_COUNTER_BAD_PKEY];
 	attr->qkey_viol_cntr = (uint32_t)totals[VB_COUNTER_BAD_QKEY];
 }

@@ -6,7 +6,7 @@
 
 #include "verbs/objects.h"
 
-enum vb_question_type {
+enum vb_rpc_call_type {
 	/* sharing.c: to each process that has the context */
 	VB_ASK_DESCRIPTION,
 	VB_ASK_IF_UNUSED,
@@ -32,8 +32,8 @@ struct vb_description {
 	uint64_t length;
 };
 
-struct vb_question {
-	enum vb_question_type type;
+struct vb_rpc_call {
+	enum vb_rpc_call_type type;
 	int result;	 /* 0 or a negative errno */
 	uint32_t handle; /* the object's; for a QP, that of the asker's ibv_qp */
 	union {
@@ -51,16 +51,14 @@ struct vb_question {
 	};
 };
 
-/* Returns the question's result, or vb_shm_ask's error. */
-static inline int vb_ask(struct vb_device *device, vb_process_id process,
-			 struct vb_question *question)
+/* Returns the question's result, or vb_ipc_ask's error. */
+static inline int vb_ask(struct vb_device *device, vb_process_id process, struct vb_rpc_call *call)
 {
-	int err = vb_shm_ask(device->shm, process, question, sizeof(*question));
+	int err = vb_ipc_ask(device->nic.ipc, process, call, sizeof(*call));
 
-	return err ? err : question->result;
+	return err ? err : call->result;
 }
 
 /* Each returns the result. */
-int vb_sharing_answer(struct vb_question *question);
-int vb_xrc_target_answer(struct vb_device *device, vb_process_id asker,
-			 struct vb_question *question);
+int vb_sharing_answer(struct vb_rpc_call *call);
+int vb_xrc_target_answer(struct vb_device *device, vb_process_id asker, struct vb_rpc_call *call);

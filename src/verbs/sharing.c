@@ -39,20 +39,21 @@ void vb_sharing_unmap_file(struct vb_context *context)
 
 static bool is_of_this_host(const struct vb_context *context)
 {
-	return context->file->host == context->device->host->identity;
+	return context->file->host == context->device->nic.host->identity;
 }
 
 static void set_entry(struct vb_context *context, vb_process_id entry)
 {
 	if (is_of_this_host(context))
-		context->file->members[vb_process_slot(context->device->hca.view.self)] = entry;
+		context->file->members[vb_process_slot(context->device->nic.hca.mem_ref.self)] =
+			entry;
 }
 
 bool vb_sharing_join(struct vb_context *context, bool is_new)
 {
 	if (is_new)
-		context->file->host = context->device->host->identity;
-	set_entry(context, context->device->hca.view.self);
+		context->file->host = context->device->nic.host->identity;
+	set_entry(context, context->device->nic.hca.mem_ref.self);
 	return is_of_this_host(context);
 }
 
@@ -61,14 +62,14 @@ void vb_sharing_leave(struct vb_context *context)
 	set_entry(context, 0);
 }
 
-static int answer_for(struct vb_object *object, struct vb_question *question)
+static int answer_for(struct vb_object *object, struct vb_rpc_call *call)
 {
 	const struct vb_sharing *sharing = object->sharing;
 	int err;
 
-	if (question->type == VB_ASK_DESCRIPTION)
-		return sharing->describe(object, &question->object.description) ? 0 : -ENOENT;
-	if (question->type == VB_ASK_IF_UNUSED)
+	if (call->type == VB_ASK_DESCRIPTION)
+		return sharing->describe(object, &call->object.description) ? 0 : -ENOENT;
+	if (call->type == VB_ASK_IF_UNUSED)
 		return sharing->is_used(object) ? -EBUSY : 0;
 	err = sharing->end ? sharing->end(object) : 0;
 	if (!err) {
@@ -84,33 +85,33 @@ static int combine(int so_far, int result)
 	return so_far == -ENOENT || (!so_far && result != -ENOENT) ? result : so_far;
 }
 
-int vb_sharing_answer(struct vb_question *question)
+int vb_sharing_answer(struct vb_rpc_call *call)
 {
 	int result = -ENOENT;
 
 	vb_list_for_each(member, vb_contexts()) {
 		struct vb_context *context = vb_container_of(member, struct vb_context, link);
 
-		if (context->identity != question->object.context)
+		if (context->identity != call->object.context)
 			continue;
 		vb_list_for_each(node, &context->objects) {
 			struct vb_object *object = vb_container_of(node, struct vb_object, link);
 
-			if (object->handle == question->handle && object->sharing &&
-			    object->sharing->kind == question->object.kind)
-				result = combine(result, answer_for(object, question));
+			if (object->handle == call->handle && object->sharing &&
+			    object->sharing->kind == call->object.kind)
+				result = combine(result, answer_for(object, call));
 		}
 	}
 	return result;
 }
 
-static int ask_all(const struct vb_context *context, struct vb_question *question)
+static int ask_all(const struct vb_context *context, struct vb_rpc_call *call)
 {
 	struct vb_device *device = context->device;
-	bool describing = question->type == VB_ASK_DESCRIPTION;
+	bool describing = call->type == VB_ASK_DESCRIPTION;
 	/* Whoever has a PD must come to know of every other process that does. */
-	bool joins_domain = describing && question->object.kind == VB_SHARED_PD;
-	int result = vb_sharing_answer(question);
+	bool joins_domain = describing && call->object.kind == VB_SHARED_PD;
+	int result = vb_sharing_answer(call);
 
 	if (!is_of_this_host(context))
 		return result;
@@ -120,9 +121,10 @@ static int ask_all(const struct vb_context *context, struct vb_question *questio
 
 		if (describing && !joins_domain && !result)
 			break;
-		err = member == device->hca.view.self ? -ESRCH : vb_ask(device, member, question);
+		err = member == device->nic.hca.mem_ref.self ? -ESRCH
+							     : vb_ask(device, member, call);
 		if (!err && joins_domain)
-			vb_shm_add_partner(device->shm, member);
+			vb_ipc_add_pd_peer(device->nic.ipc, member);
 		if (err != -ESRCH)
 			result = combine(result, err);
 	}
@@ -132,14 +134,14 @@ static int ask_all(const struct vb_context *context, struct vb_question *questio
 int vb_sharing_find(const struct vb_context *context, const struct vb_sharing *sharing,
 		    uint32_t handle, struct vb_description *description)
 {
-	struct vb_question question = {
+	struct vb_rpc_call call = {
 		.type = VB_ASK_DESCRIPTION,
 		.handle = handle,
 		.object = { .context = context->identity, .kind = sharing->kind },
 	};
-	int err = handle ? ask_all(context, &question) : -ENOENT;
+	int err = handle ? ask_all(context, &call) : -ENOENT;
 
-	*description = question.object.description;
+	*description = call.object.description;
 	if (err == -ENOENT)
 		return vb_refuse(ENOENT, "the context has no such object with handle %u", handle);
 	return err;
@@ -154,18 +156,18 @@ void vb_sharing_adopt(struct vb_object *object, const struct vb_sharing *sharing
 
 int vb_sharing_end(struct vb_object *object)
 {
-	struct vb_question question = {
+	struct vb_rpc_call call = {
 		.type = VB_ASK_IF_UNUSED,
 		.handle = object->handle,
 		.object = { .context = object->context->identity, .kind = object->sharing->kind },
 	};
-	int err = ask_all(object->context, &question);
+	int err = ask_all(object->context, &call);
 
 	if (err == -EBUSY)
 		return vb_refuse(EBUSY, "the object with handle %u is still in use",
 				 object->handle);
-	question.type = VB_ASK_TO_END;
-	return err ? err : ask_all(object->context, &question);
+	call.type = VB_ASK_TO_END;
+	return err ? err : ask_all(object->context, &call);
 }
 
 void vb_sharing_unimport(struct vb_object *object)
@@ -173,11 +175,11 @@ void vb_sharing_unimport(struct vb_object *object)
 	struct vb_device *device = object->device;
 	bool dropped;
 
-	if (device->inherited)
+	if (device->nic.inherited)
 		return;
-	vb_loop_lock(&device->loop);
+	vb_loop_lock(device->nic.loop);
 	dropped = (object->imported || !object->handle) && vb_object_drop(object) == 0;
-	vb_loop_unlock(&device->loop);
+	vb_loop_unlock(device->nic.loop);
 	if (dropped)
 		free(object->memory);
 }

@@ -64,26 +64,25 @@ static void remove_holder(struct holder *holder)
 	free(holder);
 }
 
-int vb_xrc_target_answer(struct vb_device *device, vb_process_id asker,
-			 struct vb_question *question)
+int vb_xrc_target_answer(struct vb_device *device, vb_process_id asker, struct vb_rpc_call *call)
 {
-	struct target *target = target_of(vb_hca_find_qp(&device->hca, question->qp.qpn));
-	struct holder *holder = target ? find_holder(target, question->handle) : NULL;
+	struct target *target = target_of(vb_hca_find_qp(&device->nic.hca, call->qp.qpn));
+	struct holder *holder = target ? find_holder(target, call->handle) : NULL;
 
-	if (question->type == VB_ASK_TO_OPEN_QP) {
-		if (!target || target->qp.shared->xrcd != question->qp.domain)
+	if (call->type == VB_ASK_TO_OPEN_QP) {
+		if (!target || target->qp.shared->xrcd != call->qp.domain)
 			return -EINVAL;
-		vb_qp_query(&target->qp, &question->qp.attr);
-		return add_holder(target, asker, question->handle);
+		vb_qp_query(&target->qp, &call->qp.attr);
+		return add_holder(target, asker, call->handle);
 	}
 	if (!holder)
 		return -ESRCH;
-	if (question->type == VB_ASK_TO_MODIFY_QP)
-		return vb_qp_modify(&target->qp, &question->qp.attr, question->qp.mask);
-	if (question->type == VB_ASK_TO_QUERY_QP) {
-		vb_qp_query(&target->qp, &question->qp.attr);
-	} else if (question->type == VB_ASK_FOR_QP_EVENTS) {
-		question->qp.events = holder->events;
+	if (call->type == VB_ASK_TO_MODIFY_QP)
+		return vb_qp_modify(&target->qp, &call->qp.attr, call->qp.mask);
+	if (call->type == VB_ASK_TO_QUERY_QP) {
+		vb_qp_query(&target->qp, &call->qp.attr);
+	} else if (call->type == VB_ASK_FOR_QP_EVENTS) {
+		call->qp.events = holder->events;
 		holder->events = 0;
 	} else {
 		remove_holder(holder);
@@ -98,22 +97,22 @@ void vb_xrc_target_announce(struct vb_device *device, const struct vb_event *eve
 		struct holder *holder = vb_container_of(node, struct holder, link);
 
 		holder->events |= UINT32_C(1) << event->type;
-		vb_shm_nudge(device->shm, holder->process);
+		vb_ipc_nudge(device->nic.ipc, holder->process);
 	}
 }
 
 /* Those of processes that have gone, or all. */
 static void drop_holders(struct vb_device *device, bool all)
 {
-	for (uint32_t slot = 0; slot < device->hca.qp_slots.used; slot++) {
-		struct target *target = target_of(device->hca.qps[slot]);
+	for (uint32_t slot = 0; slot < device->nic.hca.qp_slots.used; slot++) {
+		struct target *target = target_of(device->nic.hca.qps[slot]);
 
 		if (!target)
 			continue;
 		vb_list_for_each_safe(node, &target->holders) {
 			struct holder *holder = vb_container_of(node, struct holder, link);
 
-			if (all || !vb_host_alive(device->host, holder->process))
+			if (all || !vb_host_alive(device->nic.host, holder->process))
 				remove_holder(holder);
 		}
 		end_if_unheld(target);
@@ -127,26 +126,26 @@ void vb_xrc_targets_end(struct vb_device *device)
 
 /* A handle's side. */
 
-static int ask(struct vb_verbs_qp *handle, enum vb_question_type type, struct vb_question *question)
+static int ask(struct vb_verbs_qp *handle, enum vb_rpc_call_type type, struct vb_rpc_call *call)
 {
-	question->type = type;
-	question->handle = handle->object.handle;
-	question->qp.qpn = handle->ibv.qp_num;
-	question->qp.domain = handle->xrcd->domain;
-	return vb_ask(handle->object.device, handle->owner, question);
+	call->type = type;
+	call->handle = handle->object.handle;
+	call->qp.qpn = handle->ibv.qp_num;
+	call->qp.domain = handle->xrcd->domain;
+	return vb_ask(handle->object.device, handle->owner, call);
 }
 
 int vb_xrc_target_open(struct vb_verbs_qp *handle, uint32_t qpn)
 {
-	struct vb_question question = { 0 };
+	struct vb_rpc_call call = { 0 };
 	int err;
 
 	handle->ibv.qp_num = qpn;
-	handle->owner = vb_load(&handle->object.device->host->processes[vb_qpn_slot(qpn)].id);
-	err = ask(handle, VB_ASK_TO_OPEN_QP, &question);
+	handle->owner = vb_load(&handle->object.device->nic.host->processes[vb_qpn_slot(qpn)].id);
+	err = ask(handle, VB_ASK_TO_OPEN_QP, &call);
 	if (err == -ESRCH || err == -EINVAL)
 		return vb_refuse(EINVAL, "the XRC domain has no receiving QP %#x", qpn);
-	handle->ibv.state = question.qp.attr.qp_state;
+	handle->ibv.state = call.qp.attr.qp_state;
 	return err;
 }
 
@@ -159,7 +158,7 @@ int vb_xrc_target_create(struct vb_verbs_qp *handle)
 	if (!target)
 		return -ENOMEM;
 	vb_list_init(&target->holders);
-	vb_pd_init(&target->pd, &handle->object.device->hca, 0);
+	vb_pd_init(&target->pd, &handle->object.device->nic.hca, 0);
 	err = vb_qp_init(&target->qp, &target->pd, &attr);
 	if (err) {
 		free(target);
@@ -172,38 +171,38 @@ int vb_xrc_target_create(struct vb_verbs_qp *handle)
 
 void vb_xrc_target_close(struct vb_verbs_qp *handle)
 {
-	ask(handle, VB_ASK_TO_CLOSE_QP, &(struct vb_question){ 0 });
+	ask(handle, VB_ASK_TO_CLOSE_QP, &(struct vb_rpc_call){ 0 });
 }
 
 int vb_xrc_target_modify(struct vb_verbs_qp *handle, const struct ibv_qp_attr *attr, int mask)
 {
-	struct vb_question question = { .qp.mask = mask };
+	struct vb_rpc_call call = { .qp.mask = mask };
 	int err;
 
 	/* A program from before `rate_limit` has no room for it. */
-	memcpy(&question.qp.attr, attr, offsetof(struct ibv_qp_attr, rate_limit));
-	err = ask(handle, VB_ASK_TO_MODIFY_QP, &question);
+	memcpy(&call.qp.attr, attr, offsetof(struct ibv_qp_attr, rate_limit));
+	err = ask(handle, VB_ASK_TO_MODIFY_QP, &call);
 	return err == -ESRCH ? -EIO : err;
 }
 
 int vb_xrc_target_query(struct vb_verbs_qp *handle, struct ibv_qp_attr *attr)
 {
-	struct vb_question question = { 0 };
-	int err = ask(handle, VB_ASK_TO_QUERY_QP, &question);
+	struct vb_rpc_call call = { 0 };
+	int err = ask(handle, VB_ASK_TO_QUERY_QP, &call);
 
-	*attr = question.qp.attr;
+	*attr = call.qp.attr;
 	return err == -ESRCH ? -EIO : err;
 }
 
 static void fetch_events(struct vb_verbs_qp *handle)
 {
-	struct vb_question question = { 0 };
+	struct vb_rpc_call call = { 0 };
 
-	if (ask(handle, VB_ASK_FOR_QP_EVENTS, &question) == -ESRCH) {
+	if (ask(handle, VB_ASK_FOR_QP_EVENTS, &call) == -ESRCH) {
 		handle->owner = 0;
-		question.qp.events = UINT32_C(1) << IBV_EVENT_QP_FATAL;
+		call.qp.events = UINT32_C(1) << IBV_EVENT_QP_FATAL;
 	}
-	for (uint32_t events = question.qp.events; events; events &= events - 1) {
+	for (uint32_t events = call.qp.events; events; events &= events - 1) {
 		struct ibv_async_event event = {
 			.element.qp = &handle->ibv,
 			.event_type = (enum ibv_event_type)__builtin_ctz(events),
@@ -213,7 +212,7 @@ static void fetch_events(struct vb_verbs_qp *handle)
 	}
 }
 
-void vb_xrc_targets_attend(struct vb_device *device, bool nudged)
+void vb_xrc_targets_process_events(struct vb_device *device, bool nudged)
 {
 	drop_holders(device, false);
 	vb_list_for_each(member, vb_contexts()) {
@@ -222,7 +221,7 @@ void vb_xrc_targets_attend(struct vb_device *device, bool nudged)
 			vb_process_id owner =
 				vb_object_is_qp(object) ? vb_qp_of(object->memory)->owner : 0;
 
-			if (owner && (nudged || !vb_host_alive(device->host, owner)))
+			if (owner && (nudged || !vb_host_alive(device->nic.host, owner)))
 				fetch_events(object->memory);
 		}
 	}

@@ -20,7 +20,7 @@ int vb_xrc_target_query(struct vb_verbs_qp *handle, struct ibv_qp_attr *attr);
 void vb_xrc_target_announce(struct vb_device *device, const struct vb_event *event);
 
 /* Notices processes that have gone, and if `nudged` fetches such events for this one's handles. */
-void vb_xrc_targets_attend(struct vb_device *device, bool nudged);
+void vb_xrc_targets_process_events(struct vb_device *device, bool nudged);
 
 /* Before the device closes: ends the QPs that only other processes still have handles on. */
 void vb_xrc_targets_end(struct vb_device *device);

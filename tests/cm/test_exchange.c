@@ -147,7 +147,7 @@ static void a_lost_rtu_is_sent_again(void **state)
 	assert_int_equal(scene->client->event_count, 1);
 }
 
-static void data_may_stand_in_for_the_rtu(void **state)
+static void data_may_proxy_qp_for_the_rtu(void **state)
 {
 	struct scene *scene = *state;
 
@@ -160,7 +160,7 @@ static void data_may_stand_in_for_the_rtu(void **state)
 	assert_int_equal(scene->server->event_count, 1);
 }
 
-static void a_dreq_may_stand_in_for_the_rtu(void **state)
+static void a_dreq_may_proxy_qp_for_the_rtu(void **state)
 {
 	struct scene *scene = *state;
 
@@ -266,7 +266,8 @@ static void a_reused_qp_ends_the_stale_connection(void **state)
 	assert_int_equal(scene->server->requests, 2);
 }
 
-static enum vb_cm_fate inject(struct world *world, const char *source, const struct vb_cm_msg *msg)
+static enum vb_cm_outcome inject(struct world *world, const char *source,
+				 const struct vb_cm_msg *msg)
 {
 	struct vb_cm_route route = { .local = world->server.addr };
 	uint8_t mad[VB_CM_MAD_BYTES];
@@ -342,8 +343,8 @@ int main(void)
 		TEST(many_waiting_connections_back_off_at_once),
 		TEST(an_mra_buys_a_slow_server_time_once),
 		TEST(a_lost_rtu_is_sent_again),
-		TEST(data_may_stand_in_for_the_rtu),
-		TEST(a_dreq_may_stand_in_for_the_rtu),
+		TEST(data_may_proxy_qp_for_the_rtu),
+		TEST(a_dreq_may_proxy_qp_for_the_rtu),
 		TEST(a_lost_rejection_outlives_its_owner),
 		TEST(an_unknown_service_costs_no_state),
 		TEST(a_server_may_be_a_little_late_to_listen),

@@ -32,13 +32,13 @@ static void use(const struct vb_plan *plan)
 	packet[0] = WRITE_ONLY;
 }
 
-static struct vb_fate carry(const struct vb_envelope *envelope, vb_time now)
+static struct vb_fault_action carry(const struct vb_envelope *envelope, vb_time now)
 {
-	struct vb_fate fate;
+	struct vb_fault_action action;
 
 	vb_fabric_carry(&fabric, envelope, packet, sizeof(packet), vb_fabric_update(&fabric, now),
-			&fate);
-	return fate;
+			&action);
+	return action;
 }
 
 static int spine_of(const struct vb_envelope *envelope, vb_time now)
@@ -147,12 +147,12 @@ static void chances_are_for_each_packet(void **state VB_UNUSED)
 	use(plan_from("events: [{loss: 5%%, link: spines}, {duplicate: 10%%}, {corrupt: 0.2},\n"
 		      "  {reorder: 30%%, by: 1ms}]"));
 	for (int i = 0; i < MANY; i++) {
-		struct vb_fate fate = carry(&there, 0);
+		struct vb_fault_action action = carry(&there, 0);
 
-		lost += fate.copies == 0;
-		duplicated += fate.copies == 2;
-		corrupted += fate.corruption != 0;
-		late += fate.delay == VB_MS;
+		lost += action.copies == 0;
+		duplicated += action.copies == 2;
+		corrupted += action.corruption != 0;
+		late += action.delay == VB_MS;
 	}
 	assert_in_range(lost, 900, 1100);
 	assert_in_range(duplicated, 1750, 2050);
@@ -228,11 +228,11 @@ static void a_rate_limit_queues_then_marks_then_drops(void **state VB_UNUSED)
 {
 	use(plan_from("events: [{rate: 1Gbit/s, ecn: 9500, buffer: 19500}]"));
 	for (int queued = 0; queued < 20; queued++) {
-		struct vb_fate fate = carry(&there, 0);
+		struct vb_fault_action action = carry(&there, 0);
 
-		assert_int_equal(fate.copies, 1);
-		assert_int_equal(fate.delay, (queued + 1) * 8 * VB_US);
-		assert_int_equal(fate.marked, queued >= 10);
+		assert_int_equal(action.copies, 1);
+		assert_int_equal(action.delay, (queued + 1) * 8 * VB_US);
+		assert_int_equal(action.marked, queued >= 10);
 	}
 	assert_int_equal(carry(&there, 0).copies, 0);
 	assert_int_equal(carry(&back, 0).delay, 8 * VB_US);
@@ -299,7 +299,7 @@ static struct {
 	uint8_t order[8], traffic_class;
 } released;
 
-static void release(struct vb_gate *gate VB_UNUSED, const struct vb_envelope *envelope,
+static void release(struct vb_fault_filter *filter VB_UNUSED, const struct vb_envelope *envelope,
 		    uint8_t *bytes, uint32_t length, vb_time now VB_UNUSED)
 {
 	released.order[released.count++] = bytes[1];
@@ -310,44 +310,48 @@ static void release(struct vb_gate *gate VB_UNUSED, const struct vb_envelope *en
 
 static void the_gate_releases_in_time_and_in_order(void **state VB_UNUSED)
 {
-	static const struct vb_fate fates[] = { { .delay = 30, .copies = 1, .corruption = 77 },
-						{ .delay = 10, .copies = 2 },
-						{ .delay = 30, .copies = 1, .marked = true },
-						{ .delay = 99, .copies = 1 } };
+	static const struct vb_fault_action fates[] = {
+		{ .delay = 30, .copies = 1, .corruption = 77 },
+		{ .delay = 10, .copies = 2 },
+		{ .delay = 30, .copies = 1, .marked = true },
+		{ .delay = 99, .copies = 1 }
+	};
 	struct vb_timers timers = { 0 };
-	struct vb_gate gate = { .fabric = &fabric, .timers = &timers, .release = release };
-	struct vb_fate fate;
+	struct vb_fault_filter filter = { .fabric = &fabric,
+					  .timers = &timers,
+					  .release = release };
+	struct vb_fault_action action;
 
 	use(plan_from("version: 1"));
 	for (; packet[1] < VB_LEN(fates); packet[1]++)
-		vb_gate_hold(&gate, &there, packet, sizeof(packet), 0, &fates[packet[1]]);
+		vb_fault_filter_hold(&filter, &there, packet, sizeof(packet), 0, &fates[packet[1]]);
 	vb_timers_run(&timers, 9);
 	assert_int_equal(released.count, 0);
-	assert_true(vb_gate_admit(&gate, &there, packet, sizeof(packet), 9, &fate));
-	assert_false(vb_gate_admit(&gate, &there, packet, sizeof(packet), 10, &fate));
+	assert_true(vb_fault_filter_admit(&filter, &there, packet, sizeof(packet), 9, &action));
+	assert_false(vb_fault_filter_admit(&filter, &there, packet, sizeof(packet), 10, &action));
 	vb_timers_run(&timers, 30);
 	assert_int_equal(released.count, 4);
 	assert_memory_equal(released.order, "\1\1\0\2", 4);
 	assert_int_equal(released.flipped_bits, 1);
 	assert_int_equal(released.traffic_class, 3);
-	vb_gate_fini(&gate);
+	vb_fault_filter_fini(&filter);
 	assert_int_equal(vb_timers_next(&timers), VB_NEVER);
 }
 
 static void arrivals_meet_faults_unless_their_sender_applied_them(void **state VB_UNUSED)
 {
-	struct vb_gate gate = { .fabric = &fabric };
-	struct vb_fate fate;
+	struct vb_fault_filter filter = { .fabric = &fabric };
+	struct vb_fault_action action;
 
 	use(plan_from("events: [{cut: all}]"));
 	back.inbound = true;
-	assert_false(vb_gate_admit(&gate, &back, packet, sizeof(packet), 0, &fate));
+	assert_false(vb_fault_filter_admit(&filter, &back, packet, sizeof(packet), 0, &action));
 	vb_plan_set_member(&fabric.plan, &back.source, true);
-	assert_true(vb_gate_admit(&gate, &back, packet, sizeof(packet), 0, &fate));
+	assert_true(vb_fault_filter_admit(&filter, &back, packet, sizeof(packet), 0, &action));
 
 	use(plan_from("inbound: off\nevents: [{cut: all}]"));
 	back.inbound = true;
-	assert_true(vb_gate_admit(&gate, &back, packet, sizeof(packet), 0, &fate));
+	assert_true(vb_fault_filter_admit(&filter, &back, packet, sizeof(packet), 0, &action));
 }
 
 int main(void)

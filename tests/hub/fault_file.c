@@ -1,7 +1,7 @@
 /* Fault files: spellings that mean the same, and mistakes that are named with their line. */
+#include "fabric/rig.h"
 #include "fabric/words.h"
 #include "hub/server/faults/file.h"
-#include "rig.h"
 
 #include <stdio.h>
 #include <stdlib.h>

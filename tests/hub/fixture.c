@@ -9,8 +9,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define SEGMENT_BYTES (64 * 1024)
-#define TABLES_AT (SEGMENT_BYTES / 2 / VB_CACHE_LINE)
+#define QUEUE_MEM_BYTES (64 * 1024)
+#define TABLES_AT (QUEUE_MEM_BYTES / 2 / VB_CACHE_LINE)
 
 struct vb_config config;
 
@@ -32,35 +32,36 @@ int expect_nothing_left(void **state VB_UNUSED)
 	return 0;
 }
 
-struct vb_link *open_link(void)
+struct vb_hub_client *open_link(void)
 {
-	struct vb_link *link = NULL;
+	struct vb_hub_client *client = NULL;
 
-	assert_int_equal(vb_link_open(&link, &config), 0);
-	return link;
+	assert_int_equal(vb_hub_client_open(&client, &config), 0);
+	return client;
 }
 
-pid_t hub_pid(struct vb_link *link)
+pid_t hub_pid(struct vb_hub_client *client)
 {
 	struct vb_process_info processes[VB_SLOTS];
 
-	assert_true(vb_link_processes(link, processes) > 0);
+	assert_true(vb_hub_client_processes(client, processes) > 0);
 	return processes[0].pid;
 }
 
 int try_join(struct member *member)
 {
-	int err = vb_link_open(&member->link, &config);
+	int err = vb_hub_client_open(&member->client, &config);
 
 	if (err)
 		return err;
-	member->host = vb_link_host(member->link);
-	member->segment_fd = vb_memfd_create("segment", SEGMENT_BYTES);
+	member->host = vb_hub_client_host(member->client);
+	member->queue_mem_fd = vb_memfd_create("segment", QUEUE_MEM_BYTES);
 	member->doorbell_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-	member->segment = vb_memfd_map(member->segment_fd, SEGMENT_BYTES);
-	member->segment->qps = member->segment->keys = TABLES_AT;
-	member->segment->qp_slots = member->segment->key_slots = 1;
-	err = vb_link_join(member->link, member->segment_fd, member->doorbell_fd, &member->id);
+	member->queue_mem = vb_memfd_map(member->queue_mem_fd, QUEUE_MEM_BYTES);
+	member->queue_mem->qps = member->queue_mem->keys = TABLES_AT;
+	member->queue_mem->qp_slots = member->queue_mem->key_slots = 1;
+	err = vb_hub_client_join(member->client, member->queue_mem_fd, member->doorbell_fd,
+				 &member->id);
 	if (err)
 		leave(member);
 	return err;
@@ -68,7 +69,7 @@ int try_join(struct member *member)
 
 struct member join(void)
 {
-	struct member member = { .link = NULL };
+	struct member member = { .client = NULL };
 
 	assert_int_equal(try_join(&member), 0);
 	return member;
@@ -76,9 +77,9 @@ struct member join(void)
 
 void leave(struct member *member)
 {
-	vb_link_close(member->link);
-	munmap(member->segment, SEGMENT_BYTES);
-	close(member->segment_fd);
+	vb_hub_client_close(member->client);
+	munmap(member->queue_mem, QUEUE_MEM_BYTES);
+	close(member->queue_mem_fd);
 	close(member->doorbell_fd);
 }
 

@@ -25,15 +25,15 @@ int expect_nothing_left(void **state);
 
 /* A link that has joined, with a segment that its owner has set up. */
 struct member {
-	struct vb_link *link;
+	struct vb_hub_client *client;
 	struct vb_host *host;
-	struct vb_segment *segment;
-	int segment_fd, doorbell_fd;
+	struct vb_queue_mem *queue_mem;
+	int queue_mem_fd, doorbell_fd;
 	vb_process_id id;
 };
 
-struct vb_link *open_link(void);
-pid_t hub_pid(struct vb_link *link);
+struct vb_hub_client *open_link(void);
+pid_t hub_pid(struct vb_hub_client *client);
 int try_join(struct member *member);
 struct member join(void);
 void leave(struct member *member);

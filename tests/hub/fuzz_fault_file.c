@@ -11,7 +11,7 @@ static void cross(const struct vb_plan *plan, const uint8_t *data, size_t size)
 	static struct vb_fabric_shared shared;
 	static struct vb_fabric fabric;
 	struct vb_envelope envelope = { .traffic_class = 2 };
-	struct vb_fate fate;
+	struct vb_fault_action action;
 
 	vb_fabric_format(&shared, plan);
 	vb_fabric_init(&fabric, &shared);
@@ -19,8 +19,8 @@ static void cross(const struct vb_plan *plan, const uint8_t *data, size_t size)
 	for (uint32_t i = 0; i < plan->fault_count; i++) {
 		envelope.source = plan->faults[i].target.host;
 		vb_fabric_carry(&fabric, &envelope, data, (uint32_t)size,
-				vb_fabric_update(&fabric, plan->faults[i].at), &fate);
-		if (fate.delay < 0 || !*vb_fault_format(&plan->faults[i]).text)
+				vb_fabric_update(&fabric, plan->faults[i].at), &action);
+		if (action.delay < 0 || !*vb_fault_format(&plan->faults[i]).text)
 			abort();
 	}
 }

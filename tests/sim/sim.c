@@ -1,6 +1,6 @@
 /* The production transport across a broken fabric, in virtual time. */
 #include "sim/sim.h"
-#include "rig.h"
+#include "fabric/rig.h"
 
 #define BUFFER_BYTES (1 << 20)
 #define TIMEOUT 14 /* 67 ms */

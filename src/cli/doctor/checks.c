@@ -37,7 +37,7 @@ VB_PRINTF(2, 3) static void found(struct vb_finding *finding, const char *format
 
 static void limited(struct vb_finding *finding, const char *cost, const char *mend)
 {
-	finding->verdict = VB_VERDICT_LIMITED;
+	finding->result = VB_DOCTOR_LIMITED;
 	finding->cost = cost;
 	finding->mend = mend;
 }
@@ -45,7 +45,7 @@ static void limited(struct vb_finding *finding, const char *cost, const char *me
 static void failed(struct vb_finding *finding, const char *mend)
 {
 	limited(finding, "no program can use the device", mend);
-	finding->verdict = VB_VERDICT_FAILED;
+	finding->result = VB_DOCTOR_FAILED;
 }
 
 /* Tries a call in a child, since a seccomp filter may kill its caller. Returns an errno or 0. */
@@ -254,14 +254,15 @@ static bool port_is_taken(const struct vb_addr *address)
 static bool hub_has_programs(const struct vb_config *config)
 {
 	struct vb_process_info processes[VB_SLOTS];
-	struct vb_connection *ids = NULL;
-	struct vb_link *link;
+	struct vb_cma_connection *ids = NULL;
+	struct vb_hub_client *client;
 	bool found_any;
 
-	if (vb_link_visit(&link, config))
+	if (vb_hub_client_visit(&client, config))
 		return false;
-	found_any = vb_link_processes(link, processes) > 1 || vb_link_connections(link, &ids) > 0;
-	vb_link_close(link);
+	found_any = vb_hub_client_processes(client, processes) > 1 ||
+		    vb_hub_client_connections(client, &ids) > 0;
+	vb_hub_client_close(client);
 	free(ids);
 	return found_any;
 }

@@ -3,14 +3,14 @@
 
 #include "hub/protocol/config.h"
 
-enum vb_verdict {
-	VB_VERDICT_OK,
-	VB_VERDICT_LIMITED, /* Verbena works, at a cost */
-	VB_VERDICT_FAILED,
+enum vb_doctor_result {
+	VB_DOCTOR_OK,
+	VB_DOCTOR_LIMITED, /* Verbena works, at a cost */
+	VB_DOCTOR_FAILED,
 };
 
 struct vb_finding {
-	enum vb_verdict verdict;
+	enum vb_doctor_result result;
 	char detail[PATH_MAX + 128];
 	const char *cost, *mend; /* NULL if all is well */
 };

@@ -16,15 +16,15 @@ static const struct vb_usage usage = {
 	.options = vb_json_option,
 };
 
-static const char *const verdicts[] = { "ok", "limited", "failed" };
+static const char *const results[] = { "ok", "limited", "failed" };
 
 static void report(json_object *checks, const char *name, const struct vb_finding *finding)
 {
 	json_object *entry;
 
 	if (!checks) {
-		printf("%-8s %-19s %s\n", verdicts[finding->verdict], name, finding->detail);
-		if (finding->verdict != VB_VERDICT_OK)
+		printf("%-8s %-19s %s\n", results[finding->result], name, finding->detail);
+		if (finding->result != VB_DOCTOR_OK)
 			printf("%8s   cost: %s\n%8s   mend: %s\n", "", finding->cost, "",
 			       finding->mend);
 		fflush(stdout);
@@ -32,22 +32,22 @@ static void report(json_object *checks, const char *name, const struct vb_findin
 	}
 	entry = vb_json_object(checks, NULL);
 	vb_json_string(entry, "name", name);
-	vb_json_string(entry, "status", verdicts[finding->verdict]);
+	vb_json_string(entry, "status", results[finding->result]);
 	vb_json_string(entry, "detail", finding->detail);
 	vb_json_string(entry, "cost", finding->cost);
 	vb_json_string(entry, "mend", finding->mend);
 }
 
-static enum vb_verdict run_checks(const struct vb_config *config, json_object *checks)
+static enum vb_doctor_result run_checks(const struct vb_config *config, json_object *checks)
 {
-	enum vb_verdict worst = VB_VERDICT_OK;
+	enum vb_doctor_result worst = VB_DOCTOR_OK;
 
 	for (const struct vb_check *check = vb_checks; check->name; check++) {
-		struct vb_finding finding = { .verdict = VB_VERDICT_OK };
+		struct vb_finding finding = { .result = VB_DOCTOR_OK };
 
 		check->run(&finding, config);
 		report(checks, check->name, &finding);
-		worst = VB_MAX(worst, finding.verdict);
+		worst = VB_MAX(worst, finding.result);
 	}
 	return worst;
 }
@@ -61,7 +61,7 @@ static int doctor(int argc, char **argv)
 	};
 	json_object *document = NULL;
 	struct vb_config config;
-	enum vb_verdict worst;
+	enum vb_doctor_result worst;
 	bool json = false;
 	int err;
 
@@ -78,10 +78,10 @@ static int doctor(int argc, char **argv)
 	worst = run_checks(&config, json ? vb_json_array(document, "checks") : NULL);
 	if (!json) {
 		printf("\n%s\n", summaries[worst]);
-		return worst == VB_VERDICT_FAILED;
+		return worst == VB_DOCTOR_FAILED;
 	}
-	vb_json_string(document, "status", verdicts[worst]);
-	return vb_json_print(document) || worst == VB_VERDICT_FAILED;
+	vb_json_string(document, "status", results[worst]);
+	return vb_json_print(document) || worst == VB_DOCTOR_FAILED;
 }
 
 VB_COMMAND("doctor", doctor, "check what this machine allows")

@@ -31,7 +31,7 @@ struct client {
 	struct vb_lab_flow flow;
 	struct vb_fabric fabric;
 	struct vb_fabric_file file;
-	struct vb_link *links[2]; /* to its own hub and to the server's */
+	struct vb_hub_client *links[2]; /* to its own hub and to the server's */
 	uint64_t hits_seen;
 	uint32_t fault_seen;
 };
@@ -44,7 +44,7 @@ static void count(struct vb_script *script, uint64_t totals[VB_COUNTER_COUNT])
 	for (size_t host = 0; host < VB_LEN(client->links); host++) {
 		uint64_t part[VB_COUNTER_COUNT] = { 0 };
 
-		vb_link_counters(client->links[host], part);
+		vb_hub_client_counters(client->links[host], part);
 		for (size_t i = 0; i < VB_COUNTER_COUNT; i++)
 			totals[i] += part[i];
 	}
@@ -97,9 +97,9 @@ static int reach_hubs(struct client *client, const char *server)
 	int err = vb_config_load(&config);
 
 	if (!err)
-		err = vb_link_visit(&client->links[0], &config);
+		err = vb_hub_client_visit(&client->links[0], &config);
 	if (!err && vb_addr_parse(&config.address, server))
-		err = vb_link_visit(&client->links[1], &config);
+		err = vb_hub_client_visit(&client->links[1], &config);
 	if (!err)
 		err = vb_fabric_file_fetch(&client->file, client->links[0], VB_FAULTS_FETCH);
 	if (err)

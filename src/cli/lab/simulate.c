@@ -92,11 +92,11 @@ static void stirred(struct vb_sim *sim, struct vb_sim_host *host)
 	schedule(&run->streams[own]);
 }
 
-static void lost(struct vb_sim *sim, const struct vb_draft *draft)
+static void lost(struct vb_sim *sim, const struct vb_tx_packet *tx)
 {
 	struct run *run = vb_container_of(sim, struct run, sim);
-	uint32_t from = (uint32_t)(vb_sim_find_host(sim, &draft->flow.source) - sim->hosts);
-	uint32_t to = (uint32_t)(vb_sim_find_host(sim, &draft->flow.dest) - sim->hosts);
+	uint32_t from = (uint32_t)(vb_sim_find_host(sim, &tx->flow.source) - sim->hosts);
+	uint32_t to = (uint32_t)(vb_sim_find_host(sim, &tx->flow.dest) - sim->hosts);
 	bool request = from < run->stream_count && to == (from + 1) % sim->host_count;
 
 	vb_script_lost(&run->script, &run->script.flows[request ? from : to], sim->now);

@@ -56,29 +56,29 @@ static const char *type_name(uint8_t type)
 static void add_path(json_object *entry, const struct vb_qp_shared *qp)
 {
 	static const char *const transports[] = {
-		[VB_WAY_MAPPED] = "shm", [VB_WAY_CROSS_COPY] = "shm", [VB_WAY_RING] = "shm",
-		[VB_WAY_ROCE] = "roce",	 [VB_WAY_IWARP] = "iwarp",
+		[VB_COPY_MAPPED] = "shm", [VB_COPY_CROSS_COPY] = "shm", [VB_COPY_RING] = "shm",
+		[VB_COPY_ROCE] = "roce",  [VB_COPY_IWARP] = "iwarp",
 	};
 	static const char *const ways[] = {
-		[VB_WAY_MAPPED] = "mapped",
-		[VB_WAY_CROSS_COPY] = "cross-copy",
-		[VB_WAY_RING] = "ring",
+		[VB_COPY_MAPPED] = "mapped",
+		[VB_COPY_CROSS_COPY] = "cross-copy",
+		[VB_COPY_RING] = "ring",
 	};
 	static const char *const reasons[] = {
-		[VB_WAY_CROSS_COPY] = "the peer's region is not mapped",
-		[VB_WAY_RING] =
+		[VB_COPY_CROSS_COPY] = "the peer's region is not mapped",
+		[VB_COPY_RING] =
 			"the peer's region is not mapped, and cross-process copies are refused",
 	};
-	uint8_t way = vb_load(&qp->stats.way);
+	uint8_t copy_method = vb_load(&qp->stats.copy_method);
 	bool connected = qp->dest_qpn != 0;
 
 	vb_json_string(entry, "peer_address",
 		       connected && !vb_addr_is_any(&qp->dest) ? vb_addr_format(&qp->dest).text
 							       : NULL);
 	vb_json_known_uint(entry, "peer_qpn", qp->dest_qpn);
-	vb_json_string(entry, "transport", NAME_OF(transports, way));
-	vb_json_string(entry, "way", NAME_OF(ways, way));
-	vb_json_string(entry, "why_not_faster", NAME_OF(reasons, way));
+	vb_json_string(entry, "transport", NAME_OF(transports, copy_method));
+	vb_json_string(entry, "way", NAME_OF(ways, copy_method));
+	vb_json_string(entry, "why_not_faster", NAME_OF(reasons, copy_method));
 }
 
 static void add_qp(json_object *qps, const struct vb_qp_shared *qp)
@@ -125,7 +125,7 @@ static void add_access(json_object *entry, uint32_t access)
 /* A key is all that a peer needs to use a region, so it is never shown. */
 static void add_region(json_object *regions, const struct vb_key *key)
 {
-	enum vb_reach reach = vb_load(&key->reach);
+	enum vb_map_status map_status = vb_load(&key->map_status);
 	json_object *entry;
 	char address[24];
 
@@ -136,24 +136,24 @@ static void add_region(json_object *regions, const struct vb_key *key)
 	vb_json_string(entry, "address", address);
 	vb_json_uint(entry, "length", key->length);
 	add_access(entry, key->access);
-	vb_json_bool(entry, "mapped", reach == VB_REACH_MAPPED);
+	vb_json_bool(entry, "mapped", map_status == VB_MAP_MAPPED);
 	vb_json_string(entry, "why_not_mapped",
-		       reach == VB_REACH_MAPPED ? NULL : vb_reach_text(reach));
+		       map_status == VB_MAP_MAPPED ? NULL : vb_map_status_text(map_status));
 }
 
-static void add_segment(json_object *entry, const struct vb_segment *segment, bool in_full)
+static void add_segment(json_object *entry, const struct vb_queue_mem *queue_mem, bool in_full)
 {
-	const struct vb_key *keys = vb_segment_at(segment, segment->keys);
-	uint32_t qps_used = vb_load_acquire(&segment->qps_used);
-	uint32_t keys_used = in_full ? vb_load_acquire(&segment->keys_used) : 0;
+	const struct vb_key *keys = vb_queue_mem_at(queue_mem, queue_mem->keys);
+	uint32_t qps_used = vb_load_acquire(&queue_mem->qps_used);
+	uint32_t keys_used = in_full ? vb_load_acquire(&queue_mem->keys_used) : 0;
 	json_object *qps = vb_json_array(entry, "qps"), *regions = vb_json_array(entry, "regions");
 	uint64_t totals[VB_COUNTER_COUNT] = { 0 };
 
 	for (uint32_t slot = 0; slot < qps_used; slot++)
-		add_qp(qps, vb_segment_qp(segment, slot));
+		add_qp(qps, vb_queue_mem_qp(queue_mem, slot));
 	for (uint32_t slot = 0; slot < keys_used; slot++)
 		add_region(regions, &keys[slot]);
-	vb_segment_sum_counters(segment, totals);
+	vb_queue_mem_sum_counters(queue_mem, totals);
 	add_counters(entry, totals);
 }
 
@@ -167,28 +167,28 @@ static void make_printable(char name[VB_PROGRAM_BYTES])
 }
 
 /* One that has just come or just gone is left out. */
-static void add_process(json_object *processes, struct vb_link *link, struct vb_process_info *info,
-			bool in_full)
+static void add_process(json_object *processes, struct vb_hub_client *client,
+			struct vb_process_info *info, bool in_full)
 {
-	const struct vb_segment *segment = NULL;
+	const struct vb_queue_mem *queue_mem = NULL;
 	struct vb_peer_info peer;
 	json_object *entry;
 	size_t size;
 
-	if (vb_link_find_peer(link, vb_process_slot(info->id), &peer))
+	if (vb_hub_client_find_peer(client, vb_process_slot(info->id), &peer))
 		return;
 	if (peer.id == info->id)
-		segment = vb_observe_segment(peer.segment_fd, &size);
-	vb_close_all((int[]){ peer.segment_fd, peer.doorbell_fd }, 2);
-	if (!segment)
+		queue_mem = vb_observe_queue_mem(peer.queue_mem_fd, &size);
+	vb_close_all((int[]){ peer.queue_mem_fd, peer.doorbell_fd }, 2);
+	if (!queue_mem)
 		return;
 	entry = vb_json_object(processes, NULL);
 	make_printable(info->program);
 	vb_json_uint(entry, "id", info->id);
 	vb_json_known_uint(entry, "pid", (uint64_t)info->pid);
 	vb_json_string(entry, "program", info->program);
-	add_segment(entry, segment, in_full);
-	munmap((void *)segment, size);
+	add_segment(entry, queue_mem, in_full);
+	munmap((void *)queue_mem, size);
 }
 
 static void add_endpoint(json_object *entry, const char *key, const struct vb_addr *address,
@@ -202,10 +202,10 @@ static void add_endpoint(json_object *entry, const char *key, const struct vb_ad
 	vb_json_string(entry, key, known ? text : NULL);
 }
 
-static void add_connections(json_object *connections, struct vb_link *link)
+static void add_connections(json_object *connections, struct vb_hub_client *client)
 {
-	struct vb_connection *list = NULL;
-	int count = vb_link_connections(link, &list);
+	struct vb_cma_connection *list = NULL;
+	int count = vb_hub_client_connections(client, &list);
 
 	for (int i = 0; i < count; i++) {
 		json_object *entry = vb_json_object(connections, NULL);
@@ -222,11 +222,12 @@ static void add_connections(json_object *connections, struct vb_link *link)
 		free(list);
 }
 
-static void add_port(json_object *device, struct vb_link *link, const struct vb_config *config)
+static void add_port(json_object *device, struct vb_hub_client *client,
+		     const struct vb_config *config)
 {
 	struct vb_port port;
 
-	vb_host_port(vb_link_host(link), &port);
+	vb_host_port(vb_hub_client_host(client), &port);
 	vb_json_string(device, "name", VB_DEVICE_NAME);
 	vb_json_string(device, "kind", vb_kind_name(config->kind));
 	vb_json_string(device, "address", vb_addr_format(&config->address).text);
@@ -235,7 +236,7 @@ static void add_port(json_object *device, struct vb_link *link, const struct vb_
 	vb_json_uint(device, "mtu", vb_mtu_bytes(port.active_mtu));
 }
 
-static int add_device(struct vb_link *link, const struct vb_config *config, void *argument)
+static int add_device(struct vb_hub_client *client, const struct vb_config *config, void *argument)
 {
 	const struct survey *survey = argument;
 	struct vb_process_info infos[VB_SLOTS];
@@ -246,19 +247,19 @@ static int add_device(struct vb_link *link, const struct vb_config *config, void
 	if ((survey->by_kind && config->kind != survey->wanted->kind) ||
 	    (survey->by_address && !vb_addr_equal(&config->address, &survey->wanted->address)))
 		return 0;
-	count = vb_link_processes(link, infos);
-	err = count < 0 ? count : vb_link_counters(link, totals);
+	count = vb_hub_client_processes(client, infos);
+	err = count < 0 ? count : vb_hub_client_counters(client, totals);
 	if (err)
 		return err == -EIO ? 0 : vb_fail(-err, "cannot ask the hub");
 	device = vb_json_object(survey->devices, NULL);
-	add_port(device, link, config);
+	add_port(device, client, config);
 	vb_json_uint(device, "hub_pid", (uint64_t)infos[0].pid);
 	add_counters(device, totals);
 	processes = vb_json_array(device, "processes");
 	for (int i = 1; i < count; i++)
-		add_process(processes, link, &infos[i], survey->in_full);
+		add_process(processes, client, &infos[i], survey->in_full);
 	if (survey->in_full)
-		add_connections(vb_json_array(device, "connections"), link);
+		add_connections(vb_json_array(device, "connections"), client);
 	return 0;
 }
 
@@ -281,7 +282,7 @@ json_object *vb_snapshot_take(const struct vb_config *config, bool in_full)
 
 	vb_json_string(snapshot, "directory", config->dir);
 	survey.devices = vb_json_array(snapshot, "devices");
-	if (vb_link_visit_all(config->dir, add_device, &survey) >= 0)
+	if (vb_hub_client_visit_all(config->dir, add_device, &survey) >= 0)
 		return snapshot;
 	json_object_put(snapshot);
 	return NULL;

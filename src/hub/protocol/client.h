@@ -14,7 +14,7 @@
 enum vb_service {
 	VB_SERVICE_HOST = 0x000,
 	VB_SERVICE_CM = 0x100,
-	VB_SERVICE_WIRE = 0x200,
+	VB_SERVICE_ROCE = 0x200,
 	VB_SERVICE_FAULTS = 0x300,
 	VB_SERVICE_IWARP = 0x400,
 	VB_SERVICE_XRC = 0x500,
@@ -37,63 +37,65 @@ struct vb_call {
 	size_t reply_fd_count;
 };
 
-struct vb_link;
+struct vb_hub_client;
 
 /* Connects, starting a hub if there is none. Reports its failures. A process may have several. */
-int vb_link_open(struct vb_link **link, const struct vb_config *config);
+int vb_hub_client_open(struct vb_hub_client **client, const struct vb_config *config);
 
 /*
  * For commands that inspect or steer a running device. It starts no hub (-ESRCH, unreported, if
  * there is none), and of `config` only the directory, kind and address count.
  */
-int vb_link_visit(struct vb_link **link, const struct vb_config *config);
+int vb_hub_client_visit(struct vb_hub_client **client, const struct vb_config *config);
 
 /*
  * Visits each running hub of `dir` and this network namespace, in the order of their names.
  * Returns how many there were, or the first negative errno from `visit`.
  */
-int vb_link_visit_all(const char *dir,
-		      int (*visit)(struct vb_link *, const struct vb_config *, void *),
-		      void *argument);
+int vb_hub_client_visit_all(const char *dir,
+			    int (*visit)(struct vb_hub_client *, const struct vb_config *, void *),
+			    void *argument);
 
 /* Takes no lock and says nothing to the hub, so a forked child calls it to drop the link. */
-void vb_link_close(struct vb_link *link);
+void vb_hub_client_close(struct vb_hub_client *client);
 
 /* Returns what the hub's handler returned: 0 or more, or a negative errno. */
-int vb_link_call(struct vb_link *link, struct vb_call *call);
+int vb_hub_client_call(struct vb_hub_client *client, struct vb_call *call);
 
 /* Mapped until the link is closed. */
-struct vb_host *vb_link_host(const struct vb_link *link);
+struct vb_host *vb_hub_client_host(const struct vb_hub_client *client);
 
 /* Only for watching: EPOLLRDHUP means that the hub has died. */
-int vb_link_fd(const struct vb_link *link);
+int vb_hub_client_fd(const struct vb_hub_client *client);
 
 /*
- * Takes a slot, which is ours until the link closes. The hub keeps the segment, and the doorbell
- * (an eventfd), for peers and observers. The segment is still all zeroes at this point.
+ * Takes a slot, which is ours until the link closes. The hub keeps the queue memory, and the
+ * doorbell (an eventfd), for peers and observers. The queue memory is still all zeroes at this
+ * point.
  */
-int vb_link_join(struct vb_link *link, int segment_fd, int doorbell_fd, vb_process_id *id);
+int vb_hub_client_join(struct vb_hub_client *client, int queue_mem_fd, int doorbell_fd,
+		       vb_process_id *id);
 
 struct vb_peer_info {
 	vb_process_id id;
-	int segment_fd, doorbell_fd; /* the caller's to close */
+	int queue_mem_fd, doorbell_fd; /* the caller's to close */
 };
 
 /* -ESRCH if the slot is empty. */
-int vb_link_find_peer(struct vb_link *link, uint32_t slot, struct vb_peer_info *peer);
+int vb_hub_client_find_peer(struct vb_hub_client *client, uint32_t slot, struct vb_peer_info *peer);
 
 /* Descriptors that peers may ask for, under a name of the owner's choosing. -ENOENT if absent. */
-int vb_link_publish(struct vb_link *link, uint64_t name, int fd);
-int vb_link_withdraw(struct vb_link *link, uint64_t name);
+int vb_hub_client_publish(struct vb_hub_client *client, uint64_t name, int fd);
+int vb_hub_client_withdraw(struct vb_hub_client *client, uint64_t name);
 /* Returns a descriptor that the caller owns. */
-int vb_link_fetch(struct vb_link *link, vb_process_id owner, uint64_t name);
+int vb_hub_client_fetch(struct vb_hub_client *client, vb_process_id owner, uint64_t name);
 
 /* Edits vb_host.attachments. Attaching twice counts once; -ENOMEM if full, -EINVAL if absent. */
-int vb_link_attach(struct vb_link *link, uint32_t qpn, const struct vb_addr *group);
-int vb_link_detach(struct vb_link *link, uint32_t qpn, const struct vb_addr *group);
+int vb_hub_client_attach(struct vb_hub_client *client, uint32_t qpn, const struct vb_addr *group);
+int vb_hub_client_detach(struct vb_hub_client *client, uint32_t qpn, const struct vb_addr *group);
 
 /* The device's counters: the hub's own and those of every process, living or gone. */
-int vb_link_counters(struct vb_link *link, uint64_t totals[VB_COUNTER_COUNT]);
+int vb_hub_client_counters(struct vb_hub_client *client, uint64_t totals[VB_COUNTER_COUNT]);
 
 #define VB_PROGRAM_BYTES 32
 
@@ -104,4 +106,5 @@ struct vb_process_info {
 };
 
 /* The hub, and then each process that has joined. Returns how many. */
-int vb_link_processes(struct vb_link *link, struct vb_process_info processes[VB_SLOTS]);
+int vb_hub_client_processes(struct vb_hub_client *client,
+			    struct vb_process_info processes[VB_SLOTS]);

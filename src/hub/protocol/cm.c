@@ -3,13 +3,13 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#define PAGE (VB_CALL_MAX_BYTES / sizeof(struct vb_connection))
+#define PAGE (VB_CALL_MAX_BYTES / sizeof(struct vb_cma_connection))
 
 /* Appends one reply's worth. Returns how many, or a negative errno. */
-static int read_page(struct vb_link *link, struct vb_connection **list, size_t count)
+static int read_page(struct vb_hub_client *client, struct vb_cma_connection **list, size_t count)
 {
 	uint32_t first = count ? (*list)[count - 1].handle + 1 : 0;
-	struct vb_connection *grown = reallocarray(*list, count + PAGE, sizeof(*grown));
+	struct vb_cma_connection *grown = reallocarray(*list, count + PAGE, sizeof(*grown));
 	struct vb_call call = { .type = VB_CM_LIST,
 				.request = &first,
 				.request_size = sizeof(first),
@@ -19,15 +19,15 @@ static int read_page(struct vb_link *link, struct vb_connection **list, size_t c
 		return -ENOMEM;
 	*list = grown;
 	call.reply = grown + count;
-	return vb_link_call(link, &call);
+	return vb_hub_client_call(client, &call);
 }
 
-int vb_link_connections(struct vb_link *link, struct vb_connection **list)
+int vb_hub_client_connections(struct vb_hub_client *client, struct vb_cma_connection **list)
 {
 	int count = 0, more;
 
 	*list = NULL;
-	while ((more = read_page(link, list, count)) == PAGE)
+	while ((more = read_page(client, list, count)) == PAGE)
 		count += more;
 	if (more >= 0)
 		return count + more;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "hub/protocol/client.h"
-#include "hub/protocol/cm_handover.h"
+#include "hub/protocol/handover.h"
 
 #include <rdma/rdma_user_cm.h>
 
@@ -13,7 +13,7 @@ enum {
 	VB_CM_COMMAND,
 	/* The uint64_t inode of a channel that the client has emptied: fill it again if need be. */
 	VB_CM_RESIGNAL,
-	/* The uint32_t first handle of interest; as many vb_connection as fit. */
+	/* The uint32_t first handle of interest; as many vb_cma_connection as fit. */
 	VB_CM_LIST,
 };
 
@@ -102,7 +102,7 @@ struct vb_ucma_reply {
 };
 
 /* An rdma_cm id, for observers. */
-struct vb_connection {
+struct vb_cma_connection {
 	uint32_t handle;
 	int32_t pid;
 	char port_space[8]; /* "tcp", "udp", "ib" or "ipoib" */
@@ -114,4 +114,4 @@ struct vb_connection {
 };
 
 /* Returns how many ids the hub has, or a negative errno. The caller frees `*list`. */
-int vb_link_connections(struct vb_link *link, struct vb_connection **list);
+int vb_hub_client_connections(struct vb_hub_client *client, struct vb_cma_connection **list);

@@ -110,10 +110,10 @@ static int map_block(struct vb_fabric_file *file, bool fresh)
 	return file->block->layout == VB_FABRIC_LAYOUT ? 0 : close_with(file, -EPROTO);
 }
 
-int vb_fabric_file_fetch(struct vb_fabric_file *file, struct vb_link *link, uint32_t call)
+int vb_fabric_file_fetch(struct vb_fabric_file *file, struct vb_hub_client *client, uint32_t call)
 {
 	struct vb_call fetch = { .type = call };
-	int err = vb_link_call(link, &fetch);
+	int err = vb_hub_client_call(client, &fetch);
 
 	if (err < 0)
 		return err;

@@ -38,7 +38,7 @@ struct vb_fabric_file {
 /* Errors are negative errnos, and are not reported. */
 
 /* `call` is VB_FAULTS_FETCH or VB_FAULTS_PROVIDE. */
-int vb_fabric_file_fetch(struct vb_fabric_file *file, struct vb_link *link, uint32_t call);
+int vb_fabric_file_fetch(struct vb_fabric_file *file, struct vb_hub_client *client, uint32_t call);
 
 /* -ENOENT unless a hub is in the fabric. */
 int vb_fabric_file_find(struct vb_fabric_file *file, const char *key);

@@ -37,22 +37,22 @@ static bool table_fits(vb_offset start, uint32_t used, uint32_t slots, size_t en
 	return start && used <= slots && (size_t)start * VB_CACHE_LINE + slots * entry <= size;
 }
 
-const struct vb_segment *vb_observe_segment(int segment_fd, size_t *size)
+const struct vb_queue_mem *vb_observe_queue_mem(int queue_mem_fd, size_t *size)
 {
-	struct vb_segment *segment;
+	struct vb_queue_mem *queue_mem;
 	struct stat status;
 
-	if (fstat(segment_fd, &status) < 0 || (size_t)status.st_size < sizeof(*segment))
+	if (fstat(queue_mem_fd, &status) < 0 || (size_t)status.st_size < sizeof(*queue_mem))
 		return NULL;
 	*size = (size_t)status.st_size;
-	segment = mmap(NULL, *size, PROT_READ, MAP_SHARED | MAP_NORESERVE, segment_fd, 0);
-	if (segment == MAP_FAILED)
+	queue_mem = mmap(NULL, *size, PROT_READ, MAP_SHARED | MAP_NORESERVE, queue_mem_fd, 0);
+	if (queue_mem == MAP_FAILED)
 		return NULL;
-	if (table_fits(segment->qps, vb_load(&segment->qps_used), segment->qp_slots,
+	if (table_fits(queue_mem->qps, vb_load(&queue_mem->qps_used), queue_mem->qp_slots,
 		       sizeof(struct vb_qp_shared), *size) &&
-	    table_fits(segment->keys, vb_load(&segment->keys_used), segment->key_slots,
+	    table_fits(queue_mem->keys, vb_load(&queue_mem->keys_used), queue_mem->key_slots,
 		       sizeof(struct vb_key), *size))
-		return segment;
-	munmap(segment, *size);
+		return queue_mem;
+	munmap(queue_mem, *size);
 	return NULL;
 }

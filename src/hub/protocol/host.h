@@ -68,7 +68,7 @@ void vb_host_port(const struct vb_host *host, struct vb_port *port);
 bool vb_port_has_gid(const struct vb_port *port, const struct vb_addr *addr);
 
 /*
- * Maps another process's segment for reading; munmap `*size` bytes afterwards. NULL if its owner
- * has not set it up, or if its tables do not lie inside it.
+ * Maps another process's queue memory for reading; munmap `*size` bytes afterwards. NULL if its
+ * owner has not set it up, or if its tables do not lie inside it.
  */
-const struct vb_segment *vb_observe_segment(int segment_fd, size_t *size);
+const struct vb_queue_mem *vb_observe_queue_mem(int queue_mem_fd, size_t *size);

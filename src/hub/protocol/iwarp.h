@@ -6,7 +6,7 @@
 #pragma once
 
 #include "hub/protocol/client.h"
-#include "hub/protocol/cm_handover.h"
+#include "hub/protocol/handover.h"
 #include "transport/iwarp/proto/mpa.h"
 
 /* The `data` of a vb_handover. */

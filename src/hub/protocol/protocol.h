@@ -22,8 +22,8 @@ struct vb_header {
 
 enum vb_host_call {
 	VB_HOST_HELLO = VB_SERVICE_HOST, /* vb_hello; returns the descriptor of vb_host */
-	VB_HOST_JOIN,			 /* segment and doorbell; returns a vb_process_id */
-	VB_HOST_FIND_PEER,		 /* a slot; returns an id, segment and doorbell */
+	VB_HOST_JOIN,			 /* queue memory and doorbell; returns a vb_process_id */
+	VB_HOST_FIND_PEER,		 /* a slot; returns an id, queue memory and doorbell */
 	VB_HOST_PUBLISH,		 /* vb_name_request, and the descriptor */
 	VB_HOST_WITHDRAW,		 /* vb_name_request */
 	VB_HOST_FETCH,			 /* vb_name_request; returns the descriptor */
@@ -36,14 +36,14 @@ enum vb_host_call {
 struct vb_hello {
 	uint32_t version;
 	uint32_t layout; /* VB_LAYOUT */
-	bool visitor;	 /* it came by vb_link_visit */
+	bool visitor;	 /* it came by vb_hub_client_visit */
 	char program[VB_PROGRAM_BYTES];
 	struct vb_config config;
 };
 
 /* Catches most differences between two builds that claim the same version. */
 #define VB_LAYOUT                                                                                  \
-	((uint32_t)(sizeof(struct vb_host) + 31 * sizeof(struct vb_segment) +                      \
+	((uint32_t)(sizeof(struct vb_host) + 31 * sizeof(struct vb_queue_mem) +                    \
 		    961 * sizeof(struct vb_qp_shared) + VB_COUNTER_COUNT))
 
 struct vb_name_request {

@@ -3,22 +3,22 @@
 #include <errno.h>
 #include <stdio.h>
 
-int vb_wire_borrow(struct vb_link *link, const struct vb_addr *addr, bool optional)
+int vb_roce_borrow_socket(struct vb_hub_client *client, const struct vb_addr *addr, bool optional)
 {
-	struct vb_wire_lending lending = { *addr, optional };
+	struct vb_roce_socket_loan lending = { *addr, optional };
 	struct vb_call call = {
-		.type = VB_WIRE_LEND,
+		.type = VB_ROCE_LEND,
 		.request = &lending,
 		.request_size = sizeof(lending),
 	};
-	int err = vb_link_call(link, &call);
+	int err = vb_hub_client_call(client, &call);
 
 	if (err < 0)
 		return err;
 	return call.reply_fd_count == 1 ? call.reply_fds[0] : -EMFILE;
 }
 
-int vb_wire_check_route(const struct vb_config *config, const struct vb_addr *local,
+int vb_roce_check_route(const struct vb_config *config, const struct vb_addr *local,
 			const struct vb_addr *remote, char *reason, size_t size)
 {
 	struct vb_addr_text to = vb_addr_format(remote), from = vb_addr_format(local);

@@ -15,7 +15,7 @@
 
 int vb_hub_explain(struct vb_client *client, int err, const char *format, ...)
 {
-	char *text = vb_guest_of(client)->explanation;
+	char *text = vb_client_conn_of(client)->explanation;
 	va_list args;
 	size_t length;
 
@@ -31,7 +31,7 @@ int vb_hub_explain(struct vb_client *client, int err, const char *format, ...)
 static void ring(struct vb_client *client)
 {
 	if (client->id)
-		vb_eventfd_signal(vb_guest_of(client)->doorbell_fd);
+		vb_eventfd_signal(vb_client_conn_of(client)->doorbell_fd);
 }
 
 void vb_hub_ring(struct vb_hub *hub, struct vb_client *client)
@@ -54,17 +54,17 @@ static void announce_leaving(struct vb_hub_state *state, struct vb_client *clien
 			service->client_left(&state->hub, client);
 }
 
-void vb_guest_dismiss(struct vb_guest *guest)
+void vb_client_conn_close(struct vb_client_conn *conn)
 {
-	struct vb_hub_state *state = vb_hub_state(guest->client.hub);
+	struct vb_hub_state *state = vb_hub_state(conn->client.hub);
 
-	vb_list_remove(&guest->client.link);
-	if (guest->greeted)
-		announce_leaving(state, &guest->client, NULL);
-	vb_processes_forget(state, guest);
-	vb_loop_unwatch(&state->hub.loop, &guest->watch);
-	close(guest->watch.fd);
-	free(guest);
+	vb_list_remove(&conn->client.link);
+	if (conn->greeted)
+		announce_leaving(state, &conn->client, NULL);
+	vb_processes_forget(state, conn);
+	vb_loop_unwatch(&state->hub.loop, &conn->watch);
+	close(conn->watch.fd);
+	free(conn);
 	vb_hub_consider_leaving(state);
 }
 
@@ -113,7 +113,7 @@ static int serve_hello(struct vb_hub_state *state, struct vb_serve *call)
 {
 	const struct vb_hello *hello = call->request;
 	struct vb_client *client = call->client;
-	struct vb_guest *guest = vb_guest_of(client);
+	struct vb_client_conn *conn = vb_client_conn_of(client);
 	int err;
 
 	if (call->type != VB_HOST_HELLO || call->request_size != sizeof(*hello) ||
@@ -130,7 +130,7 @@ static int serve_hello(struct vb_hub_state *state, struct vb_serve *call)
 	client->config = hello->config;
 	client->config.netdev[IF_NAMESIZE - 1] = '\0';
 	client->visitor = hello->visitor;
-	memcpy(guest->program, hello->program, VB_PROGRAM_BYTES - 1);
+	memcpy(conn->program, hello->program, VB_PROGRAM_BYTES - 1);
 	if (client->visitor) {
 		client->config.netdev[0] = client->config.faults[0] = client->config.capture[0] = 0;
 		client->config.wire = false;
@@ -139,7 +139,7 @@ static int serve_hello(struct vb_hub_state *state, struct vb_serve *call)
 	err = err ? err : announce_coming(state, client);
 	if (err)
 		return err;
-	guest->greeted = true;
+	conn->greeted = true;
 	vb_list_remove(&client->link);
 	vb_list_append(&state->hub.clients, &client->link);
 	call->reply_fds[call->reply_fd_count++] = state->host_fd;
@@ -148,7 +148,7 @@ static int serve_hello(struct vb_hub_state *state, struct vb_serve *call)
 
 static int dispatch(struct vb_hub_state *state, struct vb_serve *call)
 {
-	if (!vb_guest_of(call->client)->greeted)
+	if (!vb_client_conn_of(call->client)->greeted)
 		return serve_hello(state, call);
 	vb_for_each_service(service, state) if (service->base == (call->type & SERVICE_MASK) &&
 						service->serve) return service->serve(&state->hub,
@@ -156,7 +156,7 @@ static int dispatch(struct vb_hub_state *state, struct vb_serve *call)
 	return -EOPNOTSUPP;
 }
 
-static int send_reply(struct vb_guest *guest, struct vb_serve *call, int result)
+static int send_reply(struct vb_client_conn *conn, struct vb_serve *call, int result)
 {
 	struct vb_message reply = { .header = { .type = call->type, .result = result },
 				    .body = call->reply,
@@ -165,22 +165,22 @@ static int send_reply(struct vb_guest *guest, struct vb_serve *call, int result)
 	int err;
 
 	memcpy(reply.fds, call->reply_fds, sizeof(reply.fds));
-	memcpy(reply.header.explanation, guest->explanation, strlen(guest->explanation));
-	*guest->explanation = '\0';
-	err = vb_message_send(guest->watch.fd, &reply);
+	memcpy(reply.header.explanation, conn->explanation, strlen(conn->explanation));
+	*conn->explanation = '\0';
+	err = vb_message_send(conn->watch.fd, &reply);
 	if (call->close_reply_fds)
 		vb_close_all(call->reply_fds, call->reply_fd_count);
 	return err;
 }
 
-static void guest_spoke(struct vb_watch *watch, uint32_t events VB_UNUSED)
+static void conn_readable(struct vb_watch *watch, uint32_t events VB_UNUSED)
 {
 	static alignas(VB_CACHE_LINE) char request[VB_CALL_MAX_BYTES], reply[VB_CALL_MAX_BYTES];
-	struct vb_guest *guest = vb_container_of(watch, struct vb_guest, watch);
-	struct vb_hub_state *state = vb_hub_state(guest->client.hub);
+	struct vb_client_conn *conn = vb_container_of(watch, struct vb_client_conn, watch);
+	struct vb_hub_state *state = vb_hub_state(conn->client.hub);
 	struct vb_message message = { .body = request, .size = sizeof(request) };
 	int result = vb_message_receive(watch->fd, &message);
-	struct vb_serve call = { .client = &guest->client,
+	struct vb_serve call = { .client = &conn->client,
 				 .type = message.header.type,
 				 .request = request,
 				 .request_size = message.size,
@@ -190,44 +190,44 @@ static void guest_spoke(struct vb_watch *watch, uint32_t events VB_UNUSED)
 	if (result == -EAGAIN)
 		return;
 	if (result == -EIO) {
-		vb_guest_dismiss(guest);
+		vb_client_conn_close(conn);
 		return;
 	}
 	memcpy(call.fds, message.fds, sizeof(call.fds));
 	if (result == -EMFILE)
-		vb_hub_explain(&guest->client, 0, OUT_OF_FILES);
+		vb_hub_explain(&conn->client, 0, OUT_OF_FILES);
 	if (!result)
 		result = dispatch(state, &call);
 	vb_close_all(call.fds, call.fd_count);
-	/* It will see the socket close once the seat is free, and start a new hub. */
-	if (state->leaving && !guest->greeted)
+	/* It will see the socket close once the hub lock is free, and start a new hub. */
+	if (state->leaving && !conn->greeted)
 		return;
-	if (send_reply(guest, &call, result) || !guest->greeted)
-		vb_guest_dismiss(guest);
+	if (send_reply(conn, &call, result) || !conn->greeted)
+		vb_client_conn_close(conn);
 }
 
-void vb_guest_admit(struct vb_hub_state *state, int fd)
+void vb_client_conn_accept(struct vb_hub_state *state, int fd)
 {
 	int pid = vb_socket_peer(fd);
-	struct vb_guest *guest = pid < 0 ? NULL : calloc(1, sizeof(*guest));
+	struct vb_client_conn *conn = pid < 0 ? NULL : calloc(1, sizeof(*conn));
 
-	if (!guest) {
+	if (!conn) {
 		close(fd);
 		return;
 	}
-	guest->client.hub = &state->hub;
-	guest->client.pid = pid;
-	guest->watch = (struct vb_watch){ fd, guest_spoke };
-	guest->segment_fd = guest->doorbell_fd = -1;
-	vb_list_init(&guest->published);
-	vb_list_append(&state->strangers, &guest->client.link);
+	conn->client.hub = &state->hub;
+	conn->client.pid = pid;
+	conn->watch = (struct vb_watch){ fd, conn_readable };
+	conn->queue_mem_fd = conn->doorbell_fd = -1;
+	vb_list_init(&conn->published);
+	vb_list_append(&state->strangers, &conn->client.link);
 	vb_hub_consider_leaving(state);
-	if (vb_loop_watch(&state->hub.loop, &guest->watch, EPOLLIN))
-		vb_guest_dismiss(guest);
+	if (vb_loop_watch(&state->hub.loop, &conn->watch, EPOLLIN))
+		vb_client_conn_close(conn);
 }
 
 /* Closing on an unread hello would discard the reply, so this waits a moment for it. */
-void vb_guest_turn_away(int fd)
+void vb_client_conn_reject(int fd)
 {
 	struct vb_message reply = { .header = { VB_HOST_HELLO, -ENFILE, OUT_OF_FILES } };
 	struct pollfd hello = { .fd = fd, .events = POLLIN };

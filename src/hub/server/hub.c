@@ -1,4 +1,4 @@
-/* The hub's life: taking its seat, starting its services, and leaving. */
+/* The hub's life: taking its hub lock, starting its services, and leaving. */
 #include "hub/server/internal.h"
 #include "util/log.h"
 #include "util/memfd.h"
@@ -16,7 +16,7 @@
 /* How long a hub outlives its last client, so that a script's next command finds it. */
 #define LINGER (250 * VB_MS)
 /* How long `verbena hub` waits for one that was started on demand to leave. */
-#define SEAT_WAIT (4 * LINGER)
+#define HUB_LOCK_WAIT (4 * LINGER)
 
 static struct vb_hub_state the_hub;
 
@@ -67,10 +67,10 @@ static void knocked(struct vb_watch *watch, uint32_t events VB_UNUSED)
 	int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 
 	if (fd >= 0) {
-		vb_guest_admit(state, fd);
+		vb_client_conn_accept(state, fd);
 	} else if (errno == EMFILE || errno == ENFILE) {
 		vb_close_all(&state->spare_fd, 1);
-		vb_guest_turn_away(accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC));
+		vb_client_conn_reject(accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC));
 		state->spare_fd = dup(state->host_fd);
 	}
 }
@@ -133,16 +133,16 @@ static int start(struct vb_hub_state *state)
 {
 	int err = share_host(state);
 
-	state->listener = (struct vb_watch){ state->seat.listen_fd, knocked };
+	state->listener = (struct vb_watch){ state->hub_lock.listen_fd, knocked };
 	err = err ? err : vb_port_follow(state);
 	err = err ? err : vb_loop_watch(&state->hub.loop, &state->listener, EPOLLIN);
 	return err ? err : start_services(state);
 }
 
-static void dismiss_all(struct vb_list *guests)
+static void dismiss_all(struct vb_list *conns)
 {
-	vb_list_for_each_safe(node, guests)
-		vb_guest_dismiss(vb_container_of(node, struct vb_guest, client.link));
+	vb_list_for_each_safe(node, conns)
+		vb_client_conn_close(vb_container_of(node, struct vb_client_conn, client.link));
 }
 
 /* Lets go of everything that came from the program, but for the report on standard error. */
@@ -181,13 +181,13 @@ static void prepare_process(void)
 	umask(077);
 }
 
-static int take_seat(struct vb_hub_state *state)
+static int take_hub_lock(struct vb_hub_state *state)
 {
 	const struct vb_config *config = &state->hub.config;
-	vb_time deadline = vb_now() + SEAT_WAIT;
+	vb_time deadline = vb_now() + HUB_LOCK_WAIT;
 	int err;
 
-	while ((err = vb_seat_take(&state->seat, config)) == -EEXIST && !state->on_demand) {
+	while ((err = vb_hub_lock_take(&state->hub_lock, config)) == -EEXIST && !state->on_demand) {
 		if (vb_now() > deadline) {
 			vb_warn("a hub for the %s device at %s already runs in %s",
 				vb_kind_name(config->kind), vb_addr_format(&config->address).text,
@@ -229,12 +229,12 @@ int vb_hub_run(const struct vb_config *config, bool on_demand)
 
 	vb_loop_lock(&state->hub.loop);
 	err = watch_signals(state);
-	err = err ? err : take_seat(state);
+	err = err ? err : take_hub_lock(state);
 	if (!err) {
 		err = start(state);
 		if (!err)
 			serve(state);
-		vb_seat_leave(&state->seat);
+		vb_hub_lock_release(&state->hub_lock);
 		dismiss_all(&state->strangers);
 	} else if (err == -EEXIST && on_demand) {
 		report_ready();

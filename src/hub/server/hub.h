@@ -17,7 +17,7 @@ struct vb_hub {
 	struct vb_host *host;
 	struct vb_list clients;
 	uint64_t counters[VB_COUNTER_COUNT]; /* the hub's own, and those of departed processes */
-	struct vb_gate gate;		     /* for the faults of the packets that the hub sends */
+	struct vb_fault_filter filter;	     /* for the faults of the packets that the hub sends */
 };
 
 /* One link. */
@@ -27,7 +27,7 @@ struct vb_client {
 	pid_t pid;
 	vb_process_id id;	 /* 0 unless it has joined */
 	struct vb_config config; /* its own options */
-	bool visitor; /* a command that came by vb_link_visit, whose options mean nothing */
+	bool visitor; /* a command that came by vb_hub_client_visit, whose options mean nothing */
 };
 
 /* A call being served. The reply goes out when the handler returns. */

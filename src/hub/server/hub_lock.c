@@ -106,46 +106,47 @@ static void sweep(int dir_fd)
 	closedir(folder);
 }
 
-static int start_listening(struct vb_seat *seat, const struct vb_config *config)
+static int start_listening(struct vb_hub_lock *hub_lock, const struct vb_config *config)
 {
-	struct sockaddr_un address = vb_hub_address(config, seat->dir_fd);
+	struct sockaddr_un address = vb_hub_address(config, hub_lock->dir_fd);
 
-	remove_companions(seat->dir_fd, seat->lock.name);
-	seat->listen_fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	if (seat->listen_fd < 0 ||
-	    bind(seat->listen_fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
-	    listen(seat->listen_fd, SOMAXCONN) < 0)
+	remove_companions(hub_lock->dir_fd, hub_lock->lock.name);
+	hub_lock->listen_fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	if (hub_lock->listen_fd < 0 ||
+	    bind(hub_lock->listen_fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
+	    listen(hub_lock->listen_fd, SOMAXCONN) < 0)
 		return vb_fail(errno, "cannot listen in the runtime directory %s", config->dir);
 	return 0;
 }
 
-int vb_seat_take(struct vb_seat *seat, const struct vb_config *config)
+int vb_hub_lock_take(struct vb_hub_lock *hub_lock, const struct vb_config *config)
 {
 	int err;
 
-	*seat = (struct vb_seat){ vb_rundir_open(config->dir), -1, -1,
-				  vb_hub_file(config, VB_LOCK_SUFFIX) };
-	if (seat->dir_fd < 0)
-		return seat->dir_fd;
-	seat->lock_fd = take_lock(seat->dir_fd, seat->lock.name, O_CREAT);
-	if (seat->lock_fd >= 0)
-		err = start_listening(seat, config);
-	else if (seat->lock_fd == -EEXIST)
+	*hub_lock = (struct vb_hub_lock){ vb_rundir_open(config->dir), -1, -1,
+					  vb_hub_file(config, VB_LOCK_SUFFIX) };
+	if (hub_lock->dir_fd < 0)
+		return hub_lock->dir_fd;
+	hub_lock->lock_fd = take_lock(hub_lock->dir_fd, hub_lock->lock.name, O_CREAT);
+	if (hub_lock->lock_fd >= 0)
+		err = start_listening(hub_lock, config);
+	else if (hub_lock->lock_fd == -EEXIST)
 		err = -EEXIST;
 	else
-		err = vb_fail(-seat->lock_fd, "cannot lock %s/%s", config->dir, seat->lock.name);
+		err = vb_fail(-hub_lock->lock_fd, "cannot lock %s/%s", config->dir,
+			      hub_lock->lock.name);
 	if (err)
-		vb_seat_leave(seat);
+		vb_hub_lock_release(hub_lock);
 	else
-		sweep(seat->dir_fd);
+		sweep(hub_lock->dir_fd);
 	return err;
 }
 
-/* The socket closes last: clients that wait on it then find the seat free. */
-void vb_seat_leave(struct vb_seat *seat)
+/* The socket closes last: clients that wait on it then find the hub lock free. */
+void vb_hub_lock_release(struct vb_hub_lock *hub_lock)
 {
-	if (seat->lock_fd >= 0)
-		release_lock(seat->dir_fd, seat->lock.name, seat->lock_fd);
-	vb_close_all(&seat->listen_fd, 1);
-	close(seat->dir_fd);
+	if (hub_lock->lock_fd >= 0)
+		release_lock(hub_lock->dir_fd, hub_lock->lock.name, hub_lock->lock_fd);
+	vb_close_all(&hub_lock->listen_fd, 1);
+	close(hub_lock->dir_fd);
 }

@@ -107,7 +107,7 @@ static void describe(struct vb_hub_state *state, struct vb_port *port)
 	describe_identity(port, config);
 	memcpy(port->netdev, *config->netdev ? config->netdev : (char[IF_NAMESIZE]){ "lo" },
 	       IF_NAMESIZE);
-	describe_link(port, state->seat.listen_fd);
+	describe_link(port, state->hub_lock.listen_fd);
 	if (config->kind != VB_KIND_IB)
 		flags = describe_addresses(port, &state->hub.host->port);
 	port->up = !state->held_down;

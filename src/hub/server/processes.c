@@ -42,7 +42,7 @@ static uint32_t next_free_slot(struct vb_hub_state *state)
 static int join(struct vb_hub_state *state, struct vb_serve *call)
 {
 	struct vb_client *client = call->client;
-	struct vb_guest *guest = vb_guest_of(client);
+	struct vb_client_conn *conn = vb_client_conn_of(client);
 	uint32_t slot;
 
 	if (client->id || call->fd_count != 2)
@@ -53,10 +53,10 @@ static int join(struct vb_hub_state *state, struct vb_serve *call)
 			       USABLE_SLOTS);
 		return -ENOMEM;
 	}
-	guest->segment_fd = keep_fd(call, 0);
-	guest->doorbell_fd = keep_fd(call, 1);
+	conn->queue_mem_fd = keep_fd(call, 0);
+	conn->doorbell_fd = keep_fd(call, 1);
 	client->id = ++state->serial << 8 | slot;
-	state->slots[slot] = guest;
+	state->slots[slot] = conn;
 	state->hub.host->processes[slot].wire = client->config.wire;
 	vb_store_release(&state->hub.host->processes[slot].id, client->id);
 	reply_with_id(call, client->id);
@@ -66,7 +66,7 @@ static int join(struct vb_hub_state *state, struct vb_serve *call)
 static int find_peer(struct vb_hub_state *state, struct vb_serve *call)
 {
 	const uint32_t *slot = call->request;
-	struct vb_guest *peer;
+	struct vb_client_conn *peer;
 
 	if (call->request_size != sizeof(*slot))
 		return -EINVAL;
@@ -74,12 +74,12 @@ static int find_peer(struct vb_hub_state *state, struct vb_serve *call)
 	if (!peer)
 		return -ESRCH;
 	reply_with_id(call, peer->client.id);
-	call->reply_fds[call->reply_fd_count++] = peer->segment_fd;
+	call->reply_fds[call->reply_fd_count++] = peer->queue_mem_fd;
 	call->reply_fds[call->reply_fd_count++] = peer->doorbell_fd;
 	return 0;
 }
 
-static struct published *find_published(struct vb_guest *owner, uint64_t name)
+static struct published *find_published(struct vb_client_conn *owner, uint64_t name)
 {
 	vb_list_for_each(node, &owner->published) {
 		struct published *entry = vb_container_of(node, struct published, link);
@@ -100,7 +100,7 @@ static int withdraw(struct published *entry)
 	return 0;
 }
 
-static int publish(struct vb_guest *guest, uint64_t name, struct vb_serve *call)
+static int publish(struct vb_client_conn *conn, uint64_t name, struct vb_serve *call)
 {
 	struct published *entry;
 
@@ -109,25 +109,25 @@ static int publish(struct vb_guest *guest, uint64_t name, struct vb_serve *call)
 	entry = malloc(sizeof(*entry));
 	if (!entry)
 		return -ENOMEM;
-	withdraw(find_published(guest, name));
+	withdraw(find_published(conn, name));
 	entry->name = name;
 	entry->fd = keep_fd(call, 0);
-	vb_list_append(&guest->published, &entry->link);
+	vb_list_append(&conn->published, &entry->link);
 	return 0;
 }
 
 static int serve_name(struct vb_hub_state *state, struct vb_serve *call)
 {
 	const struct vb_name_request *request = call->request;
-	struct vb_guest *guest = vb_guest_of(call->client), *owner;
+	struct vb_client_conn *conn = vb_client_conn_of(call->client), *owner;
 	struct published *entry;
 
 	if (call->request_size != sizeof(*request))
 		return -EINVAL;
 	if (call->type == VB_HOST_PUBLISH)
-		return publish(guest, request->name, call);
+		return publish(conn, request->name, call);
 	if (call->type == VB_HOST_WITHDRAW)
-		return withdraw(find_published(guest, request->name));
+		return withdraw(find_published(conn, request->name));
 	owner = state->slots[vb_process_slot((vb_process_id)request->owner)];
 	if (!owner || owner->client.id != request->owner)
 		return -ENOENT;
@@ -186,15 +186,15 @@ static int serve_group(struct vb_host *host, struct vb_serve *call)
 	return call->type == VB_HOST_ATTACH ? attach(host, request) : -EINVAL;
 }
 
-static void add_counters(const struct vb_guest *guest, uint64_t totals[VB_COUNTER_COUNT])
+static void add_counters(const struct vb_client_conn *conn, uint64_t totals[VB_COUNTER_COUNT])
 {
 	size_t size;
-	const struct vb_segment *segment = vb_observe_segment(guest->segment_fd, &size);
+	const struct vb_queue_mem *queue_mem = vb_observe_queue_mem(conn->queue_mem_fd, &size);
 
-	if (!segment)
+	if (!queue_mem)
 		return;
-	vb_segment_sum_counters(segment, totals);
-	munmap((void *)segment, size);
+	vb_queue_mem_sum_counters(queue_mem, totals);
+	munmap((void *)queue_mem, size);
 }
 
 void vb_processes_count(struct vb_hub_state *state, uint64_t totals[VB_COUNTER_COUNT])
@@ -212,26 +212,26 @@ static int list_processes(struct vb_hub_state *state, struct vb_serve *call)
 
 	list[0] = (struct vb_process_info){ .pid = getpid(), .program = "verbena" };
 	for (size_t slot = 0; slot < VB_SLOTS; slot++) {
-		const struct vb_guest *guest = state->slots[slot];
+		const struct vb_client_conn *conn = state->slots[slot];
 
-		if (!guest)
+		if (!conn)
 			continue;
-		list[count].id = guest->client.id;
-		list[count].pid = guest->client.pid;
-		memcpy(list[count++].program, guest->program, VB_PROGRAM_BYTES);
+		list[count].id = conn->client.id;
+		list[count].pid = conn->client.pid;
+		memcpy(list[count++].program, conn->program, VB_PROGRAM_BYTES);
 	}
 	call->reply_size = (size_t)count * sizeof(*list);
 	return count;
 }
 
-void vb_processes_forget(struct vb_hub_state *state, struct vb_guest *guest)
+void vb_processes_forget(struct vb_hub_state *state, struct vb_client_conn *conn)
 {
 	struct vb_host *host = state->hub.host;
-	uint32_t slot = vb_process_slot(guest->client.id);
+	uint32_t slot = vb_process_slot(conn->client.id);
 
-	vb_list_for_each_safe(node, &guest->published)
+	vb_list_for_each_safe(node, &conn->published)
 		withdraw(vb_container_of(node, struct published, link));
-	if (!guest->client.id)
+	if (!conn->client.id)
 		return;
 	state->slots[slot] = NULL;
 	for (uint32_t i = 0; i < vb_load(&host->attachments_used); i++)
@@ -243,9 +243,9 @@ void vb_processes_forget(struct vb_hub_state *state, struct vb_guest *guest)
 	vb_store_release(&host->departures, vb_load(&host->departures) + 1);
 	vb_hub_ring(&state->hub, NULL);
 
-	add_counters(guest, state->hub.counters);
-	close(guest->segment_fd);
-	close(guest->doorbell_fd);
+	add_counters(conn, state->hub.counters);
+	close(conn->queue_mem_fd);
+	close(conn->doorbell_fd);
 }
 
 static int serve(struct vb_hub *hub, struct vb_serve *call)

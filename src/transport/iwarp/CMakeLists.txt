@@ -1,1 +1,1 @@
-vb_layer(iwarp USES vb_device vb_capture vb_iwarp_proto)
+vb_layer(iwarp USES vb_transport vb_capture vb_iwarp_proto)

@@ -6,7 +6,7 @@ enum {
 	IN
 };
 
-static void record(struct vb_stream_recording *recording, int way, uint8_t flags, const void *bytes,
+static void record(struct vb_iwarp_capture *recording, int way, uint8_t flags, const void *bytes,
 		   size_t length)
 {
 	struct vb_tcp_segment *segment = &recording->next[way];
@@ -21,43 +21,42 @@ static void record(struct vb_stream_recording *recording, int way, uint8_t flags
 
 static void tap(struct vb_iwarp *conn, bool outgoing, const uint8_t *frame, uint32_t size)
 {
-	struct vb_stream_link *link = vb_container_of(conn, struct vb_stream_link, conn);
+	struct vb_iwarp_tcp *tcp = vb_container_of(conn, struct vb_iwarp_tcp, conn);
 
-	record(&link->recording, outgoing ? OUT : IN, VB_TCP_PSH | VB_TCP_ACK, frame, size);
+	record(&tcp->recording, outgoing ? OUT : IN, VB_TCP_PSH | VB_TCP_ACK, frame, size);
 }
 
 /* When both ends write to one file, the responder records both directions, and so their order. */
-void vb_stream_recording_open(struct vb_stream_link *link)
+void vb_iwarp_capture_open(struct vb_iwarp_tcp *tcp)
 {
-	struct vb_stream_recording *recording = &link->recording;
-	const char *path = link->stream->device->config->capture;
-	const struct vb_path *ends = &link->conn.qp->path;
+	struct vb_iwarp_capture *recording = &tcp->recording;
+	const char *path = tcp->transport->base.nic->config->capture;
+	const struct vb_path *ends = &tcp->conn.qp->path;
 
 	if (!path[0] || vb_capture_open(&recording->capture, path) < 0)
 		return;
 	recording->next[OUT] = (struct vb_tcp_segment){
 		.source = ends->source,
 		.dest = ends->dest,
-		.source_port = link->local_port,
-		.dest_port = link->remote_port,
+		.source_port = tcp->local_port,
+		.dest_port = tcp->remote_port,
 	};
 	recording->next[IN] = (struct vb_tcp_segment){
 		.source = ends->dest,
 		.dest = ends->source,
-		.source_port = link->remote_port,
-		.dest_port = link->local_port,
+		.source_port = tcp->remote_port,
+		.dest_port = tcp->local_port,
 	};
-	if (!link->conn.terms.initiator)
-		vb_capture_claim(recording->capture, &ends->dest, link->remote_port);
-	else if (vb_capture_is_claimed(recording->capture, &ends->source, link->local_port))
-		vb_stream_recording_close(link);
+	if (!tcp->conn.terms.initiator)
+		vb_capture_claim(recording->capture, &ends->dest, tcp->remote_port);
+	else if (vb_capture_is_claimed(recording->capture, &ends->source, tcp->local_port))
+		vb_iwarp_capture_close(tcp);
 }
 
-void vb_stream_record_exchange(struct vb_stream_link *link,
-			       const struct vb_iwarp_exchange *exchange)
+void vb_iwarp_capture_exchange(struct vb_iwarp_tcp *tcp, const struct vb_iwarp_exchange *exchange)
 {
-	struct vb_stream_recording *recording = &link->recording;
-	int forth = link->conn.terms.initiator ? OUT : IN, back = !forth;
+	struct vb_iwarp_capture *recording = &tcp->recording;
+	int forth = tcp->conn.terms.initiator ? OUT : IN, back = !forth;
 
 	if (!recording->capture)
 		return;
@@ -68,12 +67,12 @@ void vb_stream_record_exchange(struct vb_stream_link *link,
 	       exchange->request.length);
 	record(recording, back, VB_TCP_PSH | VB_TCP_ACK, exchange->reply.bytes,
 	       exchange->reply.length);
-	link->conn.tap = tap;
+	tcp->conn.tap = tap;
 }
 
-void vb_stream_recording_close(struct vb_stream_link *link)
+void vb_iwarp_capture_close(struct vb_iwarp_tcp *tcp)
 {
-	vb_capture_close(link->recording.capture);
-	link->recording.capture = NULL;
-	link->conn.tap = NULL;
+	vb_capture_close(tcp->recording.capture);
+	tcp->recording.capture = NULL;
+	tcp->conn.tap = NULL;
 }

@@ -21,7 +21,7 @@
 #define FIRST_NUDGE (50 * VB_MS)
 #define LAST_NUDGE (4 * VB_SECOND)
 
-static int call_hub(struct vb_device *device, uint32_t type, uint64_t serial,
+static int call_hub(struct vb_nic *nic, uint32_t type, uint64_t serial,
 		    struct vb_iwarp_exchange *exchange)
 {
 	struct vb_call call = {
@@ -32,83 +32,83 @@ static int call_hub(struct vb_device *device, uint32_t type, uint64_t serial,
 		.reply_size = exchange ? sizeof(*exchange) : 0,
 	};
 
-	return vb_link_call(device->link, &call);
+	return vb_hub_client_call(nic->client, &call);
 }
 
-void vb_stream_return(struct vb_device *device, uint64_t serial)
+void vb_iwarp_return_socket(struct vb_nic *nic, uint64_t serial)
 {
-	call_hub(device, VB_IWARP_FINISHED, serial, NULL);
+	call_hub(nic, VB_IWARP_FINISHED, serial, NULL);
 }
 
-static void set_timer(struct vb_stream_link *link, vb_time deadline)
+static void set_timer(struct vb_iwarp_tcp *tcp, vb_time deadline)
 {
-	vb_timer_set(&link->stream->device->loop.timers, &link->timer, deadline);
+	vb_timer_set(&tcp->transport->base.nic->loop->timers, &tcp->timer, deadline);
 }
 
-static void explain_ending(const struct vb_stream_link *link)
+static void explain_ending(const struct vb_iwarp_tcp *tcp)
 {
-	const struct vb_iwarp *conn = &link->conn;
+	const struct vb_iwarp *conn = &tcp->conn;
 
 	if (conn->ending != VB_IWARP_QUIET)
 		vb_warn("QP %#x %s %s port %u: %s (Terminate code %#06x)", conn->qp->qpn,
 			conn->ending == VB_IWARP_WE_TERMINATED ? "ended its connection with"
 							       : "was disconnected by",
-			vb_addr_format(&conn->qp->path.dest).text, link->remote_port,
+			vb_addr_format(&conn->qp->path.dest).text, tcp->remote_port,
 			vb_terminate_text(conn->terminate_code), conn->terminate_code);
 }
 
-static void give_back(struct vb_stream_link *link)
+static void give_back(struct vb_iwarp_tcp *tcp)
 {
-	struct vb_stream *stream = link->stream;
+	struct vb_iwarp_transport *transport = tcp->transport;
 
-	if (link->fd < 0)
+	if (tcp->fd < 0)
 		return;
-	explain_ending(link);
-	epoll_ctl(stream->sockets.fd, EPOLL_CTL_DEL, link->fd, NULL);
+	explain_ending(tcp);
+	epoll_ctl(transport->sockets.fd, EPOLL_CTL_DEL, tcp->fd, NULL);
 	/* The hub does this too, but it may have died. */
-	if (link->started)
-		shutdown(link->fd, SHUT_WR);
-	close(link->fd);
-	link->fd = -1;
-	if (stream->latest == link)
-		stream->latest = NULL;
-	set_timer(link, VB_NEVER);
-	vb_stream_recording_close(link);
-	vb_stream_return(stream->device, link->serial);
+	if (tcp->started)
+		shutdown(tcp->fd, SHUT_WR);
+	close(tcp->fd);
+	tcp->fd = -1;
+	if (transport->latest == tcp)
+		transport->latest = NULL;
+	set_timer(tcp, VB_NEVER);
+	vb_iwarp_capture_close(tcp);
+	vb_iwarp_return_socket(transport->base.nic, tcp->serial);
 }
 
 /* The stream has ended, by `err` or, if that is 0, by the peer's FIN. */
-static void lose(struct vb_stream_link *link, int err)
+static void lose(struct vb_iwarp_tcp *tcp, int err)
 {
-	struct vb_qp *qp = link->conn.qp;
+	struct vb_qp *qp = tcp->conn.qp;
 	bool orderly = err == 0 || err == ECONNRESET || err == EPIPE;
 
-	if (!orderly && link->conn.state == VB_IWARP_OPEN)
+	if (!orderly && tcp->conn.state == VB_IWARP_OPEN)
 		vb_log_failure(err, "QP %#x lost its connection with %s port %u", qp->qpn,
-			       vb_addr_format(&qp->path.dest).text, link->remote_port);
-	vb_iwarp_end(&link->conn, orderly ? VB_NO_EVENT : IBV_EVENT_QP_FATAL);
-	give_back(link);
+			       vb_addr_format(&qp->path.dest).text, tcp->remote_port);
+	vb_iwarp_end(&tcp->conn, orderly ? VB_NO_EVENT : IBV_EVENT_QP_FATAL);
+	give_back(tcp);
 }
 
-static int watch_socket(struct vb_stream_link *link, int operation)
+static int watch_socket(struct vb_iwarp_tcp *tcp, int operation)
 {
 	struct epoll_event event = {
-		.events = EPOLLIN | (link->wants_room ? EPOLLOUT : 0),
-		.data.ptr = link,
+		.events = EPOLLIN | (tcp->wants_room ? EPOLLOUT : 0),
+		.data.ptr = tcp,
 	};
 
-	return epoll_ctl(link->stream->sockets.fd, operation, link->fd, &event);
+	return epoll_ctl(tcp->transport->sockets.fd, operation, tcp->fd, &event);
 }
 
-static void want_room(struct vb_stream_link *link, bool wanted)
+static void want_room(struct vb_iwarp_tcp *tcp, bool wanted)
 {
-	if (link->wants_room == wanted)
+	if (tcp->wants_room == wanted)
 		return;
-	link->wants_room = wanted;
-	watch_socket(link, EPOLL_CTL_MOD);
+	tcp->wants_room = wanted;
+	watch_socket(tcp, EPOLL_CTL_MOD);
 }
 
-static ssize_t send_batch(int fd, struct vb_batch *batch)
+static ssize_t send_batch(int fd, struct vb_fpdu_batch *batch)
 {
 	int flags = MSG_DONTWAIT | MSG_NOSIGNAL | (batch->more ? MSG_MORE : 0);
 	struct msghdr message = { .msg_iov = batch->pieces, .msg_iovlen = batch->piece_count };
@@ -118,174 +118,175 @@ static ssize_t send_batch(int fd, struct vb_batch *batch)
 	return sendmsg(fd, &message, flags);
 }
 
-static ssize_t read_once(struct vb_stream_link *link)
+static ssize_t read_once(struct vb_iwarp_tcp *tcp)
 {
-	uint8_t *input = link->stream->input;
-	ssize_t count = recv(link->fd, input, VB_STREAM_READ_BYTES, MSG_DONTWAIT);
+	uint8_t *input = tcp->transport->input;
+	ssize_t count = recv(tcp->fd, input, VB_IWARP_READ_BYTES, MSG_DONTWAIT);
 
 	if (count < 0)
 		return -errno;
-	vb_iwarp_receive(&link->conn, input, count);
+	vb_iwarp_receive(&tcp->conn, input, count);
 	return count;
 }
 
 /* Returns 0 when nothing is left, -EAGAIN when something is, or the socket's error. */
-static int send_turn(struct vb_stream_link *link)
+static int send_turn(struct vb_iwarp_tcp *tcp)
 {
-	struct vb_batch *batch = &link->stream->batch;
+	struct vb_fpdu_batch *batch = &tcp->transport->batch;
 
 	for (int i = 0; i < BATCHES_PER_TURN; i++) {
 		ssize_t taken;
 
-		vb_iwarp_gather(&link->conn, batch);
+		vb_iwarp_gather(&tcp->conn, batch);
 		if (batch->length == 0)
 			return 0;
-		taken = send_batch(link->fd, batch);
+		taken = send_batch(tcp->fd, batch);
 		if (taken < 0 && errno != EAGAIN && errno != EINTR)
 			return -errno;
-		vb_iwarp_sent(&link->conn, batch, VB_MAX(taken, 0));
+		vb_iwarp_sent(&tcp->conn, batch, VB_MAX(taken, 0));
 		if (taken < (ssize_t)batch->length)
 			break;
 	}
 	return -EAGAIN;
 }
 
-void vb_stream_link_transmit(struct vb_stream_link *link)
+void vb_iwarp_tcp_transmit(struct vb_iwarp_tcp *tcp)
 {
-	const struct vb_iwarp *conn = &link->conn;
+	const struct vb_iwarp *conn = &tcp->conn;
 	int err;
 
-	if (link->fd < 0 || !link->stream->device->port.up)
+	if (tcp->fd < 0 || !tcp->transport->base.nic->port.up)
 		return;
-	err = send_turn(link);
+	err = send_turn(tcp);
 	if (err && err != -EAGAIN) {
 		/* What the peer sent before it went still counts, its Terminate above all. */
-		while (conn->state == VB_IWARP_OPEN && read_once(link) > 0)
+		while (conn->state == VB_IWARP_OPEN && read_once(tcp) > 0)
 			;
-		lose(link, -err);
+		lose(tcp, -err);
 	} else if (conn->state == VB_IWARP_OPEN) {
-		want_room(link, err == -EAGAIN);
+		want_room(tcp, err == -EAGAIN);
 		if (conn->out.busy)
-			set_timer(link, vb_now() + BUSY_RETRY);
+			set_timer(tcp, vb_now() + BUSY_RETRY);
 	} else if (err == 0 || conn->ending != VB_IWARP_WE_TERMINATED) {
-		give_back(link);
-	} else if (!link->closing) {
-		link->closing = true;
-		want_room(link, true);
-		set_timer(link, vb_now() + TERMINATE_PATIENCE);
+		give_back(tcp);
+	} else if (!tcp->closing) {
+		tcp->closing = true;
+		want_room(tcp, true);
+		set_timer(tcp, vb_now() + TERMINATE_PATIENCE);
 	}
 }
 
-bool vb_stream_link_receive(struct vb_stream_link *link)
+bool vb_iwarp_tcp_receive(struct vb_iwarp_tcp *tcp)
 {
-	struct vb_stream *stream = link->stream;
-	ssize_t count = read_once(link);
+	struct vb_iwarp_transport *transport = tcp->transport;
+	ssize_t count = read_once(tcp);
 
 	if (count == -EAGAIN || count == -EINTR)
 		return false;
 	if (count <= 0) {
-		lose(link, (int)-count);
+		lose(tcp, (int)-count);
 		return true;
 	}
 	/* Reading an empty socket takes its lock, which bulk data on their way in need more. */
-	stream->streak = stream->latest == link && count < BULK_BYTES ? stream->streak + 1 : 1;
-	stream->latest = link;
-	if (!link->wants_room || link->conn.state != VB_IWARP_OPEN)
-		vb_stream_link_transmit(link);
+	transport->streak =
+		transport->latest == tcp && count < BULK_BYTES ? transport->streak + 1 : 1;
+	transport->latest = tcp;
+	if (!tcp->wants_room || tcp->conn.state != VB_IWARP_OPEN)
+		vb_iwarp_tcp_transmit(tcp);
 	return true;
 }
 
-void vb_stream_link_end(struct vb_stream_link *link)
+void vb_iwarp_tcp_end(struct vb_iwarp_tcp *tcp)
 {
-	vb_iwarp_end(&link->conn, VB_NO_EVENT);
-	if (!link->closing)
-		give_back(link);
+	vb_iwarp_end(&tcp->conn, VB_NO_EVENT);
+	if (!tcp->closing)
+		give_back(tcp);
 }
 
-static void nudge(struct vb_stream_link *link, vb_time now)
+static void nudge(struct vb_iwarp_tcp *tcp, vb_time now)
 {
-	if (link->nudge_delay == 0 || !vb_iwarp_nudge(&link->conn))
+	if (tcp->nudge_delay == 0 || !vb_iwarp_nudge(&tcp->conn))
 		return;
-	link->nudge_delay = 4 * link->nudge_delay <= LAST_NUDGE ? 4 * link->nudge_delay : 0;
-	if (link->nudge_delay)
-		set_timer(link, now + link->nudge_delay);
+	tcp->nudge_delay = 4 * tcp->nudge_delay <= LAST_NUDGE ? 4 * tcp->nudge_delay : 0;
+	if (tcp->nudge_delay)
+		set_timer(tcp, now + tcp->nudge_delay);
 }
 
 static void timer_fired(struct vb_timer *timer, vb_time now)
 {
-	struct vb_stream_link *link = vb_container_of(timer, struct vb_stream_link, timer);
-	struct vb_qp *qp = link->conn.qp;
+	struct vb_iwarp_tcp *tcp = vb_container_of(timer, struct vb_iwarp_tcp, timer);
+	struct vb_qp *qp = tcp->conn.qp;
 
 	vb_spin_lock(&qp->lock);
-	if (link->closing) {
-		give_back(link);
+	if (tcp->closing) {
+		give_back(tcp);
 	} else {
-		nudge(link, now);
-		vb_stream_link_transmit(link);
+		nudge(tcp, now);
+		vb_iwarp_tcp_transmit(tcp);
 	}
 	vb_spin_unlock(&qp->lock);
 }
 
-static void note_ends(struct vb_stream_link *link)
+static void note_ends(struct vb_iwarp_tcp *tcp)
 {
-	struct vb_qp *qp = link->conn.qp;
+	struct vb_qp *qp = tcp->conn.qp;
 	struct sockaddr_storage name = { 0 };
 	socklen_t size = sizeof(name);
 
-	if (getsockname(link->fd, (struct sockaddr *)&name, &size) == 0)
-		vb_addr_from_socket(&qp->path.source, &link->local_port, (struct sockaddr *)&name);
+	if (getsockname(tcp->fd, (struct sockaddr *)&name, &size) == 0)
+		vb_addr_from_socket(&qp->path.source, &tcp->local_port, (struct sockaddr *)&name);
 	size = sizeof(name);
-	if (getpeername(link->fd, (struct sockaddr *)&name, &size) == 0)
-		vb_addr_from_socket(&qp->path.dest, &link->remote_port, (struct sockaddr *)&name);
+	if (getpeername(tcp->fd, (struct sockaddr *)&name, &size) == 0)
+		vb_addr_from_socket(&qp->path.dest, &tcp->remote_port, (struct sockaddr *)&name);
 }
 
-int vb_stream_link_open(struct vb_stream *stream, struct vb_qp *qp,
-			const struct vb_iwarp_loan *loan, int fd)
+int vb_iwarp_tcp_open(struct vb_iwarp_transport *transport, struct vb_qp *qp,
+		      const struct vb_iwarp_loan *loan, int fd)
 {
-	struct vb_stream_link *link = calloc(1, sizeof(*link));
+	struct vb_iwarp_tcp *tcp = calloc(1, sizeof(*tcp));
 
-	if (!link)
+	if (!tcp)
 		return -ENOMEM;
-	link->stream = stream;
-	link->serial = loan->serial;
-	link->fd = fd;
-	link->timer.fire = timer_fired;
-	if (watch_socket(link, EPOLL_CTL_ADD) < 0) {
+	tcp->transport = transport;
+	tcp->serial = loan->serial;
+	tcp->fd = fd;
+	tcp->timer.fire = timer_fired;
+	if (watch_socket(tcp, EPOLL_CTL_ADD) < 0) {
 		int err = vb_fail(errno, "cannot watch the socket of QP %#x", qp->qpn);
 
-		free(link);
+		free(tcp);
 		return err;
 	}
-	vb_iwarp_init(&link->conn, qp, &loan->terms);
-	note_ends(link);
-	vb_list_append(&stream->links, &link->node);
-	qp->transport_data = link;
+	vb_iwarp_init(&tcp->conn, qp, &loan->terms);
+	note_ends(tcp);
+	vb_list_append(&transport->connections, &tcp->node);
+	qp->transport_data = tcp;
 	return 0;
 }
 
-int vb_stream_link_start(struct vb_stream_link *link)
+int vb_iwarp_tcp_start(struct vb_iwarp_tcp *tcp)
 {
 	struct vb_iwarp_exchange exchange;
 	int err;
 
-	vb_stream_recording_open(link);
-	err = call_hub(link->stream->device, VB_IWARP_STARTED, link->serial, &exchange);
+	vb_iwarp_capture_open(tcp);
+	err = call_hub(tcp->transport->base.nic, VB_IWARP_STARTED, tcp->serial, &exchange);
 	if (err < 0)
 		return err;
-	link->started = true;
-	if (link->conn.terms.initiator) {
-		link->nudge_delay = FIRST_NUDGE;
-		set_timer(link, vb_now() + FIRST_NUDGE);
+	tcp->started = true;
+	if (tcp->conn.terms.initiator) {
+		tcp->nudge_delay = FIRST_NUDGE;
+		set_timer(tcp, vb_now() + FIRST_NUDGE);
 	}
-	vb_stream_record_exchange(link, &exchange);
+	vb_iwarp_capture_exchange(tcp, &exchange);
 	return 0;
 }
 
-void vb_stream_link_free(struct vb_stream_link *link)
+void vb_iwarp_tcp_free(struct vb_iwarp_tcp *tcp)
 {
-	give_back(link);
-	link->conn.qp->transport_data = NULL;
-	vb_list_remove(&link->node);
-	vb_iwarp_fini(&link->conn);
-	free(link);
+	give_back(tcp);
+	tcp->conn.qp->transport_data = NULL;
+	vb_list_remove(&tcp->node);
+	vb_iwarp_fini(&tcp->conn);
+	free(tcp);
 }

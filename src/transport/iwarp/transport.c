@@ -16,10 +16,10 @@
 
 static void qp_send(struct vb_qp *qp)
 {
-	struct vb_stream_link *link = qp->transport_data;
+	struct vb_iwarp_tcp *tcp = qp->transport_data;
 
-	if (link && !link->wants_room)
-		vb_stream_link_transmit(link);
+	if (tcp && !tcp->wants_room)
+		vb_iwarp_tcp_transmit(tcp);
 }
 
 /* iWARP has no pause: SQD is its "closing" state. */
@@ -28,7 +28,7 @@ static void qp_changed(struct vb_qp *qp, enum ibv_qp_state from VB_UNUSED)
 	enum ibv_qp_state state = vb_qp_state(qp);
 
 	if (qp->transport_data && state != IBV_QPS_RTS)
-		vb_stream_link_end(qp->transport_data);
+		vb_iwarp_tcp_end(qp->transport_data);
 	else if (state == IBV_QPS_SQD)
 		vb_qp_break(qp, VB_NO_EVENT);
 }
@@ -36,71 +36,73 @@ static void qp_changed(struct vb_qp *qp, enum ibv_qp_state from VB_UNUSED)
 static void qp_detach(struct vb_qp *qp)
 {
 	if (qp->transport_data)
-		vb_stream_link_free(qp->transport_data);
+		vb_iwarp_tcp_free(qp->transport_data);
 }
 
-static const struct vb_transport transport = {
+static const struct vb_qp_ops qp_ops = {
 	.send = qp_send,
 	.changed = qp_changed,
 	.detach = qp_detach,
 };
 
-static bool serve_link(struct vb_stream_link *link, uint32_t events)
+static bool serve_connection(struct vb_iwarp_tcp *tcp, uint32_t events)
 {
-	struct vb_qp *qp = link->conn.qp;
+	struct vb_qp *qp = tcp->conn.qp;
 	bool worked = events & EPOLLOUT;
 
 	vb_spin_lock(&qp->lock);
 	if (events & ~EPOLLOUT)
-		worked |= vb_stream_link_receive(link);
+		worked |= vb_iwarp_tcp_receive(tcp);
 	if (events & EPOLLOUT)
-		vb_stream_link_transmit(link);
+		vb_iwarp_tcp_transmit(tcp);
 	vb_spin_unlock(&qp->lock);
 	return worked;
 }
 
-static bool sweep(struct vb_stream *stream)
+static bool sweep(struct vb_iwarp_transport *transport)
 {
 	struct epoll_event events[VB_LOOP_BATCH];
-	int count = epoll_wait(stream->sockets.fd, events, VB_LOOP_BATCH, 0);
+	int count = epoll_wait(transport->sockets.fd, events, VB_LOOP_BATCH, 0);
 
 	for (int i = 0; i < count; i++)
-		serve_link(events[i].data.ptr, events[i].events);
+		serve_connection(events[i].data.ptr, events[i].events);
 	return count > 0;
 }
 
-static bool poll_links(struct vb_poller *poller, vb_time now)
+static bool poll_connections(struct vb_poller *poller, vb_time now)
 {
-	struct vb_stream *stream = vb_container_of(poller, struct vb_stream, poller);
-	struct vb_stream_link *latest = stream->latest;
+	struct vb_iwarp_transport *transport =
+		vb_container_of(poller, struct vb_iwarp_transport, poller);
+	struct vb_iwarp_tcp *latest = transport->latest;
 
-	if (!stream->device->port.up)
+	if (!transport->base.nic->port.up)
 		return false;
-	if (latest && stream->streak >= FAVOURITE_STREAK && !latest->wants_room &&
-	    !stream->asleep && now < stream->swept_at + SWEEP_INTERVAL)
-		return serve_link(latest, EPOLLIN);
-	stream->swept_at = now;
-	return sweep(stream);
+	if (latest && transport->streak >= FAVOURITE_STREAK && !latest->wants_room &&
+	    !transport->asleep && now < transport->swept_at + SWEEP_INTERVAL)
+		return serve_connection(latest, EPOLLIN);
+	transport->swept_at = now;
+	return sweep(transport);
 }
 
 /* While the port is down, bytes wait in their sockets as they would behind a pulled cable. */
-static void update_watch(struct vb_stream *stream)
+static void update_watch(struct vb_iwarp_transport *transport)
 {
-	bool wanted = stream->asleep && stream->device->port.up;
+	bool wanted = transport->asleep && transport->base.nic->port.up;
 
-	if (wanted && !stream->watched)
-		vb_loop_watch(&stream->device->loop, &stream->sockets, EPOLLIN);
-	else if (!wanted && stream->watched)
-		vb_loop_unwatch(&stream->device->loop, &stream->sockets);
-	stream->watched = wanted;
+	if (wanted && !transport->watched)
+		vb_loop_watch(transport->base.nic->loop, &transport->sockets, EPOLLIN);
+	else if (!wanted && transport->watched)
+		vb_loop_unwatch(transport->base.nic->loop, &transport->sockets);
+	transport->watched = wanted;
 }
 
 static void set_asleep(struct vb_poller *poller, bool asleep)
 {
-	struct vb_stream *stream = vb_container_of(poller, struct vb_stream, poller);
+	struct vb_iwarp_transport *transport =
+		vb_container_of(poller, struct vb_iwarp_transport, poller);
 
-	stream->asleep = asleep;
-	update_watch(stream);
+	transport->asleep = asleep;
+	update_watch(transport);
 }
 
 /* The loop's thread polls next, and so notices that there is work. */
@@ -108,86 +110,86 @@ static void sockets_ready(struct vb_watch *watch VB_UNUSED, uint32_t events VB_U
 {
 }
 
-static int open_stream(struct vb_device *device)
+static int open_transport(struct vb_nic *nic, struct vb_transport **base)
 {
 	int fd = epoll_create1(EPOLL_CLOEXEC);
-	struct vb_stream *stream;
+	struct vb_iwarp_transport *transport;
 
 	if (fd < 0)
 		return vb_fail(errno, "cannot create an epoll set for iWARP");
-	stream = aligned_alloc(alignof(struct vb_stream), sizeof(*stream));
-	if (!stream) {
+	transport = aligned_alloc(alignof(struct vb_iwarp_transport), sizeof(*transport));
+	if (!transport) {
 		close(fd);
 		return -ENOMEM;
 	}
-	memset(stream, 0, offsetof(struct vb_stream, batch));
-	stream->device = device;
-	stream->sockets = (struct vb_watch){ fd, sockets_ready };
-	stream->poller = (struct vb_poller){ .poll = poll_links, .set_asleep = set_asleep };
-	stream->port_was_up = device->port.up;
-	vb_list_init(&stream->links);
-	vb_loop_add_poller(&device->loop, &stream->poller);
-	device->stream = stream;
+	memset(transport, 0, offsetof(struct vb_iwarp_transport, batch));
+	transport->sockets = (struct vb_watch){ fd, sockets_ready };
+	transport->poller =
+		(struct vb_poller){ .poll = poll_connections, .set_asleep = set_asleep };
+	transport->port_was_up = nic->port.up;
+	vb_list_init(&transport->connections);
+	vb_loop_add_poller(nic->loop, &transport->poller);
+	*base = &transport->base;
 	return 0;
 }
 
-int vb_stream_connect(struct vb_device *device, struct vb_qp *qp)
+static struct vb_iwarp_transport *transport_of(struct vb_transport *base)
 {
-	int err = device->stream ? 0 : open_stream(device);
-
-	if (!err)
-		qp->transport = &transport;
-	return err;
+	return vb_container_of(base, struct vb_iwarp_transport, base);
 }
 
-void vb_stream_attend(struct vb_device *device)
+/* The socket comes later: see take_over. */
+static int connect_qp(struct vb_transport *base VB_UNUSED, struct vb_qp *qp)
 {
-	struct vb_stream *stream = device->stream;
+	qp->ops = &qp_ops;
+	return 0;
+}
 
-	if (stream->port_was_up == device->port.up)
+static void process_events(struct vb_transport *base, bool peers_exited VB_UNUSED)
+{
+	struct vb_iwarp_transport *transport = transport_of(base);
+	const struct vb_nic *nic = base->nic;
+
+	if (transport->port_was_up == nic->port.up)
 		return;
-	stream->port_was_up = device->port.up;
-	update_watch(stream);
-	vb_list_for_each(node, &stream->links)
-		serve_link(vb_container_of(node, struct vb_stream_link, node), EPOLLOUT);
+	transport->port_was_up = nic->port.up;
+	update_watch(transport);
+	vb_list_for_each(node, &transport->connections)
+		serve_connection(vb_container_of(node, struct vb_iwarp_tcp, node), EPOLLOUT);
 }
 
-void vb_stream_close(struct vb_device *device)
+static void close_transport(struct vb_transport *base)
 {
-	struct vb_stream *stream = device->stream;
+	struct vb_iwarp_transport *transport = transport_of(base);
+	struct vb_nic *nic = base->nic;
 
-	vb_list_for_each_safe(node, &stream->links) {
-		struct vb_stream_link *link = vb_container_of(node, struct vb_stream_link, node);
+	vb_list_for_each_safe(node, &transport->connections) {
+		struct vb_iwarp_tcp *tcp = vb_container_of(node, struct vb_iwarp_tcp, node);
 
-		if (!device->inherited) {
-			vb_stream_link_free(link);
-		} else if (link->fd >= 0) {
-			close(link->fd);
-			vb_stream_recording_close(link);
+		if (!nic->inherited) {
+			vb_iwarp_tcp_free(tcp);
+		} else if (tcp->fd >= 0) {
+			close(tcp->fd);
+			vb_iwarp_capture_close(tcp);
 		}
 	}
-	device->stream = NULL;
-	if (device->inherited) {
-		close(stream->sockets.fd);
+	if (nic->inherited) {
+		close(transport->sockets.fd);
 		return;
 	}
-	set_asleep(&stream->poller, false);
-	vb_loop_remove_poller(&device->loop, &stream->poller);
-	close(stream->sockets.fd);
-	free(stream);
+	set_asleep(&transport->poller, false);
+	vb_loop_remove_poller(nic->loop, &transport->poller);
+	close(transport->sockets.fd);
+	free(transport);
 }
 
-struct take_over {
-	struct vb_iwarp_loan loan;
-	int fd; /* until a link has it */
-};
-
-static int give_socket(struct vb_device *device, struct vb_qp *qp, struct take_over *offer)
+static int give_socket(struct vb_transport *base, struct vb_qp *qp,
+		       const struct vb_iwarp_loan *loan, int fd)
 {
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_RTR,
-		.max_rd_atomic = offer->loan.terms.ord,
-		.max_dest_rd_atomic = offer->loan.terms.ird,
+		.max_rd_atomic = loan->terms.ord,
+		.max_dest_rd_atomic = loan->terms.ird,
 	};
 	int err;
 
@@ -195,42 +197,39 @@ static int give_socket(struct vb_device *device, struct vb_qp *qp, struct take_o
 		return vb_fail(EINVAL, "QP %#x has been connected before: reset it first", qp->qpn);
 	err = vb_qp_modify(qp, &attr,
 			   IBV_QP_STATE | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_MAX_DEST_RD_ATOMIC);
-	return err ? err : vb_stream_link_open(device->stream, qp, &offer->loan, offer->fd);
+	return err ? err : vb_iwarp_tcp_open(transport_of(base), qp, loan, fd);
 }
 
-static int take_over(struct vb_device *device, struct vb_qp *qp, void *argument)
+static int take_over(struct vb_transport *base, struct vb_qp *qp,
+		     const struct vb_handover *handover, int fd)
 {
-	struct take_over *offer = argument;
-	int err = give_socket(device, qp, offer);
+	struct vb_iwarp_loan loan;
+	int err;
 
+	memcpy(&loan, handover->data, sizeof(loan));
+	err = give_socket(base, qp, &loan, fd);
 	if (err) {
-		vb_stream_return(device, offer->loan.serial);
+		vb_iwarp_return_socket(base->nic, loan.serial);
+		close(fd);
 		return err;
 	}
-	offer->fd = -1;
 	err = vb_qp_modify(qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RTS }, IBV_QP_STATE);
 	if (!err)
-		err = vb_stream_link_start(qp->transport_data);
+		err = vb_iwarp_tcp_start(qp->transport_data);
+
 	vb_spin_lock(&qp->lock);
 	if (err)
-		vb_stream_link_end(qp->transport_data);
+		vb_iwarp_tcp_end(qp->transport_data);
 	else
-		vb_stream_link_transmit(qp->transport_data);
+		vb_iwarp_tcp_transmit(qp->transport_data);
 	vb_spin_unlock(&qp->lock);
 	return err;
 }
 
-int vb_stream_take_over(const struct vb_handover *handover, int fd)
-{
-	struct take_over offer = { .fd = fd };
-	int err;
-
-	memcpy(&offer.loan, handover->data, sizeof(offer.loan));
-	err = vb_device_with_qp(handover->qpn, take_over, &offer);
-	if (offer.fd >= 0)
-		close(fd);
-	if (err == -ENOENT)
-		return vb_fail(EINVAL, "an iWARP connection needs its QP, and there is no QP %#x",
-			       handover->qpn);
-	return err;
-}
+const struct vb_transport_ops vb_iwarp_ops = {
+	.open = open_transport,
+	.close = close_transport,
+	.process_events = process_events,
+	.connect = connect_qp,
+	.take_over = take_over,
+};

@@ -1,1 +1,1 @@
-vb_layer(roce USES vb_device vb_roce_io)
+vb_layer(roce USES vb_transport vb_roce_io)

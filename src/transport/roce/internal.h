@@ -1,27 +1,27 @@
-/* What the files behind transport/roce/transport.h share. */
+/* RoCEv2 for a device: the engine of proto/ joined to sockets. All under the device's lock. */
 #pragma once
 
 #include "transport/roce/io/packet_io.h"
 #include "transport/roce/proto/roce.h"
-#include "transport/roce/transport.h"
+#include "transport/transport.h"
 
 /* A socket that receives: for one of the device's addresses, or for a multicast group. */
-struct vb_inlet {
+struct vb_rx_socket {
 	struct vb_list link;
 	struct vb_watch watch;
-	struct vb_wire *wire;
+	struct vb_roce_transport *transport;
 	struct vb_addr addr;
 	uint32_t member_count; /* of a group */
 	uint32_t *members;     /* QP numbers */
 };
 
-struct vb_wire {
-	struct vb_device *device;
+struct vb_roce_transport {
+	struct vb_transport base;
 	struct vb_roce roce;
-	struct vb_station station;
+	struct vb_packet_io io;
 
-	struct vb_list inlets;
-	struct vb_inlet *busiest; /* the latest to have had packets */
+	struct vb_list rx_sockets;
+	struct vb_rx_socket *busiest; /* the latest to have had packets */
 	uint32_t polls;
 	bool asleep;
 	struct vb_poller poller;
@@ -35,21 +35,36 @@ struct vb_wire {
 	struct vb_addr refused; /* the latest destination of datagrams that cannot be reached */
 };
 
-/* Makes `device->wire` unless it exists. */
-int vb_wire_open(struct vb_device *device);
+static inline struct vb_roce_transport *vb_roce_transport_of(struct vb_transport *base)
+{
+	return vb_container_of(base, struct vb_roce_transport, base);
+}
 
+/* cork.c */
+
+/* For vb_roce_io_ops.posted. */
+void vb_cork_posted(struct vb_roce *roce, vb_time now);
 /* The program has stopped posting: sends the packets that waited for more. */
-void vb_wire_uncork(struct vb_timer *cork, vb_time now);
+void vb_cork_release(struct vb_timer *cork, vb_time now);
 
-/* wire_inlet.c */
+/* rx_socket.c */
 
-void vb_inlets_init(struct vb_wire *wire);
-void vb_inlets_close(struct vb_wire *wire);
-struct vb_inlet *vb_inlet_find(const struct vb_wire *wire, const struct vb_addr *addr);
+void vb_rx_sockets_init(struct vb_roce_transport *transport);
+void vb_rx_sockets_close(struct vb_roce_transport *transport);
+struct vb_rx_socket *vb_rx_socket_find(const struct vb_roce_transport *transport,
+				       const struct vb_addr *addr);
 /* Takes over `fd`, whatever it returns. */
-int vb_inlet_add(struct vb_wire *wire, const struct vb_addr *addr, int fd);
-void vb_inlet_remove(struct vb_inlet *inlet);
+int vb_rx_socket_add(struct vb_roce_transport *transport, const struct vb_addr *addr, int fd);
+void vb_rx_socket_remove(struct vb_rx_socket *rx_socket);
 
-/* wire_datagram.c */
+/* datagram.c. The first three are for vb_transport_ops. */
 
-void vb_wire_receive_multicast(struct vb_wire *wire, const struct vb_packet *packet);
+enum vb_datagram_result vb_roce_transport_send_datagram(struct vb_transport *base,
+							struct vb_datagram *datagram);
+int vb_roce_transport_join(struct vb_transport *base, struct vb_qp *qp,
+			   const struct vb_addr *group);
+void vb_roce_transport_leave(struct vb_transport *base, struct vb_qp *qp,
+			     const struct vb_addr *group);
+
+void vb_roce_transport_receive_multicast(struct vb_roce_transport *transport,
+					 const struct vb_packet *packet);

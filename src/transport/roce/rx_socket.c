@@ -9,123 +9,133 @@
 /* Most devices use one of their sockets, so the others take turns at one poll in so many. */
 #define POLLS_PER_TURN 4
 
-static struct vb_inlet *inlet_of(struct vb_list *node)
+static struct vb_rx_socket *rx_socket_of(struct vb_list *node)
 {
-	return vb_container_of(node, struct vb_inlet, link);
+	return vb_container_of(node, struct vb_rx_socket, link);
 }
 
-static bool serve(struct vb_inlet *inlet, vb_time now)
+static bool serve(struct vb_rx_socket *rx_socket, vb_time now)
 {
-	if (!vb_station_receive(&inlet->wire->station, inlet->watch.fd, &inlet->addr, now))
+	if (!vb_packet_io_receive(&rx_socket->transport->io, rx_socket->watch.fd, &rx_socket->addr,
+				  now))
 		return false;
-	inlet->wire->busiest = inlet;
+	rx_socket->transport->busiest = rx_socket;
 	return true;
 }
 
 /* The loop polls next. */
 static void readable(struct vb_watch *watch, uint32_t events VB_UNUSED)
 {
-	struct vb_inlet *inlet = vb_container_of(watch, struct vb_inlet, watch);
+	struct vb_rx_socket *rx_socket = vb_container_of(watch, struct vb_rx_socket, watch);
 
-	inlet->wire->busiest = inlet;
+	rx_socket->transport->busiest = rx_socket;
 }
 
-static bool poll_inlets(struct vb_poller *poller, vb_time now)
+static bool poll_rx_sockets(struct vb_poller *poller, vb_time now)
 {
-	struct vb_wire *wire = vb_container_of(poller, struct vb_wire, poller);
+	struct vb_roce_transport *transport =
+		vb_container_of(poller, struct vb_roce_transport, poller);
 	struct vb_list *next;
 	bool worked;
 
-	if (wire->cork.armed)
-		vb_wire_uncork(&wire->cork, now);
-	worked = serve(wire->busiest, now);
-	if (++wire->polls % POLLS_PER_TURN)
+	if (transport->cork.armed)
+		vb_cork_release(&transport->cork, now);
+	worked = serve(transport->busiest, now);
+	if (++transport->polls % POLLS_PER_TURN)
 		return worked;
-	next = vb_list_pop(&wire->inlets);
-	vb_list_append(&wire->inlets, next);
-	return (inlet_of(next) != wire->busiest && serve(inlet_of(next), now)) || worked;
+	next = vb_list_pop(&transport->rx_sockets);
+	vb_list_append(&transport->rx_sockets, next);
+	return (rx_socket_of(next) != transport->busiest && serve(rx_socket_of(next), now)) ||
+	       worked;
 }
 
-static int watch_inlet(struct vb_inlet *inlet)
+static int watch_rx_socket(struct vb_rx_socket *rx_socket)
 {
-	struct vb_wire *wire = inlet->wire;
+	struct vb_roce_transport *transport = rx_socket->transport;
 
-	return vb_loop_watch(&wire->device->loop, &inlet->watch, wire->asleep ? EPOLLIN : 0);
+	return vb_loop_watch(transport->base.nic->loop, &rx_socket->watch,
+			     transport->asleep ? EPOLLIN : 0);
 }
 
 static void set_asleep(struct vb_poller *poller, bool asleep)
 {
-	struct vb_wire *wire = vb_container_of(poller, struct vb_wire, poller);
+	struct vb_roce_transport *transport =
+		vb_container_of(poller, struct vb_roce_transport, poller);
 
-	wire->asleep = asleep;
-	vb_list_for_each(node, &wire->inlets)
-		watch_inlet(inlet_of(node));
+	transport->asleep = asleep;
+	vb_list_for_each(node, &transport->rx_sockets)
+		watch_rx_socket(rx_socket_of(node));
 }
 
-void vb_inlets_init(struct vb_wire *wire)
+void vb_rx_sockets_init(struct vb_roce_transport *transport)
 {
-	vb_list_init(&wire->inlets);
-	wire->poller = (struct vb_poller){ .poll = poll_inlets, .set_asleep = set_asleep };
+	vb_list_init(&transport->rx_sockets);
+	transport->poller = (struct vb_poller){ .poll = poll_rx_sockets, .set_asleep = set_asleep };
 }
 
-struct vb_inlet *vb_inlet_find(const struct vb_wire *wire, const struct vb_addr *addr)
+struct vb_rx_socket *vb_rx_socket_find(const struct vb_roce_transport *transport,
+				       const struct vb_addr *addr)
 {
-	vb_list_for_each(node, &wire->inlets)
-		if (vb_addr_equal(&inlet_of(node)->addr, addr))
-			return inlet_of(node);
+	vb_list_for_each(node, &transport->rx_sockets)
+		if (vb_addr_equal(&rx_socket_of(node)->addr, addr))
+			return rx_socket_of(node);
 	return NULL;
 }
 
-static void discard(struct vb_inlet *inlet)
+static void discard(struct vb_rx_socket *rx_socket)
 {
-	close(inlet->watch.fd);
-	free(inlet->members);
-	free(inlet);
+	close(rx_socket->watch.fd);
+	free(rx_socket->members);
+	free(rx_socket);
 }
 
-int vb_inlet_add(struct vb_wire *wire, const struct vb_addr *addr, int fd)
+int vb_rx_socket_add(struct vb_roce_transport *transport, const struct vb_addr *addr, int fd)
 {
-	struct vb_inlet *inlet = malloc(sizeof(*inlet));
+	struct vb_rx_socket *rx_socket = malloc(sizeof(*rx_socket));
 	int err;
 
-	if (!inlet) {
+	if (!rx_socket) {
 		close(fd);
 		return -ENOMEM;
 	}
-	*inlet = (struct vb_inlet){ .watch = { fd, readable }, .wire = wire, .addr = *addr };
-	wire->roce.capacity = vb_udp_enlarge(fd);
-	if (!wire->busiest)
-		wire->asleep = false;
-	err = watch_inlet(inlet);
+	*rx_socket = (struct vb_rx_socket){ .watch = { fd, readable },
+					    .transport = transport,
+					    .addr = *addr };
+	transport->roce.capacity = vb_udp_enlarge(fd);
+	if (!transport->busiest)
+		transport->asleep = false;
+	err = watch_rx_socket(rx_socket);
 	if (err) {
-		discard(inlet);
+		discard(rx_socket);
 		return err;
 	}
-	vb_list_append(&wire->inlets, &inlet->link);
-	if (!wire->busiest) {
-		wire->busiest = inlet;
-		vb_loop_add_poller(&wire->device->loop, &wire->poller);
+	vb_list_append(&transport->rx_sockets, &rx_socket->link);
+	if (!transport->busiest) {
+		transport->busiest = rx_socket;
+		vb_loop_add_poller(transport->base.nic->loop, &transport->poller);
 	}
 	return 0;
 }
 
-void vb_inlet_remove(struct vb_inlet *inlet)
+void vb_rx_socket_remove(struct vb_rx_socket *rx_socket)
 {
-	struct vb_wire *wire = inlet->wire;
+	struct vb_roce_transport *transport = rx_socket->transport;
 
-	vb_list_remove(&inlet->link);
-	wire->busiest = vb_list_empty(&wire->inlets) ? NULL : inlet_of(wire->inlets.next);
+	vb_list_remove(&rx_socket->link);
+	transport->busiest = vb_list_empty(&transport->rx_sockets)
+				     ? NULL
+				     : rx_socket_of(transport->rx_sockets.next);
 	/* A forked child shares its parent's epoll set. */
-	if (!wire->device->inherited) {
-		vb_loop_unwatch(&wire->device->loop, &inlet->watch);
-		if (!wire->busiest)
-			vb_loop_remove_poller(&wire->device->loop, &wire->poller);
+	if (!transport->base.nic->inherited) {
+		vb_loop_unwatch(transport->base.nic->loop, &rx_socket->watch);
+		if (!transport->busiest)
+			vb_loop_remove_poller(transport->base.nic->loop, &transport->poller);
 	}
-	discard(inlet);
+	discard(rx_socket);
 }
 
-void vb_inlets_close(struct vb_wire *wire)
+void vb_rx_sockets_close(struct vb_roce_transport *transport)
 {
-	vb_list_for_each_safe(node, &wire->inlets)
-		vb_inlet_remove(inlet_of(node));
+	vb_list_for_each_safe(node, &transport->rx_sockets)
+		vb_rx_socket_remove(rx_socket_of(node));
 }

@@ -1,4 +1,4 @@
-/* Joins the RoCEv2 engine to a station. */
+/* Joins the RoCEv2 engine to a packet I/O. */
 #include "hub/protocol/roce.h"
 #include "transport/roce/internal.h"
 #include "util/log.h"
@@ -6,141 +6,77 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* Posts that are closer together than this are a burst. */
-#define BURST_GAP (3 * VB_US)
-/* A program that lets a burst's packets wait this long has them sent singly for a while. */
-#define CORK_PATIENCE (50 * VB_US)
-
-static struct vb_wire *wire_of(struct vb_station *station)
+static struct vb_roce_transport *transport_of(struct vb_packet_io *io)
 {
-	return vb_container_of(station, struct vb_wire, station);
+	return vb_container_of(io, struct vb_roce_transport, io);
 }
 
-static void send_draft(struct vb_roce *roce, const struct vb_draft *draft)
+static void send_tx_packet(struct vb_roce *roce, const struct vb_tx_packet *tx)
 {
-	vb_station_send(&vb_container_of(roce, struct vb_wire, roce)->station, draft);
+	vb_packet_io_send(&vb_container_of(roce, struct vb_roce_transport, roce)->io, tx);
 }
 
 static void flush(struct vb_roce *roce)
 {
-	vb_station_flush(&vb_container_of(roce, struct vb_wire, roce)->station);
+	vb_packet_io_flush(&vb_container_of(roce, struct vb_roce_transport, roce)->io);
 }
 
-/*
- * A system call costs thirty times what a small request does. So the first of a burst goes at
- * once, and the others together when the program next polls.
- */
-static void posted(struct vb_roce *roce, vb_time now)
-{
-	struct vb_wire *wire = vb_container_of(roce, struct vb_wire, roce);
-
-	if (now - wire->posted_at >= BURST_GAP || now < wire->cork_from)
-		vb_station_flush(&wire->station);
-	else if (!wire->cork.armed && wire->station.batch.count)
-		vb_timer_set(roce->timers, &wire->cork, now + 2 * CORK_PATIENCE);
-	wire->posted_at = vb_now();
-}
-
-void vb_wire_uncork(struct vb_timer *cork, vb_time now)
-{
-	struct vb_wire *wire = vb_container_of(cork, struct vb_wire, cork);
-
-	if (now - wire->posted_at <= CORK_PATIENCE) {
-		wire->cork_penalty = 0;
-	} else if (wire->station.batch.count) {
-		wire->cork_penalty = VB_MIN(2 * wire->cork_penalty + VB_MS, VB_SECOND);
-		wire->cork_from = now + wire->cork_penalty;
-	}
-	vb_timer_cancel(wire->roce.timers, cork);
-	vb_station_flush(&wire->station);
-}
-
-static void receive(struct vb_station *station, const struct vb_packet *packet, vb_time now)
+static void receive(struct vb_packet_io *io, const struct vb_packet *packet, vb_time now)
 {
 	if (vb_unlikely(vb_addr_is_multicast(&packet->flow.dest)))
-		vb_wire_receive_multicast(wire_of(station), packet);
+		vb_roce_transport_receive_multicast(transport_of(io), packet);
 	else
-		vb_roce_receive(&wire_of(station)->roce, packet, now);
+		vb_roce_receive(&transport_of(io)->roce, packet, now);
 }
 
-static void received(struct vb_station *station, vb_time now)
+static void received(struct vb_packet_io *io, vb_time now)
 {
-	vb_roce_run(&wire_of(station)->roce, now);
+	vb_roce_run(&transport_of(io)->roce, now);
 }
 
-static void count(struct vb_station *station, enum vb_counter counter, uint64_t amount)
+static void count(struct vb_packet_io *io, enum vb_counter counter, uint64_t amount)
 {
-	vb_hca_count(&wire_of(station)->device->hca, counter, amount);
+	vb_hca_count(&transport_of(io)->base.nic->hca, counter, amount);
 }
 
-static void release(struct vb_gate *gate, const struct vb_envelope *envelope, uint8_t *bytes,
-		    uint32_t length, vb_time now)
+static void release(struct vb_fault_filter *filter, const struct vb_envelope *envelope,
+		    uint8_t *bytes, uint32_t length, vb_time now)
 {
-	struct vb_wire *wire = vb_container_of(gate, struct vb_device, gate)->wire;
+	struct vb_roce_transport *transport = filter->context;
 
-	if (wire)
-		vb_station_release(&wire->station, envelope, bytes, length, now);
+	if (transport)
+		vb_packet_io_release(&transport->io, envelope, bytes, length, now);
 }
 
-static int open_station(struct vb_wire *wire, struct vb_device *device)
+static int open_packet_io(struct vb_roce_transport *transport, struct vb_nic *nic)
 {
-	static const struct vb_station_ops ops = { receive, received, count };
-	int err = vb_station_init(&wire->station, &ops, &device->gate);
+	static const struct vb_packet_io_ops ops = { receive, received, count };
+	int err = vb_packet_io_init(&transport->io, &ops, &nic->filter);
 
-	device->gate.timers = &device->loop.timers;
-	device->gate.release = release;
-	if (err || !*device->config->capture)
+	nic->filter.timers = &nic->loop->timers;
+	nic->filter.release = release;
+	nic->filter.context = transport;
+	if (err || !*nic->config->capture)
 		return err;
-	err = vb_station_capture(&wire->station, device->config->capture);
+	err = vb_packet_io_capture(&transport->io, nic->config->capture);
 	if (err)
-		vb_station_fini(&wire->station);
+		vb_packet_io_fini(&transport->io);
 	return err;
 }
 
-int vb_wire_open(struct vb_device *device)
-{
-	static const struct vb_roce_ops ops = { send_draft, flush, posted };
-	struct vb_wire *wire;
-	int err;
-
-	if (device->wire)
-		return 0;
-	wire = calloc(1, sizeof(*wire));
-	if (!wire)
-		return -ENOMEM;
-	err = open_station(wire, device);
-	if (err) {
-		free(wire);
-		return err;
-	}
-	wire->device = device;
-	wire->cork.fire = vb_wire_uncork;
-	wire->roce = (struct vb_roce){
-		.hca = &device->hca,
-		.timers = &device->loop.timers,
-		.ops = &ops,
-		.strict = device->config->strict_recovery,
-	};
-	vb_roce_init(&wire->roce);
-	vb_inlets_init(wire);
-	device->wire = wire;
-	vb_wire_attend(device);
-	return 0;
-}
-
-static int listen_on(struct vb_wire *wire, const struct vb_addr *addr, bool optional)
+static int listen_on(struct vb_roce_transport *transport, const struct vb_addr *addr, bool optional)
 {
 	int fd;
 
-	if (vb_inlet_find(wire, addr))
+	if (vb_rx_socket_find(transport, addr))
 		return 0;
-	fd = vb_wire_borrow(wire->device->link, addr, optional);
-	return fd < 0 ? fd : vb_inlet_add(wire, addr, fd);
+	fd = vb_roce_borrow_socket(transport->base.nic->client, addr, optional);
+	return fd < 0 ? fd : vb_rx_socket_add(transport, addr, fd);
 }
 
-static int check_path(const struct vb_device *device, const struct vb_qp *qp)
+static int check_path(const struct vb_nic *nic, const struct vb_qp *qp)
 {
-	const struct vb_port *port = &device->port;
+	const struct vb_port *port = &nic->port;
 	const struct vb_path *path = &qp->path;
 	uint32_t mtu = vb_mtu_bytes(qp->attr.path_mtu);
 	char reason[256];
@@ -148,8 +84,7 @@ static int check_path(const struct vb_device *device, const struct vb_qp *qp)
 
 	if (path->local && vb_addr_is_ipv4(&path->source) == vb_addr_is_ipv4(&path->dest))
 		return 0;
-	err = vb_wire_check_route(device->config, &path->source, &path->dest, reason,
-				  sizeof(reason));
+	err = vb_roce_check_route(nic->config, &path->source, &path->dest, reason, sizeof(reason));
 	if (err) {
 		vb_warn("%s", reason);
 		return -err;
@@ -163,68 +98,105 @@ static int check_path(const struct vb_device *device, const struct vb_qp *qp)
 	return -EINVAL;
 }
 
-int vb_wire_connect(struct vb_device *device, struct vb_qp *qp)
-{
-	int err = check_path(device, qp);
-
-	if (!err)
-		err = vb_wire_open(device);
-	if (!err)
-		err = listen_on(device->wire, &qp->path.source, false);
-	return err ? err : vb_roce_connect(&device->wire->roce, qp);
-}
-
 /* Only the device's own address must succeed: another hub may have one of the others. */
-static void listen_on_other_gids(struct vb_wire *wire)
+static void listen_on_other_gids(struct vb_roce_transport *transport)
 {
-	const struct vb_port *port = &wire->device->port;
+	const struct vb_port *port = &transport->base.nic->port;
 
-	wire->port_version = wire->device->port_version;
+	transport->port_version = transport->base.nic->port_version;
 	for (uint32_t i = 1; i < port->gid_count; i++)
 		if (!vb_addr_is_any(&port->gids[i]))
-			listen_on(wire, &port->gids[i], true);
+			listen_on(transport, &port->gids[i], true);
 }
 
-int vb_wire_listen(struct vb_device *device)
+static int open_transport(struct vb_nic *nic, struct vb_transport **base)
 {
-	int err = vb_wire_open(device);
+	static const struct vb_roce_io_ops ops = { send_tx_packet, flush, vb_cork_posted };
+	struct vb_roce_transport *transport = calloc(1, sizeof(*transport));
+	int err = transport ? open_packet_io(transport, nic) : -ENOMEM;
 
-	if (err || device->wire->on_every_gid)
+	if (err) {
+		nic->filter.context = NULL;
+		free(transport);
 		return err;
-	err = listen_on(device->wire, &device->port.gids[0], false);
-	if (err)
-		return err;
-	device->wire->on_every_gid = true;
-	listen_on_other_gids(device->wire);
+	}
+	transport->cork.fire = vb_cork_release;
+	transport->roce = (struct vb_roce){
+		.hca = &nic->hca,
+		.timers = &nic->loop->timers,
+		.ops = &ops,
+		.strict = nic->config->strict_recovery,
+	};
+	vb_roce_init(&transport->roce);
+	vb_rx_sockets_init(transport);
+	*base = &transport->base;
 	return 0;
 }
 
-void vb_wire_flush(struct vb_device *device)
+static int connect_qp(struct vb_transport *base, struct vb_qp *qp)
 {
-	vb_roce_release_acks(&device->wire->roce);
+	struct vb_roce_transport *transport = vb_roce_transport_of(base);
+	int err = check_path(base->nic, qp);
+
+	if (!err)
+		err = listen_on(transport, &qp->path.source, false);
+	return err ? err : vb_roce_connect(&transport->roce, qp);
 }
 
-void vb_wire_attend(struct vb_device *device)
+static int listen_on_every_gid(struct vb_transport *base)
 {
-	struct vb_wire *wire = device->wire;
+	struct vb_roce_transport *transport = vb_roce_transport_of(base);
+	int err;
 
-	wire->station.ifindex = device->port.ifindex;
-	wire->station.down = !device->port.up;
-	if (wire->on_every_gid && wire->port_version != device->port_version)
-		listen_on_other_gids(wire);
+	if (transport->on_every_gid)
+		return 0;
+	err = listen_on(transport, &base->nic->port.gids[0], false);
+	if (err)
+		return err;
+	transport->on_every_gid = true;
+	listen_on_other_gids(transport);
+	return 0;
 }
 
-void vb_wire_close(struct vb_device *device)
+static void flush_transport(struct vb_transport *base)
 {
-	struct vb_wire *wire = device->wire;
+	vb_roce_release_acks(&vb_roce_transport_of(base)->roce);
+}
 
-	if (!device->inherited) {
-		vb_wire_flush(device);
-		vb_roce_fini(&wire->roce);
-		vb_timer_cancel(&device->loop.timers, &wire->cork);
+static void process_events(struct vb_transport *base, bool peers_exited VB_UNUSED)
+{
+	struct vb_roce_transport *transport = vb_roce_transport_of(base);
+	const struct vb_nic *nic = base->nic;
+
+	transport->io.ifindex = nic->port.ifindex;
+	transport->io.down = !nic->port.up;
+	if (transport->on_every_gid && transport->port_version != nic->port_version)
+		listen_on_other_gids(transport);
+}
+
+static void close_transport(struct vb_transport *base)
+{
+	struct vb_roce_transport *transport = vb_roce_transport_of(base);
+
+	if (!base->nic->inherited) {
+		flush_transport(base);
+		vb_roce_fini(&transport->roce);
+		vb_timer_cancel(&base->nic->loop->timers, &transport->cork);
 	}
-	vb_inlets_close(wire);
-	vb_station_fini(&wire->station);
-	free(wire);
-	device->wire = NULL;
+	vb_rx_sockets_close(transport);
+	vb_packet_io_fini(&transport->io);
+	base->nic->filter.context = NULL;
+	free(transport);
 }
+
+const struct vb_transport_ops vb_roce_ops = {
+	.open = open_transport,
+	.close = close_transport,
+	.process_events = process_events,
+	.connect = connect_qp,
+	.flush = flush_transport,
+	.send_datagram = vb_roce_transport_send_datagram,
+	.listen = listen_on_every_gid,
+	.join = vb_roce_transport_join,
+	.leave = vb_roce_transport_leave,
+};

@@ -1,2 +1,2 @@
-vb_layer(shm USES vb_device vb_memory)
+vb_layer(shm USES vb_transport vb_memory)
 vb_optimise_together(vb_shm)

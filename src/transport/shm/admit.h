@@ -5,7 +5,7 @@
 #include "core/responder.h"
 
 /* Who sends a request, and under which sequence number. */
-struct vb_sender {
+struct vb_shm_sender {
 	uint32_t qpn, psn;
 	uint16_t pkey;
 	uint8_t type, mtu;
@@ -18,15 +18,15 @@ static inline uint32_t vb_psn_after(uint32_t psn, const struct vb_request *reque
 	return (psn + packets) & VB_PSN_MASK;
 }
 
-static inline enum vb_verdict vb_drop(struct vb_responder *responder, enum vb_counter why)
+static inline enum vb_resp_status vb_drop(struct vb_responder *responder, enum vb_counter why)
 {
-	vb_count(responder->view->segment, why, 1);
+	vb_count(responder->mem_ref->queue_mem, why, 1);
 	return VB_DROP;
 }
 
-static inline enum vb_verdict vb_admit(struct vb_responder *responder,
-				       const struct vb_sender *sender,
-				       const struct vb_request *request)
+static inline enum vb_resp_status vb_admit(struct vb_responder *responder,
+					   const struct vb_shm_sender *sender,
+					   const struct vb_request *request)
 {
 	const struct vb_qp_shared *qp = responder->qp;
 

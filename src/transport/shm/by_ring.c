@@ -17,10 +17,10 @@ static uint32_t ring_data_length(const struct vb_request *request)
 static bool submit_piece(struct vb_shm_connection *connection, const struct vb_wqe *wqe)
 {
 	struct vb_qp *qp = connection->qp;
-	struct vb_shm_peer *peer = connection->route.peer;
+	struct vb_peer *peer = connection->route.peer;
 	uint32_t rest = ring_data_length(&wqe->request) - connection->offset;
 	uint32_t length = VB_MIN(rest, VB_RING_CHUNK);
-	struct vb_record *record = vb_ring_reserve(peer, length);
+	struct vb_record *record = vb_ring_reserve(connection->shm, peer, length);
 
 	if (!record && !peer->out) {
 		vb_sq_fail(qp, IBV_WC_GENERAL_ERR);
@@ -59,7 +59,7 @@ void vb_shm_fill_ring(struct vb_shm_connection *connection)
 {
 	struct vb_qp *qp = connection->qp;
 
-	if (connection->rewound || !vb_shm_peer_alive(connection->route.peer))
+	if (connection->rewound || !vb_peer_alive(connection->route.peer))
 		return;
 	while ((int32_t)(vb_sq_limit(qp) - connection->position) > 0) {
 		const struct vb_wqe *wqe = vb_sq_at(&qp->sq, connection->position);
@@ -73,15 +73,15 @@ void vb_shm_take_answer(struct vb_shm_connection *connection, const struct vb_re
 {
 	struct vb_qp *qp = connection->qp;
 	const struct vb_wqe *wqe = vb_sq_at(&qp->sq, qp->sq.head);
-	struct vb_outcome outcome = { record->verdict, record->rnr_timer, record->responder_mtu,
+	struct vb_outcome outcome = { record->resp_status, record->rnr_timer, record->responder_mtu,
 				      false };
 	bool last = record->offset + record->length == ring_data_length(&wqe->request);
-	bool lost = outcome.verdict == VB_DROP && qp->type == IBV_QPT_UC;
+	bool lost = outcome.resp_status == VB_DROP && qp->type == IBV_QPT_UC;
 
-	if (outcome.verdict == VB_OK) {
+	if (outcome.resp_status == VB_OK) {
 		enum ibv_wc_status status = IBV_WC_SUCCESS;
 
-		vb_stats_note(&qp->shared->stats, VB_WAY_RING, record->length);
+		vb_stats_note(&qp->shared->stats, VB_COPY_RING, record->length);
 		if (vb_op_fetches(wqe->request.op))
 			status = vb_wqe_scatter(qp, wqe, record->offset, record->data,
 						record->length);
@@ -90,7 +90,7 @@ void vb_shm_take_answer(struct vb_shm_connection *connection, const struct vb_re
 			return;
 		}
 	}
-	if ((!last && (outcome.verdict == VB_OK || lost)) ||
+	if ((!last && (outcome.resp_status == VB_OK || lost)) ||
 	    vb_shm_conclude(connection, &wqe->request, outcome))
 		return;
 	connection->rewound = true;

@@ -8,18 +8,18 @@
 #define FIRST_PROBE (20 * VB_US)
 #define LAST_PROBE (20 * VB_MS)
 
-static enum vb_shm_wait wait_for(enum vb_verdict verdict)
+static enum vb_shm_wait wait_for(enum vb_resp_status resp_status)
 {
-	if (verdict == VB_RNR)
+	if (resp_status == VB_RNR)
 		return VB_WAIT_FOR_RECEIVE;
-	return verdict == VB_BUSY ? VB_WAIT_FOR_LOCK : VB_WAIT_FOR_ANSWER;
+	return resp_status == VB_BUSY ? VB_WAIT_FOR_LOCK : VB_WAIT_FOR_ANSWER;
 }
 
-/* Starts the wait that a verdict calls for. False if the retries have run out. */
+/* Starts the wait that a status calls for. False if the retries have run out. */
 static bool start_wait(struct vb_shm_connection *connection, struct vb_outcome outcome, vb_time now)
 {
 	struct vb_qp *qp = connection->qp;
-	enum vb_shm_wait wait = wait_for(outcome.verdict);
+	enum vb_shm_wait wait = wait_for(outcome.resp_status);
 	vb_time duration = VB_NEVER;
 
 	if (wait == VB_WAIT_FOR_RECEIVE) {
@@ -40,7 +40,7 @@ static bool start_wait(struct vb_shm_connection *connection, struct vb_outcome o
 void vb_shm_wait_and_retry(struct vb_shm_connection *connection, struct vb_outcome outcome)
 {
 	vb_time now = vb_now(), next;
-	bool same = connection->wait == wait_for(outcome.verdict);
+	bool same = connection->wait == wait_for(outcome.resp_status);
 
 	if (same && now < connection->wait_ends) {
 		/* Only an attempt that the timer made lengthens the interval. */
@@ -74,8 +74,7 @@ static void send_requests(struct vb_qp *qp)
 	struct vb_outcome stuck;
 
 	/* A long message may be half sent while the ring holds none of it. */
-	if (connection->in_ring ||
-	    (connection->offset && vb_shm_peer_alive(connection->route.peer))) {
+	if (connection->in_ring || (connection->offset && vb_peer_alive(connection->route.peer))) {
 		vb_shm_fill_ring(connection);
 		if (connection->in_ring || connection->offset)
 			return;
@@ -114,13 +113,12 @@ void vb_connections_resume(struct vb_list *starved)
 		retry(&vb_container_of(node, struct vb_shm_connection, starved)->timer, 0);
 }
 
-static const struct vb_transport transport;
+static const struct vb_qp_ops qp_ops;
 
 void vb_connection_answered(struct vb_shm *shm, const struct vb_record *record)
 {
 	struct vb_qp *qp = vb_hca_find_qp(shm->hca, record->sender.qpn);
-	struct vb_shm_connection *connection =
-		qp && qp->transport == &transport ? qp->transport_data : NULL;
+	struct vb_shm_connection *connection = qp && qp->ops == &qp_ops ? qp->transport_data : NULL;
 
 	if (!connection || connection->serial != record->connection)
 		return;
@@ -161,11 +159,11 @@ static void detach(struct vb_qp *qp)
 	struct vb_shm_connection *connection = qp->transport_data;
 
 	stop(connection);
-	vb_shm_route_clear(&connection->route);
+	vb_peer_route_clear(&connection->route);
 	free(connection);
 }
 
-static const struct vb_transport transport = {
+static const struct vb_qp_ops qp_ops = {
 	.write_now = vb_shm_write_now,
 	.try_send = vb_shm_try_send,
 	.send = send_requests,
@@ -173,8 +171,9 @@ static const struct vb_transport transport = {
 	.detach = detach,
 };
 
-int vb_shm_connect(struct vb_shm *shm, struct vb_qp *qp)
+int vb_shm_connect(struct vb_transport *transport, struct vb_qp *qp)
 {
+	struct vb_shm *shm = vb_shm_of(transport);
 	struct vb_shm_connection *connection = malloc(sizeof(*connection));
 
 	if (!connection)
@@ -191,8 +190,8 @@ int vb_shm_connect(struct vb_shm *shm, struct vb_qp *qp)
 	vb_list_init(&connection->starved);
 	/* The peer need not exist yet. If it does, the first request is as quick as any. */
 	if (qp->path.local)
-		vb_route_find(shm, &connection->route, qp->attr.dest_qp_num);
-	qp->transport = &transport;
+		vb_peer_route_find(shm->ipc, &connection->route, qp->attr.dest_qp_num);
+	qp->ops = &qp_ops;
 	qp->transport_data = connection;
 	return 0;
 }

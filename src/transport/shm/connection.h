@@ -18,11 +18,11 @@ enum vb_shm_wait {
 };
 
 struct vb_shm_connection {
-	struct vb_shortcut shortcut;
-	struct vb_shm_route route;
+	struct vb_rkey_cache rkey_cache;
+	struct vb_peer_route route;
 	struct vb_shm *shm;
 	struct vb_qp *qp;
-	struct vb_sender sender; /* `psn` is that of the request at the queue's head */
+	struct vb_shm_sender sender; /* `psn` is that of the request at the queue's head */
 	enum vb_shm_wait wait;
 	uint32_t in_ring; /* records not yet answered */
 
@@ -38,14 +38,14 @@ struct vb_shm_connection {
 
 /* How an attempt at a request ended. */
 struct vb_outcome {
-	enum vb_verdict verdict;
+	enum vb_resp_status resp_status;
 	uint8_t rnr_timer, responder_mtu;
 	bool needs_ring;
 };
 
 /* direct.c, under the QP's lock. */
 
-/* For struct vb_transport. */
+/* For struct vb_qp_ops. */
 bool vb_shm_write_now(struct vb_qp *qp, const struct ibv_send_wr *wr);
 bool vb_shm_try_send(struct vb_qp *qp);
 

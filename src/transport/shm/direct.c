@@ -33,41 +33,42 @@ static enum vb_moved move_data(struct vb_shm_connection *connection, struct vb_r
 	return vb_transfer_atomic(&transfer, request, remote, local);
 }
 
-static bool suits_shortcut(const struct vb_request *request)
+static bool suits_rkey_cache(const struct vb_request *request)
 {
 	return (request->op == VB_OP_WRITE || request->op == VB_OP_READ) && !request->flags &&
-	       request->length - 1 < VB_SHORTCUT_BYTES;
+	       request->length - 1 < VB_RKEY_CACHE_BYTES;
 }
 
 /*
- * Prepares for the next request to be like this one. A shortcut needs an owner that can fence other
- * processes, and an initiator that accepts it.
+ * Prepares for the next request to be like this one. An rkey cache needs an owner that can fence
+ * other processes, and an initiator that accepts it.
  */
 static void predict(struct vb_shm_connection *connection, const struct vb_responder *responder,
 		    const struct vb_request *request, uint64_t epoch)
 {
-	const struct vb_shm_peer *peer = connection->route.peer;
+	const struct vb_peer *peer = connection->route.peer;
 	struct vb_sq *sq = &connection->qp->sq;
 
 	if (request->op == VB_OP_SEND) {
-		vb_store(&sq->next_completion,
-			 vb_segment_at(responder->view->segment, responder->qp->held.next_cqe));
-	} else if (suits_shortcut(request) && connection->shm->accepts_fences &&
+		vb_store(&sq->next_completion, vb_queue_mem_at(responder->mem_ref->queue_mem,
+							       responder->qp->held.next_cqe));
+	} else if (suits_rkey_cache(request) && connection->shm->ipc->accepts_fences &&
 		   peer->block->can_fence && !peer->is_self &&
 		   connection->sender.mtu == responder->qp->mtu) {
-		vb_shortcut_learn(&connection->shortcut, &connection->route, responder->qp,
-				  request->rkey, epoch);
+		vb_rkey_cache_learn(&connection->rkey_cache, &connection->route, responder->qp,
+				    request->rkey, epoch);
 	}
 }
 
-/* `local` is NULL if the data are a partner's, which only the ring can take piece by piece. */
+/* `local` is NULL if the data are a PD peer's, which only the ring can take piece by piece. */
 static struct vb_outcome run_directly(struct vb_shm_connection *connection,
 				      const struct vb_request *request,
 				      const struct vb_spans *local)
 {
 	uint32_t dest_qpn = connection->qp->attr.dest_qp_num;
-	struct vb_shm_peer *peer = vb_route_peer(connection->shm, &connection->route, dest_qpn);
-	struct vb_outcome outcome = { .verdict = VB_DROP };
+	struct vb_peer *peer =
+		vb_peer_route_get(connection->shm->ipc, &connection->route, dest_qpn);
+	struct vb_outcome outcome = { .resp_status = VB_DROP };
 	struct vb_responder responder;
 	struct vb_spans remote;
 	enum vb_moved moved = VB_MOVED;
@@ -76,33 +77,34 @@ static struct vb_outcome run_directly(struct vb_shm_connection *connection,
 	if (vb_unlikely(!peer || vb_load(&connection->shm->port_down) ||
 			!connection->qp->path.local))
 		return outcome;
-	epoch = vb_load_acquire(&peer->view.segment->epoch);
-	outcome.verdict = vb_responder_enter(&responder, &peer->view,
-					     vb_segment_qp(peer->view.segment, dest_qpn), dest_qpn);
-	if (vb_unlikely(outcome.verdict != VB_OK))
+	epoch = vb_load_acquire(&peer->mem_ref.queue_mem->epoch);
+	outcome.resp_status =
+		vb_responder_enter(&responder, &peer->mem_ref,
+				   vb_queue_mem_qp(peer->mem_ref.queue_mem, dest_qpn), dest_qpn);
+	if (vb_unlikely(outcome.resp_status != VB_OK))
 		return outcome;
 	outcome.rnr_timer = responder.qp->min_rnr_timer;
 	outcome.responder_mtu = responder.qp->mtu;
 	responder.is_initiator = true;
-	outcome.needs_ring = !local || vb_responder_relays(&responder, request);
-	outcome.verdict = vb_unlikely(outcome.needs_ring)
-				  ? VB_BUSY
-				  : vb_admit(&responder, &connection->sender, request);
-	if (vb_likely(outcome.verdict == VB_OK))
-		outcome.verdict = vb_responder_begin_whole(&responder, request, &remote);
-	if (vb_likely(outcome.verdict == VB_OK))
+	outcome.needs_ring = !local || vb_responder_forwards(&responder, request);
+	outcome.resp_status = vb_unlikely(outcome.needs_ring)
+				      ? VB_BUSY
+				      : vb_admit(&responder, &connection->sender, request);
+	if (vb_likely(outcome.resp_status == VB_OK))
+		outcome.resp_status = vb_responder_begin_whole(&responder, request, &remote);
+	if (vb_likely(outcome.resp_status == VB_OK))
 		moved = move_data(connection, &responder, request, &remote, local);
 	else if (responder.needs_owner)
 		moved = VB_MOVE_BY_RING;
 	if (vb_unlikely(moved != VB_MOVED)) {
 		outcome.needs_ring = moved == VB_MOVE_BY_RING;
-		outcome.verdict = moved == VB_MOVE_FAULT
-					  ? vb_responder_reject(&responder, VB_ACCESS_ERROR)
-					  : VB_BUSY;
+		outcome.resp_status = moved == VB_MOVE_FAULT
+					      ? vb_responder_reject(&responder, VB_ACCESS_ERROR)
+					      : VB_BUSY;
 	}
-	if (vb_likely(outcome.verdict == VB_OK))
-		outcome.verdict = vb_responder_finish(&responder, request);
-	if (vb_likely(outcome.verdict == VB_OK)) {
+	if (vb_likely(outcome.resp_status == VB_OK))
+		outcome.resp_status = vb_responder_finish(&responder, request);
+	if (vb_likely(outcome.resp_status == VB_OK)) {
 		responder.qp->expected_psn =
 			vb_psn_after(connection->sender.psn, request, connection->sender.mtu);
 		predict(connection, &responder, request, epoch);
@@ -116,13 +118,13 @@ bool vb_shm_conclude(struct vb_shm_connection *connection, const struct vb_reque
 {
 	struct vb_qp *qp = connection->qp;
 
-	if (vb_unlikely(outcome.verdict != VB_OK)) {
-		if (outcome.verdict >= VB_INVALID_REQUEST) {
-			vb_sq_fail(qp, vb_verdict_status(outcome.verdict));
+	if (vb_unlikely(outcome.resp_status != VB_OK)) {
+		if (outcome.resp_status >= VB_INVALID_REQUEST) {
+			vb_sq_fail(qp, vb_resp_wc_status(outcome.resp_status));
 			return true;
 		}
 		/* UC does not know that its message was dropped. */
-		if (outcome.verdict != VB_DROP || qp->type != IBV_QPT_UC)
+		if (outcome.resp_status != VB_DROP || qp->type != IBV_QPT_UC)
 			return false;
 	} else if (vb_unlikely(!response_fits(connection, request, outcome.responder_mtu))) {
 		vb_sq_fail(qp, IBV_WC_BAD_RESP_ERR);
@@ -143,7 +145,7 @@ bool vb_shm_run_queue(struct vb_shm_connection *connection, bool locked, struct 
 		const struct vb_wqe *wqe = vb_sq_at(&qp->sq, qp->sq.head);
 		struct vb_spans local;
 		enum ibv_wc_status status = vb_sq_start_located(qp, qp->sq.head, &local);
-		bool elsewhere = vb_sq_may_need_partner(qp, status);
+		bool elsewhere = vb_sq_may_need_pd_peer(qp, status);
 
 		if (elsewhere && !locked)
 			return false;
@@ -167,7 +169,7 @@ bool vb_shm_run_queue(struct vb_shm_connection *connection, bool locked, struct 
 	return true;
 }
 
-VB_FLATTEN VB_OUT_OF_LINE static bool try_without_shortcut(struct vb_qp *qp)
+VB_FLATTEN VB_OUT_OF_LINE static bool try_without_rkey_cache(struct vb_qp *qp)
 {
 	struct vb_shm_connection *connection = qp->transport_data;
 	struct vb_outcome stuck;
@@ -178,40 +180,42 @@ VB_FLATTEN VB_OUT_OF_LINE static bool try_without_shortcut(struct vb_qp *qp)
 }
 
 /* `data` is the request's one SGE, or else its inline bytes. */
-static bool take_shortcut(struct vb_qp *qp, const struct vb_request *request,
-			  const struct ibv_sge *data, bool is_inline)
+static bool take_rkey_cache(struct vb_qp *qp, const struct vb_request *request,
+			    const struct ibv_sge *data, bool is_inline)
 {
 	const struct vb_shm_connection *connection = qp->transport_data;
 	struct vb_span local = { .addr = data->addr };
 	char *there;
 
-	if (!(connection->shortcut.operations & 1u << request->op) || !suits_shortcut(request) ||
-	    connection->route.changes != connection->shortcut.route_changes ||
+	if (!(connection->rkey_cache.operations & 1u << request->op) ||
+	    !suits_rkey_cache(request) ||
+	    connection->route.changes != connection->rkey_cache.route_changes ||
 	    vb_load(&connection->shm->port_down))
 		return false;
 	if (!is_inline &&
-	    vb_key_check(&qp->hca->view, vb_local_access(qp, request->op), data, &local))
+	    vb_key_check(&qp->hca->mem_ref, vb_local_access(qp, request->op), data, &local))
 		return false;
-	there = vb_shortcut_take(&connection->shortcut, connection->route.peer, request,
-				 vb_pointer(local.addr));
+	there = vb_rkey_cache_take(&connection->rkey_cache, connection->route.peer, request,
+				   vb_pointer(local.addr));
 	if (!there)
 		return false;
 	if (request->op == VB_OP_WRITE) {
 		vb_store(&qp->sq.last_write_addr, request->addr);
 		vb_store(&qp->sq.last_written, there + request->length - 1);
 	}
-	vb_stats_note(&qp->shared->stats, VB_WAY_MAPPED, request->length);
+	vb_stats_note(&qp->shared->stats, VB_COPY_MAPPED, request->length);
 	return true;
 }
 
-static bool take_shortcut_for_head(struct vb_qp *qp)
+static bool take_rkey_cache_for_head(struct vb_qp *qp)
 {
 	const struct vb_wqe *wqe = vb_sq_at(&qp->sq, qp->sq.head);
 	struct ibv_sge bytes = { .addr = (uintptr_t)wqe->sge };
 
 	return qp->sq.head == qp->sq.started && wqe->status == IBV_WC_SUCCESS &&
 	       (wqe->is_inline || wqe->sge_count == 1) &&
-	       take_shortcut(qp, &wqe->request, wqe->is_inline ? &bytes : wqe->sge, wqe->is_inline);
+	       take_rkey_cache(qp, &wqe->request, wqe->is_inline ? &bytes : wqe->sge,
+			       wqe->is_inline);
 }
 
 VB_FLATTEN bool vb_shm_write_now(struct vb_qp *qp, const struct ibv_send_wr *wr)
@@ -223,15 +227,15 @@ VB_FLATTEN bool vb_shm_write_now(struct vb_qp *qp, const struct ibv_send_wr *wr)
 		.addr = wr->wr.rdma.remote_addr,
 	};
 
-	return take_shortcut(qp, &request, wr->sg_list, wr->send_flags & IBV_SEND_INLINE);
+	return take_rkey_cache(qp, &request, wr->sg_list, wr->send_flags & IBV_SEND_INLINE);
 }
 
 VB_FLATTEN bool vb_shm_try_send(struct vb_qp *qp)
 {
-	while (take_shortcut_for_head(qp)) {
+	while (take_rkey_cache_for_head(qp)) {
 		vb_sq_complete(qp);
 		if (qp->sq.head == vb_sq_limit(qp))
 			return true;
 	}
-	return try_without_shortcut(qp);
+	return try_without_rkey_cache(qp);
 }

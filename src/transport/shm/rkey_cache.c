@@ -1,15 +1,16 @@
 #include "transport/shm/rkey_cache.h"
 
-VB_OUT_OF_LINE void vb_shortcut_learn(struct vb_shortcut *shortcut, struct vb_shm_route *route,
-				      struct vb_qp_shared *target, uint32_t rkey, uint64_t epoch)
+VB_OUT_OF_LINE void vb_rkey_cache_learn(struct vb_rkey_cache *rkey_cache,
+					struct vb_peer_route *route, struct vb_qp_shared *target,
+					uint32_t rkey, uint64_t epoch)
 {
-	const struct vb_shm_peer *peer = route->peer;
-	const struct vb_key *entry = vb_segment_key(peer->view.segment, rkey);
-	const struct vb_mapping *mapping = vb_route_mapping(route, vb_load(&entry->extent));
+	const struct vb_peer *peer = route->peer;
+	const struct vb_key *entry = vb_queue_mem_key(peer->mem_ref.queue_mem, rkey);
+	const struct vb_mapping *mapping = vb_peer_route_mapping(route, vb_load(&entry->extent));
 	uint32_t rights = entry->access & target->access;
 	uint64_t start, end;
 
-	shortcut->operations = 0;
+	rkey_cache->operations = 0;
 	/* A window can be invalidated by anyone at any time, and the epoch does not follow that. */
 	if (!mapping || entry->kind != VB_KEY_REGION || target->type == IBV_QPT_XRC_RECV)
 		return;
@@ -17,7 +18,7 @@ VB_OUT_OF_LINE void vb_shortcut_learn(struct vb_shortcut *shortcut, struct vb_sh
 	end = VB_MIN(entry->addr + entry->length, mapping->addr + mapping->length);
 	if (start >= end)
 		return;
-	*shortcut = (struct vb_shortcut){
+	*rkey_cache = (struct vb_rkey_cache){
 		.rkey = rkey,
 		.route_changes = route->changes,
 		.iova = entry->iova + (start - entry->addr),
@@ -27,8 +28,8 @@ VB_OUT_OF_LINE void vb_shortcut_learn(struct vb_shortcut *shortcut, struct vb_sh
 		.target = target,
 	};
 	if (rights & IBV_ACCESS_REMOTE_WRITE)
-		shortcut->operations |= 1 << VB_OP_WRITE;
+		rkey_cache->operations |= 1 << VB_OP_WRITE;
 	if ((rights & IBV_ACCESS_REMOTE_READ) && target->max_dest_rd_atomic)
-		shortcut->operations |= 1 << VB_OP_READ;
-	vb_store(&target->has_shortcut, true);
+		rkey_cache->operations |= 1 << VB_OP_READ;
+	vb_store(&target->has_rkey_cache, true);
 }

@@ -8,13 +8,13 @@
  */
 #pragma once
 
-#include "transport/shm/transfer.h"
+#include "ipc/transfer.h"
 
 /* Larger requests would gain nothing. */
-#define VB_SHORTCUT_BYTES 16384
+#define VB_RKEY_CACHE_BYTES 16384
 
-struct vb_shortcut {
-	uint32_t operations; /* 1 << enum vb_op; 0 while there is no shortcut */
+struct vb_rkey_cache {
+	uint32_t operations; /* 1 << enum vb_op; 0 while there is no rkey cache */
 	uint32_t rkey;
 	uint32_t route_changes; /* `base` lies in one of the route's mappings */
 	uint64_t iova, length;
@@ -24,27 +24,27 @@ struct vb_shortcut {
 };
 
 /* After a request has succeeded, still under the responder's lock. `epoch` is from before it. */
-void vb_shortcut_learn(struct vb_shortcut *shortcut, struct vb_shm_route *route,
-		       struct vb_qp_shared *target, uint32_t rkey, uint64_t epoch);
+void vb_rkey_cache_learn(struct vb_rkey_cache *rkey_cache, struct vb_peer_route *route,
+			 struct vb_qp_shared *target, uint32_t rkey, uint64_t epoch);
 
 /* Does a whole request and returns where in this process it went, or does nothing. */
-static inline char *vb_shortcut_take(const struct vb_shortcut *shortcut,
-				     const struct vb_shm_peer *peer,
-				     const struct vb_request *request, char *here)
+static inline char *vb_rkey_cache_take(const struct vb_rkey_cache *rkey_cache,
+				       const struct vb_peer *peer, const struct vb_request *request,
+				       char *here)
 {
-	struct vb_qp_shared *target = shortcut->target;
-	const _Atomic uint64_t *epoch = &peer->view.segment->epoch;
-	uint64_t offset = request->addr - shortcut->iova;
+	struct vb_qp_shared *target = rkey_cache->target;
+	const _Atomic uint64_t *epoch = &peer->mem_ref.queue_mem->epoch;
+	uint64_t offset = request->addr - rkey_cache->iova;
 	char *there = NULL;
 
-	if (request->rkey != shortcut->rkey || offset > shortcut->length ||
-	    request->length > shortcut->length - offset || vb_load(epoch) != shortcut->epoch ||
-	    !vb_shm_peer_alive(peer))
+	if (request->rkey != rkey_cache->rkey || offset > rkey_cache->length ||
+	    request->length > rkey_cache->length - offset || vb_load(epoch) != rkey_cache->epoch ||
+	    !vb_peer_alive(peer))
 		return NULL;
-	vb_store(&target->visitor, peer->view.self);
+	vb_store(&target->visitor, peer->mem_ref.self);
 	atomic_signal_fence(memory_order_seq_cst);
-	if (vb_likely(vb_load(epoch) == shortcut->epoch)) {
-		there = shortcut->base + offset;
+	if (vb_likely(vb_load(epoch) == rkey_cache->epoch)) {
+		there = rkey_cache->base + offset;
 		if (request->op == VB_OP_WRITE)
 			vb_copy_in_order(there, here, request->length);
 		else

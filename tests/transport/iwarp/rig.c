@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#define SEGMENT_BYTES (512 * 1024)
+#define QUEUE_MEM_BYTES (512 * 1024)
 
 static void must(bool condition)
 {
@@ -20,13 +20,13 @@ static void ignore_change(struct vb_qp *qp VB_UNUSED, enum ibv_qp_state from VB_
 
 static int give_transport(struct vb_hca *hca VB_UNUSED, struct vb_qp *qp)
 {
-	static const struct vb_transport transport = {
+	static const struct vb_qp_ops transport = {
 		.send = ignore_qp,
 		.changed = ignore_change,
 		.detach = ignore_qp,
 	};
 
-	qp->transport = &transport;
+	qp->ops = &transport;
 	qp->transport_data = qp;
 	return 0;
 }
@@ -36,33 +36,34 @@ static void note_event(struct vb_hca *hca, const struct vb_event *event)
 	vb_container_of(hca, struct rig, hca)->events |= 1U << event->type;
 }
 
-static bool always_alive(struct vb_view *view VB_UNUSED, vb_process_id process VB_UNUSED)
+static bool always_alive(struct vb_queue_mem_ref *mem_ref VB_UNUSED,
+			 vb_process_id process VB_UNUSED)
 {
 	return true;
 }
 
-static void ignore_view(struct vb_view *view VB_UNUSED)
+static void ignore_view(struct vb_queue_mem_ref *mem_ref VB_UNUSED)
 {
 }
 
 static void open_hca(struct rig *rig)
 {
-	static const struct vb_view_ops view_ops = { .alive = always_alive,
-						     .wake_owner = ignore_view };
+	static const struct vb_queue_mem_ref_ops ref_ops = { .alive = always_alive,
+							     .wake_owner = ignore_view };
 	static const struct vb_hca_ops ops = { .connect = give_transport, .event = note_event };
-	void *segment = aligned_alloc(4096, SEGMENT_BYTES);
+	void *queue_mem = aligned_alloc(4096, QUEUE_MEM_BYTES);
 
-	must(segment);
-	memset(segment, 0, SEGMENT_BYTES);
-	rig->hca.view = (struct vb_view){
-		.segment = segment,
+	must(queue_mem);
+	memset(queue_mem, 0, QUEUE_MEM_BYTES);
+	rig->hca.mem_ref = (struct vb_queue_mem_ref){
+		.queue_mem = queue_mem,
 		.self = 0x101,
-		.ops = &view_ops,
+		.ops = &ref_ops,
 		.atomic_locks = rig->atomic_locks,
 	};
 	rig->hca.ops = &ops;
 	rig->hca.kind = VB_KIND_IWARP;
-	must(vb_hca_init(&rig->hca, SEGMENT_BYTES) == 0);
+	must(vb_hca_init(&rig->hca, QUEUE_MEM_BYTES) == 0);
 	vb_pd_init(&rig->pd, &rig->hca, 1);
 	vb_pd_init(&rig->other_pd, &rig->hca, 2);
 }
@@ -121,7 +122,7 @@ void rig_free(struct rig *rig)
 	vb_qp_fini(&rig->qp);
 	vb_cq_fini(&rig->cq);
 	vb_hca_fini(&rig->hca);
-	free(rig->hca.view.segment);
+	free(rig->hca.mem_ref.queue_mem);
 	free(rig->memory - RIG_GUARD);
 	free(rig);
 }
@@ -170,7 +171,7 @@ int rig_post(struct rig *rig, struct ibv_send_wr *wr)
 
 size_t rig_output(struct rig *rig, uint8_t *bytes, size_t room)
 {
-	static struct vb_batch batch;
+	static struct vb_fpdu_batch batch;
 	static uint8_t flat[VB_BATCH_MAX_BYTES];
 	size_t total = 0, taken;
 
@@ -179,7 +180,7 @@ size_t rig_output(struct rig *rig, uint8_t *bytes, size_t room)
 		if (batch.length == 0)
 			break;
 		taken = VB_MIN(batch.length, room - total);
-		vb_batch_copy_rest(&batch, 0, flat);
+		vb_fpdu_batch_copy_rest(&batch, 0, flat);
 		memcpy(bytes + total, flat, taken);
 		vb_iwarp_sent(&rig->conn, &batch, taken);
 		total += taken;
@@ -189,7 +190,7 @@ size_t rig_output(struct rig *rig, uint8_t *bytes, size_t room)
 
 int rig_poll(struct rig *rig, int most, struct ibv_wc *wc)
 {
-	vb_hca_attend(&rig->hca);
+	vb_hca_process_events(&rig->hca);
 	return vb_cq_poll(&rig->cq, most, wc, NULL);
 }
 

@@ -163,7 +163,8 @@ static void long_messages_arrive_whole(void **state VB_UNUSED)
 {
 	static const enum ibv_wr_opcode opcodes[] = { IBV_WR_SEND, IBV_WR_RDMA_WRITE_WITH_IMM,
 						      IBV_WR_RDMA_READ };
-	static const uint32_t lengths[] = { VB_SEGMENT_BYTES, VB_SEGMENT_BYTES + 1, RIG_BYTES - 1 };
+	static const uint32_t lengths[] = { VB_QUEUE_MEM_BYTES, VB_QUEUE_MEM_BYTES + 1,
+					    RIG_BYTES - 1 };
 	struct vb_random random = { 2 };
 
 	for (size_t i = 0; i < 18; i++) {
@@ -258,7 +259,7 @@ static void a_responder_waits_for_the_first_frame(void **state VB_UNUSED)
 
 static void expect_broken(struct rig *rig, enum ibv_event_type event)
 {
-	vb_hca_attend(&rig->hca);
+	vb_hca_process_events(&rig->hca);
 	assert_int_equal(vb_qp_state(&rig->qp), IBV_QPS_ERR);
 	assert_int_equal(rig->conn.state, VB_IWARP_ENDED);
 	assert_int_equal(rig->events, 1U << event);

@@ -8,7 +8,7 @@ vb_fuzz_test(roce_packets SOURCES fuzz.c LIBRARIES roce_rig MAX_LENGTH 4096)
 
 add_library(lesser_kernel MODULE sockets/lesser_kernel.c)
 set_target_properties(lesser_kernel PROPERTIES PREFIX "")
-target_link_libraries(lesser_kernel PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(lesser_kernel PRIVATE vb_util ${CMAKE_DL_LIBS})
 add_executable(incast sockets/incast.c)
 target_link_libraries(incast PRIVATE rdmacm ibverbs)
 add_executable(wire_suite sockets/suite.c)

@@ -108,12 +108,12 @@ static void packets_are_told_apart(void **state VB_UNUSED)
 	};
 
 	for (size_t i = 0; i < VB_LEN(cases); i++) {
-		struct vb_draft draft = { .flow = packet_of(samples).flow };
+		struct vb_tx_packet tx = { .flow = packet_of(samples).flow };
 		uint8_t bytes[VB_MAX_PACKET_BYTES];
 		struct vb_packet packet;
 
-		vb_draft_set_headers(&draft, &cases[i].headers, 0);
-		packet = vb_draft_write(&draft, 0, bytes);
+		vb_tx_packet_set_headers(&tx, &cases[i].headers, 0);
+		packet = vb_tx_packet_write(&tx, 0, bytes);
 		assert_int_equal(vb_packet_kind(&packet), cases[i].kind);
 	}
 }
@@ -129,13 +129,13 @@ static void only_a_proper_datagram_for_qp_1_is_a_mad(void **state VB_UNUSED)
 		{ 15, VB_COUNTER_BAD_QKEY },
 	};
 	uint8_t mad[VB_MAD_PAYLOAD_BYTES] = { 1, 7, 2 }, bytes[VB_MAX_PACKET_BYTES];
-	struct vb_draft draft = { .flow = packet_of(samples).flow };
+	struct vb_tx_packet tx = { .flow = packet_of(samples).flow };
 	struct vb_packet packet;
 	enum vb_counter fault;
 
-	vb_mad_wrap(&draft, mad, 0);
+	vb_mad_wrap(&tx, mad, 0);
 	for (size_t i = 0; i < VB_LEN(flaws); i++) {
-		packet = vb_draft_write(&draft, 0, bytes);
+		packet = vb_tx_packet_write(&tx, 0, bytes);
 		assert_memory_equal(vb_mad_unwrap(&packet, &fault), mad, sizeof(mad));
 		bytes[flaws[i].byte] ^= 0x20;
 		vb_icrc_seal(&packet.flow, 0, bytes, packet.length);

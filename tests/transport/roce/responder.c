@@ -7,12 +7,12 @@
 #define MTU 1024
 
 static struct vb_qp *qps[2];
-static struct vb_headers answers[64];
+static struct vb_headers responses[64];
 static size_t answer_count;
 
 static bool record(const struct vb_packet *packet VB_UNUSED, const struct vb_parsed *parsed)
 {
-	answers[answer_count++ % VB_LEN(answers)] = parsed->headers;
+	responses[answer_count++ % VB_LEN(responses)] = parsed->headers;
 	return false;
 }
 
@@ -45,8 +45,8 @@ static void inject(struct vb_headers headers, uint32_t payload_length)
 static void expect_answer(size_t index, uint32_t psn, uint8_t syndrome)
 {
 	assert_true(index < answer_count);
-	assert_int_equal(answers[index].psn, psn);
-	assert_int_equal(answers[index].syndrome, syndrome);
+	assert_int_equal(responses[index].psn, psn);
+	assert_int_equal(responses[index].syndrome, syndrome);
 }
 
 static void expect_untouched_from(uint32_t offset)
@@ -239,8 +239,8 @@ static void duplicates_are_answered_but_not_carried_out(void **state VB_UNUSED)
 	inject(request(VB_WRITE_ONLY, PSN, 8), 8);
 	assert_int_equal(*word, 42);
 	assert_int_equal(answer_count, 4);
-	assert_int_equal(answers[1].original, 41);
-	assert_int_equal(answers[2].original, 41);
+	assert_int_equal(responses[1].original, 41);
+	assert_int_equal(responses[2].original, 41);
 	expect_answer(3, PSN + 1, VB_ACK_WITHOUT_CREDITS);
 	assert_int_equal(rig_counter(1, VB_COUNTER_DUPLICATE_REQUEST), 2);
 }
@@ -257,9 +257,9 @@ static void queued_duplicates_of_a_read_get_one_answer(void **state VB_UNUSED)
 	inject(request(VB_READ_REQUEST, PSN, 3 * MTU), 0);
 	rig_inject(qps[1], request(VB_READ_REQUEST, PSN + 1, 2 * MTU), 0, deliver_thrice);
 	assert_int_equal(answer_count, 5);
-	assert_int_equal(answers[3].opcode, VB_READ_RESPONSE_FIRST);
-	assert_int_equal(answers[3].psn, PSN + 1);
-	assert_int_equal(answers[4].opcode, VB_READ_RESPONSE_LAST);
+	assert_int_equal(responses[3].opcode, VB_READ_RESPONSE_FIRST);
+	assert_int_equal(responses[3].psn, PSN + 1);
+	assert_int_equal(responses[4].opcode, VB_READ_RESPONSE_LAST);
 }
 
 static void a_late_duplicate_read_of_a_dropped_region_is_harmless(void **state VB_UNUSED)
@@ -282,7 +282,7 @@ static void a_long_read_goes_in_parts_and_before_a_later_ack(void **state VB_UNU
 	assert_in_range(answer_count, 1, packets - 1);
 	rig_run_for(VB_MS);
 	assert_int_equal(answer_count, packets + 1);
-	assert_int_equal(answers[packets % VB_LEN(answers)].opcode, VB_ACKNOWLEDGE);
+	assert_int_equal(responses[packets % VB_LEN(responses)].opcode, VB_ACKNOWLEDGE);
 }
 
 static void acks_are_coalesced(void **state VB_UNUSED)
@@ -304,16 +304,16 @@ static void an_ack_follows_a_prompt_reply_or_goes_alone_soon(void **state VB_UNU
 {
 	start(IBV_QPT_RC);
 	echo(PSN);
-	assert_int_equal(answers[0].opcode, VB_ACKNOWLEDGE);
+	assert_int_equal(responses[0].opcode, VB_ACKNOWLEDGE);
 	echo(PSN + 1);
-	assert_int_equal(answers[1].opcode, VB_ACKNOWLEDGE);
+	assert_int_equal(responses[1].opcode, VB_ACKNOWLEDGE);
 
 	inject(request(VB_WRITE_ONLY, PSN + 2, 8), 8);
 	assert_int_equal(answer_count, 2);
 	rig_run_for(50 * VB_US);
 	expect_answer(2, PSN + 2, VB_ACK_WITHOUT_CREDITS);
 	echo(PSN + 3);
-	assert_int_equal(answers[0].opcode, VB_ACKNOWLEDGE);
+	assert_int_equal(responses[0].opcode, VB_ACKNOWLEDGE);
 }
 
 static void a_held_ack_goes_when_the_qp_does(void **state VB_UNUSED)

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define SEGMENT_BYTES (64 << 20)
+#define QUEUE_MEM_BYTES (64 << 20)
 #define MOST_QPS 2048
 #define NS_PER_PACKET 200
 #define BYTES_PER_NS 4
@@ -36,7 +36,7 @@ struct rig rig;
 static struct vb_list flights;
 static struct vb_qp *all_qps[MOST_QPS];
 static size_t qp_count;
-static struct vb_segment *segments[RIG_HOSTS];
+static struct vb_queue_mem *segments[RIG_HOSTS];
 
 const struct terms usual_terms = {
 	.type = IBV_QPT_RC,
@@ -105,10 +105,10 @@ static void launch(const struct vb_packet *packet)
 	vb_timer_set(&rig.timers, &flight->timer, due);
 }
 
-static void send_draft(struct vb_roce *roce VB_UNUSED, const struct vb_draft *draft)
+static void send_tx_packet(struct vb_roce *roce VB_UNUSED, const struct vb_tx_packet *tx)
 {
 	uint8_t bytes[VB_MAX_PACKET_BYTES];
-	struct vb_packet packet = vb_draft_write(draft, 0, bytes);
+	struct vb_packet packet = vb_tx_packet_write(tx, 0, bytes);
 	struct vb_parsed parsed;
 	enum vb_counter fault;
 
@@ -136,23 +136,23 @@ static int resolve(struct vb_hca *hca, const struct ibv_ah_attr *attr VB_UNUSED,
 	return 0;
 }
 
-static bool alive(struct vb_view *view VB_UNUSED, vb_process_id process VB_UNUSED)
+static bool alive(struct vb_queue_mem_ref *mem_ref VB_UNUSED, vb_process_id process VB_UNUSED)
 {
 	return true;
 }
 
 static void attend(struct vb_timer *timer, vb_time now VB_UNUSED)
 {
-	vb_hca_attend(&vb_container_of(timer, struct host, attend)->hca);
+	vb_hca_process_events(&vb_container_of(timer, struct host, attend)->hca);
 }
 
-static void wake_owner(struct vb_view *view)
+static void wake_owner(struct vb_queue_mem_ref *mem_ref)
 {
-	vb_timer_set(&rig.timers, &vb_container_of(view, struct host, hca.view)->attend,
+	vb_timer_set(&rig.timers, &vb_container_of(mem_ref, struct host, hca.mem_ref)->attend,
 		     rig.now + 5 * VB_US);
 }
 
-static vb_time tell_time(struct vb_view *view VB_UNUSED)
+static vb_time tell_time(struct vb_queue_mem_ref *mem_ref VB_UNUSED)
 {
 	return rig.now;
 }
@@ -170,7 +170,7 @@ static void *map(size_t size)
 /* Zeroing the pages that were touched costs far less than faulting in new ones. */
 static void wipe(void *memory, size_t size)
 {
-	static uint8_t resident[SEGMENT_BYTES / 4096];
+	static uint8_t resident[QUEUE_MEM_BYTES / 4096];
 	size_t page = getpagesize();
 
 	must(mincore(memory, size, resident) == 0);
@@ -182,22 +182,22 @@ static void wipe(void *memory, size_t size)
 static void start_host(struct host *host, int index)
 {
 	static const struct vb_hca_ops hca_ops = { .connect = connect_qp, .resolve = resolve };
-	static const struct vb_view_ops view_ops = {
+	static const struct vb_queue_mem_ref_ops ref_ops = {
 		.alive = alive,
 		.wake_owner = wake_owner,
 		.now = tell_time,
 	};
-	static const struct vb_roce_ops roce_ops = { .send = send_draft };
+	static const struct vb_roce_io_ops roce_ops = { .send = send_tx_packet };
 	struct vb_cq_attr cq_attr = { .capacity = rig.setup.crowded ? 4096 : 2 * RIG_DEPTH };
 	struct vb_region region = { .length = RIG_MEMORY, .access = RIGHTS };
 
 	if (!segments[index]) {
-		segments[index] = map(SEGMENT_BYTES);
+		segments[index] = map(QUEUE_MEM_BYTES);
 		host->memory = map(RIG_MEMORY);
 	}
 	*host = (struct host){
 		.hca = {
-			.view = { .segment = segments[index], .self = 0x101, .ops = &view_ops, .atomic_locks = host->atomic_locks, },
+			.mem_ref = { .queue_mem = segments[index], .self = 0x101, .ops = &ref_ops, .atomic_locks = host->atomic_locks, },
 			.ops = &hca_ops,
 			.random = { vb_random_next(&rig.random) },
 		},
@@ -207,7 +207,7 @@ static void start_host(struct host *host, int index)
 	};
 	must(vb_addr_parse(&host->addr, rig.setup.ipv6 ? "fd00::" : "10.0.0.0"));
 	host->addr.bytes[15] = index + 1;
-	must(vb_hca_init(&host->hca, rig.setup.crowded ? SEGMENT_BYTES : 1 << 20) == 0);
+	must(vb_hca_init(&host->hca, rig.setup.crowded ? QUEUE_MEM_BYTES : 1 << 20) == 0);
 	vb_roce_init(&host->roce);
 	vb_pd_init(&host->pd, &host->hca, 1);
 	region.addr = (uintptr_t)host->memory;
@@ -238,7 +238,7 @@ static void stop_host(struct host *host)
 	vb_cq_fini(&host->recv_cq);
 	vb_hca_fini(&host->hca);
 	vb_timer_cancel(&rig.timers, &host->attend);
-	wipe(host->hca.view.segment, vb_align_up(host->hca.arena.used, getpagesize()));
+	wipe(host->hca.mem_ref.queue_mem, vb_align_up(host->hca.arena.used, getpagesize()));
 	wipe(host->memory, RIG_MEMORY);
 }
 
@@ -406,7 +406,7 @@ void rig_inject(struct vb_qp *to, struct vb_headers headers, uint32_t payload_le
 		void (*tamper)(struct vb_packet *packet, uint8_t *bytes))
 {
 	static uint8_t payload[4096];
-	struct vb_draft draft = {
+	struct vb_tx_packet tx = {
 		.flow = { .source = to->path.dest, .dest = to->path.source, .source_port = 50000 },
 		.payload = { 1, { { (uintptr_t)payload, payload_length, 0, 0 } } },
 	};
@@ -416,8 +416,8 @@ void rig_inject(struct vb_qp *to, struct vb_headers headers, uint32_t payload_le
 	memset(payload, 0xee, sizeof(payload));
 	headers.pkey = headers.pkey ? headers.pkey : VB_DEFAULT_PKEY;
 	headers.dest_qpn = headers.dest_qpn ? headers.dest_qpn : to->qpn;
-	vb_draft_set_headers(&draft, &headers, payload_length);
-	packet = vb_draft_write(&draft, 0, bytes);
+	vb_tx_packet_set_headers(&tx, &headers, payload_length);
+	packet = vb_tx_packet_write(&tx, 0, bytes);
 	if (tamper)
 		tamper(&packet, bytes);
 	vb_roce_receive(&host_of(to->hca)->roce, &packet, rig.now);
@@ -426,7 +426,7 @@ void rig_inject(struct vb_qp *to, struct vb_headers headers, uint32_t payload_le
 
 uint64_t rig_counter(int host, enum vb_counter counter)
 {
-	return vb_load(&rig.hosts[host].hca.view.segment->counters[counter]);
+	return vb_load(&rig.hosts[host].hca.mem_ref.queue_mem->counters[counter]);
 }
 
 void fill_pattern(uint8_t *bytes, uint32_t length, uint64_t seed)

@@ -82,7 +82,7 @@ void vb_cma_report(struct vb_cma_id *id, enum vb_cma_event_type type, int status
 		   const struct rdma_ucm_conn_param *param);
 
 /*
- * Has the id's process call vb_stream_take_over, and takes `fd`. From within `accept`, that
+ * Has the id's process call vb_iwarp_take_over, and takes `fd`. From within `accept`, that
  * happens before rdma_accept returns; otherwise, as the program reads the id's next
  * VB_CMA_ESTABLISHED.
  */

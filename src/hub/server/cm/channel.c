@@ -200,7 +200,7 @@ struct vb_id *vb_event_take(struct vb_channel *channel, struct rdma_ucm_event_re
 }
 
 /* Moves an id's unread events, or only those about `group`, to the end of another list. */
-static void move_events(struct vb_id *id, const struct vb_group *group, struct vb_list *to)
+static void move_events(struct vb_id *id, const struct vb_mcast_group *group, struct vb_list *to)
 {
 	if (!id->events_queued)
 		return;
@@ -214,7 +214,7 @@ static void move_events(struct vb_id *id, const struct vb_group *group, struct v
 	}
 }
 
-void vb_event_discard(struct vb_id *id, const struct vb_group *group)
+void vb_event_discard(struct vb_id *id, const struct vb_mcast_group *group)
 {
 	struct vb_list unread;
 

@@ -5,7 +5,7 @@
 #include "hub/server/cm/id.h"
 
 /* An id's `backend_data`, from its REQ or SIDR_REQ on. */
-struct vb_ib_link {
+struct vb_ib_conn {
 	struct vb_cm_conn *conn;
 	uint32_t rq_psn, sq_psn;
 	uint8_t responder_resources, initiator_depth;
@@ -27,7 +27,7 @@ bool vb_ib_on_request(struct vb_cm_conn *conn, const struct vb_cm_msg *msg,
 void vb_ib_on_event(struct vb_cm_conn *conn, enum vb_cm_event event, const struct vb_cm_msg *msg);
 
 /* Joins an id and a connection. `link` is new, from malloc. */
-void vb_ib_attach(struct vb_id *id, struct vb_ib_link *link, struct vb_cm_conn *conn);
+void vb_ib_attach(struct vb_id *id, struct vb_ib_conn *link, struct vb_cm_conn *conn);
 
 /* ib_qp.c */
 

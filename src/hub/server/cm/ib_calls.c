@@ -19,7 +19,7 @@ static bool put_private(struct vb_cm_msg *msg, size_t skip, const uint8_t *data,
 }
 
 /* What a REQ and a REP have in common. */
-static void put_offer(struct vb_cm_msg *msg, struct vb_ib_link *link,
+static void put_offer(struct vb_cm_msg *msg, struct vb_ib_conn *link,
 		      const struct rdma_ucm_conn_param *param)
 {
 	msg->qpn = param->qp_num & VB_PSN_MASK;
@@ -106,7 +106,7 @@ static int ib_connect(struct vb_cma_id *cma, const struct rdma_ucm_conn_param *p
 {
 	struct vb_id *id = vb_id_of(cma);
 	struct vb_cm_route route;
-	struct vb_ib_link *link;
+	struct vb_ib_conn *link;
 	struct vb_cm_conn *conn;
 	struct vb_cm_msg msg;
 	int err = vb_addr_is_multicast(&cma->remote.addr) ? -EINVAL : 0;
@@ -147,7 +147,7 @@ static int ib_listen(struct vb_cma_id *cma)
 
 static int send_reply(struct vb_cma_id *cma, const struct rdma_ucm_conn_param *param)
 {
-	struct vb_ib_link *link = cma->backend_data;
+	struct vb_ib_conn *link = cma->backend_data;
 	bool datagram = cma->qp_type == IBV_QPT_UD;
 	struct vb_cm_msg msg = { .kind = datagram ? VB_CM_SIDR_REP : VB_CM_REP };
 
@@ -166,7 +166,7 @@ static int send_reply(struct vb_cma_id *cma, const struct rdma_ucm_conn_param *p
 
 static int ib_accept(struct vb_cma_id *cma, const struct rdma_ucm_conn_param *param)
 {
-	struct vb_ib_link *link = cma->backend_data;
+	struct vb_ib_conn *link = cma->backend_data;
 	int err = param ? send_reply(cma, param) : vb_cm_confirm(link->conn);
 
 	if (err)
@@ -177,7 +177,7 @@ static int ib_accept(struct vb_cma_id *cma, const struct rdma_ucm_conn_param *pa
 
 static int ib_reject(struct vb_cma_id *cma, const struct rdma_ucm_reject *reject)
 {
-	struct vb_ib_link *link = cma->backend_data;
+	struct vb_ib_conn *link = cma->backend_data;
 	struct vb_cm_msg msg = { .kind = cma->qp_type == IBV_QPT_UD ? VB_CM_SIDR_REP : VB_CM_REJ,
 				 .reason = reject->reason,
 				 .service_id = link->service_id };
@@ -189,7 +189,7 @@ static int ib_reject(struct vb_cma_id *cma, const struct rdma_ucm_reject *reject
 
 static int ib_disconnect(struct vb_cma_id *cma)
 {
-	struct vb_ib_link *link = cma->backend_data;
+	struct vb_ib_conn *link = cma->backend_data;
 
 	vb_cm_disconnect(link->conn, vb_now());
 	return 0;
@@ -197,14 +197,14 @@ static int ib_disconnect(struct vb_cma_id *cma)
 
 static int ib_notify(struct vb_cma_id *cma, enum ibv_event_type event)
 {
-	struct vb_ib_link *link = cma->backend_data;
+	struct vb_ib_conn *link = cma->backend_data;
 
 	return event == IBV_EVENT_COMM_EST ? vb_cm_establish(link->conn) : -EINVAL;
 }
 
 static void ib_release(struct vb_cma_id *cma)
 {
-	struct vb_ib_link *link = cma->backend_data;
+	struct vb_ib_conn *link = cma->backend_data;
 
 	if (link)
 		vb_cm_release(link->conn, vb_now());

@@ -6,9 +6,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
-void vb_ib_attach(struct vb_id *id, struct vb_ib_link *link, struct vb_cm_conn *conn)
+void vb_ib_attach(struct vb_id *id, struct vb_ib_conn *link, struct vb_cm_conn *conn)
 {
-	*link = (struct vb_ib_link){
+	*link = (struct vb_ib_conn){
 		.conn = conn,
 		.rq_psn = vb_random_next(&vb_ib_manager()->random) & VB_PSN_MASK,
 	};
@@ -31,7 +31,7 @@ static uint8_t copy_private(uint8_t *to, const struct vb_cm_msg *msg)
 /* Takes in a REQ or a REP. What the peer will initiate, we must respond to, and so on. */
 static void report_offer(struct vb_id *id, enum vb_cma_event_type type, const struct vb_cm_msg *msg)
 {
-	struct vb_ib_link *link = id->cma.backend_data;
+	struct vb_ib_conn *link = id->cma.backend_data;
 	struct rdma_ucm_conn_param param = {
 		.qp_num = msg->qpn ? msg->qpn : msg->xrc_qpn,
 		.responder_resources = msg->initiator_depth,
@@ -131,7 +131,7 @@ bool vb_ib_on_request(struct vb_cm_conn *conn, const struct vb_cm_msg *msg,
 		      struct vb_cm_msg *refusal)
 {
 	struct vb_id *listener = NULL;
-	struct vb_ib_link *link;
+	struct vb_ib_conn *link;
 	struct vb_cma_id *cma = NULL;
 	struct vb_endpoint local;
 	struct vb_cm_ip ip;

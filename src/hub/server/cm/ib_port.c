@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-struct letter {
+struct message {
 	struct vb_list link;
 	struct vb_cm_route route; /* as its receiver sees it */
 	uint8_t mad[VB_CM_MAD_BYTES];
@@ -51,23 +51,23 @@ static void deliver(struct vb_timer *timer VB_UNUSED, vb_time now VB_UNUSED)
 	struct vb_list *node;
 
 	while ((node = vb_list_pop(&port.letters))) {
-		struct letter *letter = vb_container_of(node, struct letter, link);
+		struct message *message = vb_container_of(node, struct message, link);
 
-		receive(&letter->route, letter->mad);
-		free(letter);
+		receive(&message->route, message->mad);
+		free(message);
 	}
 }
 
 /* If memory is short the datagram is lost, and the protocol repeats it. */
 static void post(const struct vb_cm_route *route, const uint8_t *mad)
 {
-	struct letter *letter = malloc(sizeof(*letter));
+	struct message *message = malloc(sizeof(*message));
 
-	if (!letter)
+	if (!message)
 		return;
-	letter->route = (struct vb_cm_route){ .local = route->remote, .remote = route->local };
-	memcpy(letter->mad, mad, sizeof(letter->mad));
-	vb_list_append(&port.letters, &letter->link);
+	message->route = (struct vb_cm_route){ .local = route->remote, .remote = route->local };
+	memcpy(message->mad, mad, sizeof(message->mad));
+	vb_list_append(&port.letters, &message->link);
 	vb_timer_set(&port.hub->loop.timers, &port.delivery, vb_now());
 }
 
@@ -101,7 +101,7 @@ void vb_ib_start(struct vb_hub *hub)
 	port.cm.random.state = vb_entropy();
 	port.cm.guid = be64toh(hub->host->port.guid);
 	vb_cm_init(&port.cm);
-	vb_gsi_set_receiver(hub, receive_packet);
+	vb_gsi_set_handler(hub, receive_packet);
 }
 
 void vb_ib_stop(void)

@@ -15,7 +15,7 @@ static bool initiates(enum ibv_qp_type type)
 
 static int attr_for_init(const struct vb_id *id, struct ib_uverbs_qp_attr *attr)
 {
-	const struct vb_ib_link *link = id->cma.backend_data;
+	const struct vb_ib_conn *link = id->cma.backend_data;
 	int index = vb_pkey_index(vb_id_port(id), id->route.pkey);
 
 	if (index < 0)
@@ -39,7 +39,7 @@ static int attr_for_init(const struct vb_id *id, struct ib_uverbs_qp_attr *attr)
 
 static int attr_for_rtr(const struct vb_id *id, struct ib_uverbs_qp_attr *attr)
 {
-	const struct vb_ib_link *link = id->cma.backend_data;
+	const struct vb_ib_conn *link = id->cma.backend_data;
 
 	attr->qp_attr_mask =
 		IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
@@ -57,7 +57,7 @@ static int attr_for_rtr(const struct vb_id *id, struct ib_uverbs_qp_attr *attr)
 
 static int attr_for_rts(const struct vb_id *id, struct ib_uverbs_qp_attr *attr)
 {
-	const struct vb_ib_link *link = id->cma.backend_data;
+	const struct vb_ib_conn *link = id->cma.backend_data;
 
 	attr->qp_attr_mask = IBV_QP_STATE | IBV_QP_SQ_PSN;
 	attr->sq_psn = link->sq_psn;
@@ -82,7 +82,7 @@ static bool knows_peer(enum vb_cm_state state)
 
 int vb_ib_qp_attr(struct vb_cma_id *cma, struct ib_uverbs_qp_attr *attr)
 {
-	const struct vb_ib_link *link = cma->backend_data;
+	const struct vb_ib_conn *link = cma->backend_data;
 	const struct vb_id *id = vb_id_of(cma);
 
 	if (!link || cma->qp_type == IBV_QPT_UD)

@@ -87,7 +87,7 @@ void vb_id_destroy(struct vb_id *id)
 	vb_cma_backend_of(id->cma.hub)->release(&id->cma);
 	vb_event_discard(id, NULL);
 	vb_list_for_each_safe(node, &id->groups)
-		free(vb_container_of(node, struct vb_group, link));
+		free(vb_container_of(node, struct vb_mcast_group, link));
 	if (id->handover_fd >= 0)
 		close(id->handover_fd);
 	vb_list_remove(&id->in_port);
@@ -139,7 +139,7 @@ static const char *port_space_name(uint16_t port_space)
 	return port_space == RDMA_PS_IB ? "ib" : "ipoib";
 }
 
-static void describe(const struct vb_id *id, struct vb_connection *out)
+static void describe(const struct vb_id *id, struct vb_cma_connection *out)
 {
 	static const char *const states[] = {
 		[VB_ID_IDLE] = "idle",
@@ -152,7 +152,7 @@ static void describe(const struct vb_id *id, struct vb_connection *out)
 		[VB_ID_CLOSED] = "closed",
 	};
 
-	*out = (struct vb_connection){
+	*out = (struct vb_cma_connection){
 		.handle = id->handle,
 		.pid = id->cma.client->pid,
 		.local = id->cma.local.addr,
@@ -167,7 +167,7 @@ static void describe(const struct vb_id *id, struct vb_connection *out)
 	snprintf(out->state, sizeof(out->state), "%s", states[id->state]);
 }
 
-size_t vb_id_list(uint32_t first, struct vb_connection *list, size_t room)
+size_t vb_id_list(uint32_t first, struct vb_cma_connection *list, size_t room)
 {
 	size_t count = 0;
 

@@ -60,17 +60,17 @@ struct vb_id {
 };
 
 /* An id's membership of a multicast group. */
-struct vb_group {
+struct vb_mcast_group {
 	struct vb_list link;
 	uint32_t handle, events_reported;
 };
 
 struct vb_cma_event {
 	struct vb_list link;
-	struct vb_id *id;	/* that it counts against: for a request, the listener */
-	struct vb_id *request;	/* the id that it brings, if any */
-	struct vb_group *group; /* if it is about one */
-	char *cause;		/* to tell the user as the program reads it; may be NULL */
+	struct vb_id *id;	      /* that it counts against: for a request, the listener */
+	struct vb_id *request;	      /* the id that it brings, if any */
+	struct vb_mcast_group *group; /* if it is about one */
+	char *cause;		      /* to tell the user as the program reads it; may be NULL */
 	struct rdma_ucm_event_resp body;
 };
 
@@ -108,7 +108,7 @@ void vb_event_explain(struct vb_cma_event *event, const char *format, ...) VB_PR
 /* Gives the oldest event to the program, and returns the id that it is about. NULL if none. */
 struct vb_id *vb_event_take(struct vb_channel *channel, struct rdma_ucm_event_resp *body);
 /* Drops an id's unread events, or only those about `group` unless that is NULL. */
-void vb_event_discard(struct vb_id *id, const struct vb_group *group);
+void vb_event_discard(struct vb_id *id, const struct vb_mcast_group *group);
 void vb_id_migrate(struct vb_id *id, struct vb_channel *channel);
 
 /* id.c */
@@ -119,7 +119,7 @@ struct vb_id *vb_id_create(struct vb_channel *channel, uint16_t port_space, enum
 void vb_id_destroy(struct vb_id *id);
 struct vb_id *vb_id_find(uint32_t handle);
 /* Returns how many ids, from handle `first` on, it has described. */
-size_t vb_id_list(uint32_t first, struct vb_connection *list, size_t room);
+size_t vb_id_list(uint32_t first, struct vb_cma_connection *list, size_t room);
 void vb_id_free_table(void);
 
 /* ports.c */

@@ -79,7 +79,7 @@ static int check_join(const struct vb_id *id, const struct vb_addr *addr)
 int vb_id_join(struct vb_id *id, const struct vb_addr *addr, uint64_t uid)
 {
 	struct vb_cma_event *event;
-	struct vb_group *group;
+	struct vb_mcast_group *group;
 	int err = check_join(id, addr);
 
 	if (err)
@@ -90,7 +90,7 @@ int vb_id_join(struct vb_id *id, const struct vb_addr *addr, uint64_t uid)
 		free(group);
 		return -ENOMEM;
 	}
-	*group = (struct vb_group){ .handle = ++last_handle & INT32_MAX };
+	*group = (struct vb_mcast_group){ .handle = ++last_handle & INT32_MAX };
 	vb_list_append(&id->groups, &group->link);
 	event->group = group;
 	event->body.uid = uid;
@@ -102,7 +102,7 @@ int vb_id_join(struct vb_id *id, const struct vb_addr *addr, uint64_t uid)
 static int leave(struct vb_id *id, uint32_t handle)
 {
 	vb_list_for_each(node, &id->groups) {
-		struct vb_group *group = vb_container_of(node, struct vb_group, link);
+		struct vb_mcast_group *group = vb_container_of(node, struct vb_mcast_group, link);
 		int reported = group->events_reported;
 
 		if (group->handle == handle) {

@@ -54,8 +54,8 @@ static int serve_list(struct vb_serve *call)
 	if (call->request_size != sizeof(uint32_t))
 		return -EINVAL;
 	count = vb_id_list(*(const uint32_t *)call->request, call->reply,
-			   VB_CALL_MAX_BYTES / sizeof(struct vb_connection));
-	call->reply_size = count * sizeof(struct vb_connection);
+			   VB_CALL_MAX_BYTES / sizeof(struct vb_cma_connection));
+	call->reply_size = count * sizeof(struct vb_cma_connection);
 	return (int)count;
 }
 

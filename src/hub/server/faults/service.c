@@ -93,7 +93,7 @@ static void leave(struct vb_hub *hub)
 		vb_fabric_file_close(&state.file);
 	}
 	state.address_count = 0;
-	hub->gate.fabric = NULL;
+	hub->filter.fabric = NULL;
 	vb_timer_cancel(&hub->loop.timers, &state.look);
 	hold_port(NULL);
 	tell_clients();
@@ -138,7 +138,7 @@ static int join(struct vb_client *client, const char *path, const struct vb_plan
 	enrol(true);
 	vb_fabric_file_unlock(&state.file);
 
-	hub->gate.fabric = &state.fabric;
+	hub->filter.fabric = &state.fabric;
 	tell_clients();
 	look(&state.look, vb_now());
 	return 0;
@@ -259,7 +259,7 @@ static int start(struct vb_hub *hub)
 static void stop(struct vb_hub *hub)
 {
 	leave(hub);
-	vb_gate_fini(&hub->gate);
+	vb_fault_filter_fini(&hub->filter);
 }
 
 static struct vb_hub_service service = {

@@ -37,11 +37,11 @@ static int explain(struct vb_client *client, int err, const struct vb_addr *addr
 	return -err;
 }
 
-int vb_group_open(struct vb_group **result, const struct vb_addr *addr, unsigned ifindex,
+int vb_group_open(struct vb_socket_group **result, const struct vb_addr *addr, unsigned ifindex,
 		  struct vb_client *client)
 {
 	int fd = vb_udp_open_first(addr, ifindex);
-	struct vb_group *group;
+	struct vb_socket_group *group;
 
 	if (fd < 0)
 		return explain(client, -fd, addr, ifindex);
@@ -51,19 +51,21 @@ int vb_group_open(struct vb_group **result, const struct vb_addr *addr, unsigned
 		return -ENOMEM;
 	}
 	vb_udp_enlarge(fd);
-	*group = (struct vb_group){ .addr = *addr, .watch.fd = fd, .count = 1, .fds = { fd } };
+	*group = (struct vb_socket_group){
+		.addr = *addr, .watch.fd = fd, .count = 1, .fds = { fd }
+	};
 	*result = group;
 	return 0;
 }
 
-void vb_group_close(struct vb_group *group)
+void vb_group_close(struct vb_socket_group *group)
 {
 	while (group->count)
 		close(group->fds[--group->count]);
 	free(group);
 }
 
-int vb_group_socket(struct vb_group *group, uint32_t slot, unsigned ifindex)
+int vb_group_socket(struct vb_socket_group *group, uint32_t slot, unsigned ifindex)
 {
 	int err;
 

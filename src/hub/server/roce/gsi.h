@@ -13,11 +13,11 @@ struct vb_gsi_route {
 };
 
 /* `mad` has VB_GSI_MAD_BYTES, and passed the checks of ICRC, length, partition and Q_Key. */
-typedef void vb_gsi_receiver(struct vb_hub *hub, const struct vb_gsi_route *route,
-			     const uint8_t *mad);
+typedef void vb_gsi_handler(struct vb_hub *hub, const struct vb_gsi_route *route,
+			    const uint8_t *mad);
 
 /* Opens nothing, so a service may call it as it starts. */
-void vb_gsi_set_receiver(struct vb_hub *hub, vb_gsi_receiver *receiver);
+void vb_gsi_set_handler(struct vb_hub *hub, vb_gsi_handler *receiver);
 
 /*
  * Starts to receive on UDP port 4791 of `local`, or of every GID, now and later, if that is NULL.

@@ -12,21 +12,20 @@ static_assert(VB_GSI_MAD_BYTES == VB_MAD_PAYLOAD_BYTES, "one size of MAD");
 
 static struct {
 	struct vb_hub *hub;
-	struct vb_station station;
+	struct vb_packet_io io;
 	struct vb_list groups;
-	vb_gsi_receiver *receiver;
+	vb_gsi_handler *receiver;
 	bool on_every_gid;
 	uint16_t port_salt;
 	uint32_t psn;
 } wire;
 
-static void count(struct vb_station *station VB_UNUSED, enum vb_counter counter, uint64_t amount)
+static void count(struct vb_packet_io *io VB_UNUSED, enum vb_counter counter, uint64_t amount)
 {
 	wire.hub->counters[counter] += amount;
 }
 
-static void receive(struct vb_station *station, const struct vb_packet *packet,
-		    vb_time now VB_UNUSED)
+static void receive(struct vb_packet_io *io, const struct vb_packet *packet, vb_time now VB_UNUSED)
 {
 	struct vb_gsi_route route = {
 		.local = packet->flow.dest,
@@ -38,26 +37,26 @@ static void receive(struct vb_station *station, const struct vb_packet *packet,
 	const uint8_t *mad = vb_mad_unwrap(packet, &fault);
 
 	if (!mad) {
-		count(station, fault, 1);
+		count(io, fault, 1);
 		return;
 	}
-	count(station, VB_COUNTER_RCVD_PKTS, 1);
-	count(station, VB_COUNTER_RCVD_BYTES, packet->length);
+	count(io, VB_COUNTER_RCVD_PKTS, 1);
+	count(io, VB_COUNTER_RCVD_BYTES, packet->length);
 	if (wire.receiver)
 		wire.receiver(wire.hub, &route, mad);
 }
 
-static void release(struct vb_gate *gate VB_UNUSED, const struct vb_envelope *envelope,
+static void release(struct vb_fault_filter *filter VB_UNUSED, const struct vb_envelope *envelope,
 		    uint8_t *bytes, uint32_t length, vb_time now)
 {
-	vb_station_release(&wire.station, envelope, bytes, length, now);
+	vb_packet_io_release(&wire.io, envelope, bytes, length, now);
 }
 
 static void readable(struct vb_watch *watch, uint32_t events VB_UNUSED)
 {
-	struct vb_group *group = vb_container_of(watch, struct vb_group, watch);
+	struct vb_socket_group *group = vb_container_of(watch, struct vb_socket_group, watch);
 
-	vb_station_receive(&wire.station, watch->fd, &group->addr, vb_now());
+	vb_packet_io_receive(&wire.io, watch->fd, &group->addr, vb_now());
 }
 
 static int check_address(struct vb_hub *hub, const struct vb_config *config,
@@ -76,12 +75,12 @@ static int check_address(struct vb_hub *hub, const struct vb_config *config,
 
 /* A failure is explained to `client`, unless that is NULL. */
 static int get_group(struct vb_hub *hub, const struct vb_addr *addr, struct vb_client *client,
-		     struct vb_group **group)
+		     struct vb_socket_group **group)
 {
 	int err;
 
 	vb_list_for_each(node, &wire.groups) {
-		*group = vb_container_of(node, struct vb_group, link);
+		*group = vb_container_of(node, struct vb_socket_group, link);
 		if (vb_addr_equal(&(*group)->addr, addr))
 			return 0;
 	}
@@ -103,20 +102,20 @@ static int get_group(struct vb_hub *hub, const struct vb_addr *addr, struct vb_c
 static void open_other_gids(struct vb_hub *hub)
 {
 	const struct vb_port *port = &hub->host->port;
-	struct vb_group *group;
+	struct vb_socket_group *group;
 
 	for (uint32_t i = 1; i < port->gid_count; i++)
 		get_group(hub, &port->gids[i], NULL, &group);
 }
 
-void vb_gsi_set_receiver(struct vb_hub *hub VB_UNUSED, vb_gsi_receiver *receiver)
+void vb_gsi_set_handler(struct vb_hub *hub VB_UNUSED, vb_gsi_handler *receiver)
 {
 	wire.receiver = receiver;
 }
 
 int vb_gsi_open(struct vb_hub *hub, struct vb_client *client, const struct vb_addr *local)
 {
-	struct vb_group *group;
+	struct vb_socket_group *group;
 	int err = get_group(hub, local ? local : &hub->host->port.gids[0], client, &group);
 
 	if (!err && !local && !wire.on_every_gid) {
@@ -130,7 +129,7 @@ int vb_gsi_check_route(struct vb_client *client, const struct vb_addr *local,
 		       const struct vb_addr *remote)
 {
 	char reason[256];
-	int err = vb_wire_check_route(&client->config, local, remote, reason, sizeof(reason));
+	int err = vb_roce_check_route(&client->config, local, remote, reason, sizeof(reason));
 
 	if (err)
 		vb_hub_explain(client, 0, "%s", reason);
@@ -146,26 +145,26 @@ void vb_gsi_send(struct vb_hub *hub VB_UNUSED, const struct vb_gsi_route *route,
 		.traffic_class = route->traffic_class,
 		.hop_limit = route->hop_limit,
 	};
-	struct vb_draft draft = {
+	struct vb_tx_packet tx = {
 		.flow = vb_flow_along(&path,
 				      vb_source_port(wire.port_salt, route->attempt, VB_GSI_QPN)),
 	};
 
-	vb_mad_wrap(&draft, mad, wire.psn++);
-	count(&wire.station, VB_COUNTER_SENT_PKTS, 1);
-	count(&wire.station, VB_COUNTER_SENT_BYTES, draft.length);
-	vb_station_send(&wire.station, &draft);
-	vb_station_flush(&wire.station);
+	vb_mad_wrap(&tx, mad, wire.psn++);
+	count(&wire.io, VB_COUNTER_SENT_PKTS, 1);
+	count(&wire.io, VB_COUNTER_SENT_BYTES, tx.length);
+	vb_packet_io_send(&wire.io, &tx);
+	vb_packet_io_flush(&wire.io);
 }
 
 static int lend(struct vb_hub *hub, struct vb_serve *call)
 {
-	const struct vb_wire_lending *lending = call->request;
+	const struct vb_roce_socket_loan *lending = call->request;
 	struct vb_client *client = call->client, *told;
-	struct vb_group *group;
+	struct vb_socket_group *group;
 	int err, fd;
 
-	if (call->type != VB_WIRE_LEND || call->request_size != sizeof(*lending) || !client->id)
+	if (call->type != VB_ROCE_LEND || call->request_size != sizeof(*lending) || !client->id)
 		return -EINVAL;
 	told = lending->optional ? NULL : client;
 	/* Another process's --netdev does not expose this one. */
@@ -191,7 +190,7 @@ static bool is_capturing(const struct vb_client *client)
 static int client_came(struct vb_hub *hub VB_UNUSED, struct vb_client *client)
 {
 	if (is_capturing(client))
-		vb_station_capture(&wire.station, client->config.capture);
+		vb_packet_io_capture(&wire.io, client->config.capture);
 	return 0;
 }
 
@@ -199,12 +198,12 @@ static void client_left(struct vb_hub *hub, struct vb_client *client)
 {
 	if (!is_capturing(client))
 		return;
-	vb_station_stop_capturing(&wire.station);
+	vb_packet_io_stop_capturing(&wire.io);
 	for (struct vb_list *node = hub->clients.prev; node != &hub->clients; node = node->prev) {
 		struct vb_client *other = vb_container_of(node, struct vb_client, link);
 
 		if (other != client && is_capturing(other)) {
-			vb_station_capture(&wire.station, other->config.capture);
+			vb_packet_io_capture(&wire.io, other->config.capture);
 			return;
 		}
 	}
@@ -212,23 +211,23 @@ static void client_left(struct vb_hub *hub, struct vb_client *client)
 
 static void port_changed(struct vb_hub *hub)
 {
-	wire.station.ifindex = hub->host->port.ifindex;
-	wire.station.down = !hub->host->port.up;
+	wire.io.ifindex = hub->host->port.ifindex;
+	wire.io.down = !hub->host->port.up;
 	if (wire.on_every_gid)
 		open_other_gids(hub);
 }
 
 static int start(struct vb_hub *hub)
 {
-	static const struct vb_station_ops ops = { .receive = receive, .count = count };
+	static const struct vb_packet_io_ops ops = { .receive = receive, .count = count };
 
 	wire.hub = hub;
 	wire.port_salt = vb_entropy();
 	vb_list_init(&wire.groups);
 	port_changed(hub);
-	hub->gate.timers = &hub->loop.timers;
-	hub->gate.release = release;
-	return vb_station_init(&wire.station, &ops, &hub->gate);
+	hub->filter.timers = &hub->loop.timers;
+	hub->filter.release = release;
+	return vb_packet_io_init(&wire.io, &ops, &hub->filter);
 }
 
 static void stop(struct vb_hub *hub)
@@ -236,18 +235,18 @@ static void stop(struct vb_hub *hub)
 	struct vb_list *node;
 
 	while ((node = vb_list_pop(&wire.groups))) {
-		struct vb_group *group = vb_container_of(node, struct vb_group, link);
+		struct vb_socket_group *group = vb_container_of(node, struct vb_socket_group, link);
 
 		vb_loop_unwatch(&hub->loop, &group->watch);
 		vb_group_close(group);
 	}
-	vb_station_fini(&wire.station);
+	vb_packet_io_fini(&wire.io);
 	/* Services that stop later may still try to send. */
-	wire.station = (struct vb_station){ .down = true };
+	wire.io = (struct vb_packet_io){ .down = true };
 }
 
 static struct vb_hub_service service = {
-	.base = VB_SERVICE_WIRE,
+	.base = VB_SERVICE_ROCE,
 	.start = start,
 	.serve = lend,
 	.client_came = client_came,

@@ -13,7 +13,7 @@
 
 #define PATH_BYTES 192
 #define LINE_BYTES 128
-#define DRAFT "draft"
+#define TX_PACKET "draft"
 
 /* Whether `path` is `top` or lies below it. */
 static bool within(const char *path, const char *top)
@@ -76,13 +76,14 @@ static bool holds(int root_fd, const char *path, const char *line, size_t length
 /* Another process may be opening the file, so it is replaced whole. */
 static int replace(int root_fd, const char *path, const char *line, size_t length)
 {
-	int fd = openat(root_fd, DRAFT, O_WRONLY | O_CREAT | O_CLOEXEC, 0400);
+	int fd = openat(root_fd, TX_PACKET, O_WRONLY | O_CREAT | O_CLOEXEC, 0400);
 	bool written = fd >= 0 && write(fd, line, length) == (ssize_t)length;
-	int result = written ? renameat(root_fd, DRAFT, root_fd, path) : -1, saved_errno = errno;
+	int result = written ? renameat(root_fd, TX_PACKET, root_fd, path) : -1,
+	    saved_errno = errno;
 
 	vb_close_all(&fd, 1);
 	if (result < 0)
-		unlinkat(root_fd, DRAFT, 0);
+		unlinkat(root_fd, TX_PACKET, 0);
 	errno = saved_errno;
 	return result;
 }
@@ -129,8 +130,8 @@ static int serve(struct vb_hub *hub, struct vb_serve *call)
 
 	if (!call->request_size || tree.wanted[call->request_size - 1])
 		return -EINVAL;
-	mkdirat(state->seat.dir_fd, root.name, 0700);
-	tree.root_fd = openat(state->seat.dir_fd, root.name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	mkdirat(state->hub_lock.dir_fd, root.name, 0700);
+	tree.root_fd = openat(state->hub_lock.dir_fd, root.name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
 	note(&tree, tree.root_fd);
 	if (!tree.err) {
 		vb_sysfs_describe(&tree, hub);

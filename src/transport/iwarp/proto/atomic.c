@@ -7,40 +7,40 @@ static uint64_t add_fields(uint64_t a, uint64_t b, uint64_t tops)
 	return ((a & ~tops) + (b & ~tops)) ^ ((a ^ b) & tops);
 }
 
-static uint64_t masked_result(const struct vb_iwarp_debt *debt, uint64_t value)
+static uint64_t masked_result(const struct vb_iwarp_ird_entry *ird_entry, uint64_t value)
 {
-	const struct vb_request *request = &debt->request;
+	const struct vb_request *request = &ird_entry->request;
 
 	if (request->op == VB_OP_FETCH_ADD)
-		return add_fields(value, request->operand, debt->operand_mask);
-	if ((value ^ request->compare) & debt->compare_mask)
+		return add_fields(value, request->operand, ird_entry->operand_mask);
+	if ((value ^ request->compare) & ird_entry->compare_mask)
 		return value;
-	return (value & ~debt->operand_mask) | (request->operand & debt->operand_mask);
+	return (value & ~ird_entry->operand_mask) | (request->operand & ird_entry->operand_mask);
 }
 
-static bool is_plain(const struct vb_iwarp_debt *debt)
+static bool is_plain(const struct vb_iwarp_ird_entry *ird_entry)
 {
-	if (debt->request.op == VB_OP_FETCH_ADD)
-		return debt->operand_mask == 0;
-	return (debt->operand_mask & debt->compare_mask) == UINT64_MAX;
+	if (ird_entry->request.op == VB_OP_FETCH_ADD)
+		return ird_entry->operand_mask == 0;
+	return (ird_entry->operand_mask & ird_entry->compare_mask) == UINT64_MAX;
 }
 
-enum vb_verdict vb_iwarp_atomic(struct vb_responder *responder, const struct vb_iwarp_debt *debt,
-				uint64_t *original)
+enum vb_resp_status vb_iwarp_atomic(struct vb_responder *responder,
+				    const struct vb_iwarp_ird_entry *ird_entry, uint64_t *original)
 {
-	struct vb_request swap = debt->request;
-	enum vb_verdict verdict;
+	struct vb_request swap = ird_entry->request;
+	enum vb_resp_status resp_status;
 
-	if (is_plain(debt))
-		return vb_responder_atomic(responder, &debt->request, original);
+	if (is_plain(ird_entry))
+		return vb_responder_atomic(responder, &ird_entry->request, original);
 
 	/* Guess the value, and swap in what would become of it, until the guess is right. */
 	swap.op = VB_OP_COMPARE_SWAP;
 	*original = 0;
 	do {
 		swap.compare = *original;
-		swap.operand = masked_result(debt, swap.compare);
-		verdict = vb_responder_atomic(responder, &swap, original);
-	} while (verdict == VB_OK && *original != swap.compare);
-	return verdict;
+		swap.operand = masked_result(ird_entry, swap.compare);
+		resp_status = vb_responder_atomic(responder, &swap, original);
+	} while (resp_status == VB_OK && *original != swap.compare);
+	return resp_status;
 }

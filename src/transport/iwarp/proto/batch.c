@@ -1,12 +1,12 @@
 #include "transport/iwarp/proto/batch.h"
 
-void vb_batch_clear(struct vb_batch *batch)
+void vb_fpdu_batch_clear(struct vb_fpdu_batch *batch)
 {
 	batch->piece_count = batch->length = batch->copied = 0;
 	batch->more = false;
 }
 
-void vb_batch_refer(struct vb_batch *batch, void *bytes, uint32_t length)
+void vb_fpdu_batch_refer(struct vb_fpdu_batch *batch, void *bytes, uint32_t length)
 {
 	struct iovec *next = &batch->pieces[batch->piece_count];
 
@@ -19,16 +19,16 @@ void vb_batch_refer(struct vb_batch *batch, void *bytes, uint32_t length)
 	batch->piece_count++;
 }
 
-uint8_t *vb_batch_extend(struct vb_batch *batch, uint32_t length)
+uint8_t *vb_fpdu_batch_extend(struct vb_fpdu_batch *batch, uint32_t length)
 {
 	uint8_t *bytes = batch->copies + batch->copied;
 
 	batch->copied += length;
-	vb_batch_refer(batch, bytes, length);
+	vb_fpdu_batch_refer(batch, bytes, length);
 	return bytes;
 }
 
-void vb_batch_copy_rest(const struct vb_batch *batch, size_t skip, uint8_t *to)
+void vb_fpdu_batch_copy_rest(const struct vb_fpdu_batch *batch, size_t skip, uint8_t *to)
 {
 	for (uint32_t i = 0; i < batch->piece_count; i++) {
 		const struct iovec *piece = &batch->pieces[i];

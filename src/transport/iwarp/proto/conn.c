@@ -16,7 +16,7 @@ void vb_iwarp_init(struct vb_iwarp *conn, struct vb_qp *qp, const struct vb_mpa_
 	conn->terms.ord = VB_MIN(terms->ord, VB_MAX_RD_ATOMIC);
 	for (int queue = 0; queue < VB_QUEUES; queue++)
 		conn->in.msn[queue] = conn->out.msn[queue] = 1;
-	vb_store(&qp->shared->stats.way, VB_WAY_IWARP);
+	vb_store(&qp->shared->stats.copy_method, VB_COPY_IWARP);
 }
 
 void vb_iwarp_fini(struct vb_iwarp *conn)
@@ -62,7 +62,7 @@ bool vb_iwarp_enter(struct vb_iwarp *conn, struct vb_responder *responder)
 	struct vb_qp *qp = conn->qp;
 
 	/* No other process enters an iWARP QP, so this is never VB_BUSY. */
-	if (vb_responder_enter(responder, &qp->hca->view, qp->shared, qp->qpn) == VB_OK)
+	if (vb_responder_enter(responder, &qp->hca->mem_ref, qp->shared, qp->qpn) == VB_OK)
 		return true;
 	vb_iwarp_end(conn, VB_NO_EVENT);
 	return false;
@@ -110,12 +110,12 @@ static enum vb_terminate_code access_code(enum vb_cause cause, const uint8_t *fr
 	return VB_TERM_STREAM_ERROR;
 }
 
-static enum vb_terminate_code code_for(enum vb_verdict verdict, enum vb_cause cause,
+static enum vb_terminate_code code_for(enum vb_resp_status resp_status, enum vb_cause cause,
 				       const uint8_t *frame)
 {
-	if (verdict == VB_RNR)
+	if (resp_status == VB_RNR)
 		return VB_TERM_NO_BUFFER;
-	if (verdict == VB_DROP || verdict == VB_BUSY)
+	if (resp_status == VB_DROP || resp_status == VB_BUSY)
 		return VB_TERM_LOCAL_ERROR;
 	if (cause == VB_CAUSE_CANNOT_INVALIDATE)
 		return VB_TERM_CANNOT_INVALIDATE;
@@ -124,20 +124,20 @@ static enum vb_terminate_code code_for(enum vb_verdict verdict, enum vb_cause ca
 	return access_code(cause, frame);
 }
 
-bool vb_iwarp_leave(struct vb_iwarp *conn, struct vb_responder *responder, enum vb_verdict verdict,
-		    const uint8_t *frame)
+bool vb_iwarp_leave(struct vb_iwarp *conn, struct vb_responder *responder,
+		    enum vb_resp_status resp_status, const uint8_t *frame)
 {
 	vb_responder_leave(responder);
-	if (vb_likely(verdict == VB_OK))
+	if (vb_likely(resp_status == VB_OK))
 		return true;
-	vb_iwarp_terminate(conn, code_for(verdict, responder->cause, frame), frame);
+	vb_iwarp_terminate(conn, code_for(resp_status, responder->cause, frame), frame);
 	return false;
 }
 
 static bool head_awaits_answer(struct vb_iwarp *conn)
 {
 	return vb_op_fetches(vb_sq_at(&conn->qp->sq, conn->qp->sq.head)->request.op) &&
-	       vb_iwarp_oldest_fetch(conn);
+	       vb_iwarp_oldest_rd_atomic(conn);
 }
 
 void vb_iwarp_retire(struct vb_iwarp *conn)

@@ -25,7 +25,7 @@ enum vb_iwarp_ending {
 };
 
 /* A READ or atomic of the peer's, awaiting our answer. */
-struct vb_iwarp_debt {
+struct vb_iwarp_ird_entry {
 	struct vb_request request;
 	uint32_t tag; /* a READ's sink STag, or an atomic's identifier */
 	uint64_t sink_offset;
@@ -35,7 +35,7 @@ struct vb_iwarp_debt {
 };
 
 /* A READ or atomic of ours, awaiting the peer's. */
-struct vb_iwarp_fetch {
+struct vb_iwarp_rd_atomic {
 	uint32_t position; /* in the send queue */
 	uint32_t msn;
 	uint32_t sink_stag;
@@ -69,10 +69,10 @@ struct vb_iwarp {
 		uint32_t next;		    /* the request being framed */
 		uint32_t offset;	    /* how much of it has been */
 		uint32_t sent;		    /* the stream has taken all requests before this */
-		uint32_t answered;	    /* how much of the oldest debt has been framed */
+		uint32_t answered;	    /* how much of the oldest IRD entry has been framed */
 		bool in_request;	    /* the request at `next` is partly framed */
 		bool owes_immediate;	    /* its WRITE is whole */
-		bool answers_turn;	    /* debts and requests take turns, by messages */
+		bool answers_turn;	    /* IRD entries and requests take turns, by messages */
 		bool busy;		    /* an atomic waits for a stopped process's lock */
 		enum ibv_wc_status failure; /* of the request at `next` */
 		struct vb_iwarp_backlog unsent;
@@ -87,9 +87,9 @@ struct vb_iwarp {
 		struct vb_iwarp_backlog partial; /* the start of one frame */
 	} in;
 
-	uint32_t debt_head, debt_tail, fetch_head, fetch_tail;
-	struct vb_iwarp_debt debts[VB_MAX_RD_ATOMIC];
-	struct vb_iwarp_fetch fetches[VB_MAX_RD_ATOMIC];
+	uint32_t ird_head, ird_tail, rd_atomic_head, rd_atomic_tail;
+	struct vb_iwarp_ird_entry ird_entries[VB_MAX_RD_ATOMIC];
+	struct vb_iwarp_rd_atomic rd_atomics[VB_MAX_RD_ATOMIC];
 };
 
 void vb_iwarp_init(struct vb_iwarp *conn, struct vb_qp *qp, const struct vb_mpa_terms *terms);
@@ -103,8 +103,8 @@ void vb_iwarp_receive(struct vb_iwarp *conn, const uint8_t *bytes, size_t length
  * Fills `batch` with what should be sent next. Unless it is empty, vb_iwarp_sent must follow at
  * once, with the number of bytes that the stream took; the connection keeps a copy of the rest.
  */
-void vb_iwarp_gather(struct vb_iwarp *conn, struct vb_batch *batch);
-void vb_iwarp_sent(struct vb_iwarp *conn, const struct vb_batch *batch, size_t taken);
+void vb_iwarp_gather(struct vb_iwarp *conn, struct vb_fpdu_batch *batch);
+void vb_iwarp_sent(struct vb_iwarp *conn, const struct vb_fpdu_batch *batch, size_t taken);
 
 /*
  * Linux's siw overlooks frames that follow its MPA reply closely, until more bytes come. If the
@@ -118,17 +118,18 @@ void vb_iwarp_end(struct vb_iwarp *conn, int event);
 
 /* The rest is for use within iwarp/. */
 
-static inline struct vb_iwarp_debt *vb_iwarp_debt_at(struct vb_iwarp *conn, uint32_t position)
+static inline struct vb_iwarp_ird_entry *vb_iwarp_ird_entry_at(struct vb_iwarp *conn,
+							       uint32_t position)
 {
-	return &conn->debts[position % VB_MAX_RD_ATOMIC];
+	return &conn->ird_entries[position % VB_MAX_RD_ATOMIC];
 }
 
 /* NULL if no answer is awaited. */
-static inline struct vb_iwarp_fetch *vb_iwarp_oldest_fetch(struct vb_iwarp *conn)
+static inline struct vb_iwarp_rd_atomic *vb_iwarp_oldest_rd_atomic(struct vb_iwarp *conn)
 {
-	if (conn->fetch_head == conn->fetch_tail)
+	if (conn->rd_atomic_head == conn->rd_atomic_tail)
 		return NULL;
-	return &conn->fetches[conn->fetch_head % VB_MAX_RD_ATOMIC];
+	return &conn->rd_atomics[conn->rd_atomic_head % VB_MAX_RD_ATOMIC];
 }
 
 /* Whether the connection is open. One whose QP has met an error elsewhere ends here. */
@@ -140,9 +141,9 @@ void vb_iwarp_terminate(struct vb_iwarp *conn, enum vb_terminate_code code, cons
 /* Enters the QP's responder, or ends the connection and returns false. */
 bool vb_iwarp_enter(struct vb_iwarp *conn, struct vb_responder *responder);
 
-/* Leaves it. Unless `verdict` is VB_OK, terminates with the fitting code and returns false. */
-bool vb_iwarp_leave(struct vb_iwarp *conn, struct vb_responder *responder, enum vb_verdict verdict,
-		    const uint8_t *frame);
+/* Leaves it. Unless `resp_status` is VB_OK, terminates with the fitting code and returns false. */
+bool vb_iwarp_leave(struct vb_iwarp *conn, struct vb_responder *responder,
+		    enum vb_resp_status resp_status, const uint8_t *frame);
 
 /* Completes, in order, the requests that need nothing more. */
 void vb_iwarp_retire(struct vb_iwarp *conn);
@@ -152,5 +153,5 @@ void vb_iwarp_deliver(struct vb_iwarp *conn, const struct vb_segment_header *hea
 		      const uint8_t *frame);
 
 /* Does an atomic, with RFC 7306's masks. The responder has been entered. */
-enum vb_verdict vb_iwarp_atomic(struct vb_responder *responder, const struct vb_iwarp_debt *debt,
-				uint64_t *original);
+enum vb_resp_status vb_iwarp_atomic(struct vb_responder *responder,
+				    const struct vb_iwarp_ird_entry *ird_entry, uint64_t *original);

@@ -34,20 +34,20 @@ static void take_write(struct vb_iwarp *conn, const struct arrival *arrival)
 		.addr = header->offset,
 	};
 	struct vb_responder responder;
-	enum vb_verdict verdict;
+	enum vb_resp_status resp_status;
 
 	conn->in.write_length = (conn->in.in_write ? conn->in.write_length : 0) + header->length;
 	conn->in.in_write = !header->last;
 	/* An empty segment's STag is not checked: RFC 5041 section 5.2. */
 	if (header->length == 0 || !vb_iwarp_enter(conn, &responder))
 		return;
-	verdict = vb_responder_begin(&responder, &request);
-	if (verdict == VB_OK)
-		verdict = vb_responder_place(&responder, &request, 0, arrival->payload,
-					     header->length);
-	if (verdict == VB_OK)
-		verdict = vb_responder_finish(&responder, &request);
-	vb_iwarp_leave(conn, &responder, verdict, arrival->frame);
+	resp_status = vb_responder_begin(&responder, &request);
+	if (resp_status == VB_OK)
+		resp_status = vb_responder_place(&responder, &request, 0, arrival->payload,
+						 header->length);
+	if (resp_status == VB_OK)
+		resp_status = vb_responder_finish(&responder, &request);
+	vb_iwarp_leave(conn, &responder, resp_status, arrival->frame);
 }
 
 static uint8_t send_flags(unsigned opcode)
@@ -79,7 +79,7 @@ static void take_send(struct vb_iwarp *conn, const struct arrival *arrival)
 		.length = conn->in.send_length + header->length,
 		.immediate = header->stag,
 	};
-	enum vb_verdict verdict = VB_OK;
+	enum vb_resp_status resp_status = VB_OK;
 	struct vb_responder responder;
 
 	if (request.length > VB_MAX_MESSAGE) {
@@ -89,13 +89,13 @@ static void take_send(struct vb_iwarp *conn, const struct arrival *arrival)
 	if (is_rtr_send(conn, header) || !vb_iwarp_enter(conn, &responder))
 		return;
 	if (!conn->in.in_send)
-		verdict = vb_responder_begin(&responder, &request);
-	if (verdict == VB_OK && header->length)
-		verdict = vb_responder_place(&responder, &request, conn->in.send_length,
-					     arrival->payload, header->length);
-	if (verdict == VB_OK && header->last)
-		verdict = vb_responder_finish(&responder, &request);
-	vb_iwarp_leave(conn, &responder, verdict, arrival->frame);
+		resp_status = vb_responder_begin(&responder, &request);
+	if (resp_status == VB_OK && header->length)
+		resp_status = vb_responder_place(&responder, &request, conn->in.send_length,
+						 arrival->payload, header->length);
+	if (resp_status == VB_OK && header->last)
+		resp_status = vb_responder_finish(&responder, &request);
+	vb_iwarp_leave(conn, &responder, resp_status, arrival->frame);
 	conn->in.in_send = !header->last;
 	conn->in.send_length = header->last ? 0 : request.length;
 	conn->in.write_length = 0;
@@ -106,7 +106,7 @@ static void take_immediate(struct vb_iwarp *conn, const struct arrival *arrival)
 {
 	struct vb_request request = { .op = VB_OP_WRITE, .flags = VB_WITH_IMMEDIATE };
 	struct vb_responder responder;
-	enum vb_verdict verdict;
+	enum vb_resp_status resp_status;
 
 	if (conn->in.in_send) {
 		refuse_opcode(conn, arrival);
@@ -117,52 +117,53 @@ static void take_immediate(struct vb_iwarp *conn, const struct arrival *arrival)
 	if (arrival->header.opcode == VB_RDMAP_IMMEDIATE_SOLICITED)
 		request.flags |= VB_SOLICITED;
 	memcpy(&request.immediate, arrival->payload, sizeof(request.immediate));
-	verdict = vb_responder_begin(&responder, &request);
+	resp_status = vb_responder_begin(&responder, &request);
 	request.length = conn->in.write_length;
 	conn->in.write_length = 0;
-	if (verdict == VB_OK)
-		verdict = vb_responder_finish(&responder, &request);
-	vb_iwarp_leave(conn, &responder, verdict, arrival->frame);
+	if (resp_status == VB_OK)
+		resp_status = vb_responder_finish(&responder, &request);
+	vb_iwarp_leave(conn, &responder, resp_status, arrival->frame);
 }
 
 /* The request is checked now, so that nothing which follows a bad one takes effect. */
-static void incur(struct vb_iwarp *conn, const struct arrival *arrival, struct vb_iwarp_debt *debt)
+static void incur(struct vb_iwarp *conn, const struct arrival *arrival,
+		  struct vb_iwarp_ird_entry *ird_entry)
 {
 	struct vb_responder responder;
 
-	if (conn->debt_tail - conn->debt_head >= conn->terms.ird) {
+	if (conn->ird_tail - conn->ird_head >= conn->terms.ird) {
 		vb_hca_count(conn->qp->hca, VB_COUNTER_INVALID_REQUESTS, 1);
 		vb_iwarp_terminate(conn, VB_TERM_NO_BUFFER, arrival->frame);
 		return;
 	}
-	if (debt->request.length &&
+	if (ird_entry->request.length &&
 	    (!vb_iwarp_enter(conn, &responder) ||
-	     !vb_iwarp_leave(conn, &responder, vb_responder_begin(&responder, &debt->request),
+	     !vb_iwarp_leave(conn, &responder, vb_responder_begin(&responder, &ird_entry->request),
 			     arrival->frame)))
 		return;
-	memcpy(debt->frame, arrival->frame, sizeof(debt->frame));
-	*vb_iwarp_debt_at(conn, conn->debt_tail++) = *debt;
+	memcpy(ird_entry->frame, arrival->frame, sizeof(ird_entry->frame));
+	*vb_iwarp_ird_entry_at(conn, conn->ird_tail++) = *ird_entry;
 }
 
 static void take_read_request(struct vb_iwarp *conn, const struct arrival *arrival)
 {
 	const struct vb_read_request *read = (const struct vb_read_request *)arrival->payload;
-	struct vb_iwarp_debt debt = { .request.op = VB_OP_READ };
+	struct vb_iwarp_ird_entry ird_entry = { .request.op = VB_OP_READ };
 
 	if (!has_size(conn, arrival, sizeof(*read)))
 		return;
-	debt.request.length = vb_get_be32(read->size);
-	debt.request.rkey = vb_get_be32(read->source_stag);
-	debt.request.addr = vb_get_be64(read->source_offset);
-	debt.tag = vb_get_be32(read->sink_stag);
-	debt.sink_offset = vb_get_be64(read->sink_offset);
-	incur(conn, arrival, &debt);
+	ird_entry.request.length = vb_get_be32(read->size);
+	ird_entry.request.rkey = vb_get_be32(read->source_stag);
+	ird_entry.request.addr = vb_get_be64(read->source_offset);
+	ird_entry.tag = vb_get_be32(read->sink_stag);
+	ird_entry.sink_offset = vb_get_be64(read->sink_offset);
+	incur(conn, arrival, &ird_entry);
 }
 
 static void take_atomic_request(struct vb_iwarp *conn, const struct arrival *arrival)
 {
 	const struct vb_atomic_request *atomic = (const struct vb_atomic_request *)arrival->payload;
-	struct vb_iwarp_debt debt = { .request.length = sizeof(uint64_t) };
+	struct vb_iwarp_ird_entry ird_entry = { .request.length = sizeof(uint64_t) };
 	unsigned operation;
 
 	if (!has_size(conn, arrival, sizeof(*atomic)))
@@ -172,24 +173,26 @@ static void take_atomic_request(struct vb_iwarp *conn, const struct arrival *arr
 		refuse_opcode(conn, arrival);
 		return;
 	}
-	debt.request.op = operation == VB_ATOMIC_FETCH_ADD ? VB_OP_FETCH_ADD : VB_OP_COMPARE_SWAP;
-	debt.request.rkey = vb_get_be32(atomic->stag);
-	debt.request.addr = vb_get_be64(atomic->offset);
-	debt.request.operand = vb_get_be64(atomic->operand);
-	debt.request.compare = vb_get_be64(atomic->compare);
-	debt.operand_mask = vb_get_be64(atomic->operand_mask);
-	debt.compare_mask = vb_get_be64(atomic->compare_mask);
-	debt.tag = vb_get_be32(atomic->id);
-	incur(conn, arrival, &debt);
+	ird_entry.request.op =
+		operation == VB_ATOMIC_FETCH_ADD ? VB_OP_FETCH_ADD : VB_OP_COMPARE_SWAP;
+	ird_entry.request.rkey = vb_get_be32(atomic->stag);
+	ird_entry.request.addr = vb_get_be64(atomic->offset);
+	ird_entry.request.operand = vb_get_be64(atomic->operand);
+	ird_entry.request.compare = vb_get_be64(atomic->compare);
+	ird_entry.operand_mask = vb_get_be64(atomic->operand_mask);
+	ird_entry.compare_mask = vb_get_be64(atomic->compare_mask);
+	ird_entry.tag = vb_get_be32(atomic->id);
+	incur(conn, arrival, &ird_entry);
 }
 
 /* The peer has seen the oldest fetch, so all before it is done, and it comes to the head. */
-static struct vb_wqe *reach_fetch(struct vb_iwarp *conn, const struct vb_iwarp_fetch *fetch)
+static struct vb_wqe *reach_rd_atomic(struct vb_iwarp *conn,
+				      const struct vb_iwarp_rd_atomic *rd_atomic)
 {
-	if ((int32_t)(fetch->position - conn->out.sent) >= 0)
-		conn->out.sent = fetch->position + 1;
+	if ((int32_t)(rd_atomic->position - conn->out.sent) >= 0)
+		conn->out.sent = rd_atomic->position + 1;
 	vb_iwarp_retire(conn);
-	return vb_sq_at(&conn->qp->sq, fetch->position);
+	return vb_sq_at(&conn->qp->sq, rd_atomic->position);
 }
 
 static void place_answer(struct vb_iwarp *conn, const struct vb_wqe *wqe, const void *data,
@@ -210,7 +213,7 @@ static void place_answer(struct vb_iwarp *conn, const struct vb_wqe *wqe, const 
 	if (!last)
 		return;
 	conn->in.fetched = 0;
-	conn->fetch_head++;
+	conn->rd_atomic_head++;
 	vb_sq_complete(conn->qp);
 	vb_iwarp_retire(conn);
 }
@@ -227,26 +230,26 @@ static void refuse_answer(struct vb_iwarp *conn, const struct arrival *arrival,
 static void take_read_response(struct vb_iwarp *conn, const struct arrival *arrival)
 {
 	const struct vb_segment_header *header = &arrival->header;
-	const struct vb_iwarp_fetch *fetch = vb_iwarp_oldest_fetch(conn);
+	const struct vb_iwarp_rd_atomic *rd_atomic = vb_iwarp_oldest_rd_atomic(conn);
 	const struct vb_wqe *wqe;
 	uint32_t left;
 
-	if (!fetch || (fetch->is_rtr && header->length)) {
+	if (!rd_atomic || (rd_atomic->is_rtr && header->length)) {
 		refuse_opcode(conn, arrival);
 		return;
 	}
-	if (fetch->is_rtr) {
-		conn->fetch_head += header->last;
+	if (rd_atomic->is_rtr) {
+		conn->rd_atomic_head += header->last;
 		return;
 	}
-	wqe = reach_fetch(conn, fetch);
+	wqe = reach_rd_atomic(conn, rd_atomic);
 	left = wqe->request.length - conn->in.fetched;
 	if (wqe->request.op != VB_OP_READ)
 		refuse_answer(conn, arrival, VB_TERM_OPCODE);
-	else if (header->length && header->stag != fetch->sink_stag)
+	else if (header->length && header->stag != rd_atomic->sink_stag)
 		refuse_answer(conn, arrival, VB_TERM_TAGGED_INVALID_STAG);
 	else if (header->length > left || (header->last && header->length < left) ||
-		 (header->length && header->offset != fetch->sink_offset + conn->in.fetched))
+		 (header->length && header->offset != rd_atomic->sink_offset + conn->in.fetched))
 		refuse_answer(conn, arrival, VB_TERM_TAGGED_BOUNDS);
 	else
 		place_answer(conn, wqe, arrival->payload, header->length, header->last);
@@ -255,42 +258,43 @@ static void take_read_response(struct vb_iwarp *conn, const struct arrival *arri
 static void take_atomic_response(struct vb_iwarp *conn, const struct arrival *arrival)
 {
 	const struct vb_atomic_response *response = (const void *)arrival->payload;
-	const struct vb_iwarp_fetch *fetch = vb_iwarp_oldest_fetch(conn);
+	const struct vb_iwarp_rd_atomic *rd_atomic = vb_iwarp_oldest_rd_atomic(conn);
 	const struct vb_wqe *wqe;
 	uint64_t original;
 
-	if (!fetch || fetch->is_rtr) {
+	if (!rd_atomic || rd_atomic->is_rtr) {
 		refuse_opcode(conn, arrival);
 		return;
 	}
 	if (!has_size(conn, arrival, sizeof(*response)))
 		return;
-	wqe = reach_fetch(conn, fetch);
+	wqe = reach_rd_atomic(conn, rd_atomic);
 	original = vb_get_be64(response->original);
 	if (!vb_op_is_atomic(wqe->request.op))
 		refuse_answer(conn, arrival, VB_TERM_OPCODE);
-	else if (vb_get_be32(response->id) != fetch->msn)
+	else if (vb_get_be32(response->id) != rd_atomic->msn)
 		refuse_answer(conn, arrival, VB_TERM_STREAM_ERROR);
 	else
 		place_answer(conn, wqe, &original, sizeof(original), true);
 }
 
 /* Whether a Terminate quotes our oldest READ or atomic. No other request waits for the peer. */
-static bool blames_fetch(const struct arrival *arrival, const struct vb_iwarp_fetch *fetch)
+static bool blames_rd_atomic(const struct arrival *arrival,
+			     const struct vb_iwarp_rd_atomic *rd_atomic)
 {
 	const struct vb_terminate *terminate = (const struct vb_terminate *)arrival->payload;
 	const struct vb_untagged *quoted = (const struct vb_untagged *)(terminate + 1);
 
-	return fetch && !fetch->is_rtr &&
+	return rd_atomic && !rd_atomic->is_rtr &&
 	       arrival->header.length >= sizeof(*terminate) + sizeof(*quoted) &&
 	       terminate->flags & VB_TERMINATE_DDP && !(quoted->fpdu.ddp_control & VB_DDP_TAGGED) &&
 	       vb_get_be32(quoted->queue) == VB_QUEUE_REQUEST &&
-	       vb_get_be32(quoted->msn) == fetch->msn;
+	       vb_get_be32(quoted->msn) == rd_atomic->msn;
 }
 
 static void take_terminate(struct vb_iwarp *conn, const struct arrival *arrival)
 {
-	const struct vb_iwarp_fetch *fetch = vb_iwarp_oldest_fetch(conn);
+	const struct vb_iwarp_rd_atomic *rd_atomic = vb_iwarp_oldest_rd_atomic(conn);
 	bool whole = arrival->header.length >= sizeof(struct vb_terminate);
 	uint16_t code = whole ? vb_get_be16(arrival->payload) : UINT16_MAX;
 	bool protection = code >> 8 == VB_TERM_INVALID_STAG >> 8 ||
@@ -299,8 +303,8 @@ static void take_terminate(struct vb_iwarp *conn, const struct arrival *arrival)
 	conn->ending = VB_IWARP_PEER_TERMINATED;
 	conn->terminate_code = code;
 	vb_hca_count(conn->qp->hca, VB_COUNTER_TERMINATES_RCVD, 1);
-	if (blames_fetch(arrival, fetch)) {
-		reach_fetch(conn, fetch);
+	if (blames_rd_atomic(arrival, rd_atomic)) {
+		reach_rd_atomic(conn, rd_atomic);
 		if (vb_iwarp_check_open(conn))
 			vb_sq_fail(conn->qp,
 				   protection ? IBV_WC_REM_ACCESS_ERR : IBV_WC_REM_INV_REQ_ERR);

@@ -81,6 +81,6 @@ void vb_mpa_reject(const struct vb_mpa_frame *request, struct vb_mpa_frame *repl
 void vb_mpa_accept(const struct vb_mpa_frame *request, const struct vb_mpa_wish *wish,
 		   struct vb_mpa_frame *reply, struct vb_mpa_terms *terms);
 
-/* The initiator's verdict on a reply. `terms` is filled in whatever that is. */
+/* The initiator's status on a reply. `terms` is filled in whatever that is. */
 enum vb_mpa_outcome vb_mpa_conclude(const struct vb_mpa_wish *wish,
 				    const struct vb_mpa_frame *reply, struct vb_mpa_terms *terms);

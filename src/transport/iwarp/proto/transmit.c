@@ -6,35 +6,36 @@
 /* Up to this size a copy costs less than another piece for the kernel to walk. */
 #define COPY_LIMIT 2048
 
-static_assert(VB_SEGMENT_BYTES <= VB_SCRATCH_BYTES, "a segment is located at once");
+static_assert(VB_QUEUE_MEM_BYTES <= VB_SCRATCH_BYTES, "a segment is located at once");
 
 /* Some adapters refuse STag 0 even in an empty message. */
 #define EMPTY_STAG 1
 
-static void add_copy(struct vb_iwarp *conn, struct vb_batch *batch, uint8_t *frame,
+static void add_copy(struct vb_iwarp *conn, struct vb_fpdu_batch *batch, uint8_t *frame,
 		     const struct vb_spans *payload)
 {
 	for (uint32_t i = 0; i < payload->count; i++)
-		memcpy(vb_batch_extend(batch, payload->span[i].length),
+		memcpy(vb_fpdu_batch_extend(batch, payload->span[i].length),
 		       vb_pointer(payload->span[i].addr), payload->span[i].length);
-	vb_batch_extend(batch, vb_fpdu_size(frame) - vb_fpdu_end(frame));
+	vb_fpdu_batch_extend(batch, vb_fpdu_size(frame) - vb_fpdu_end(frame));
 	vb_fpdu_seal(frame, conn->terms.crc);
 	if (conn->tap)
 		conn->tap(conn, true, frame, vb_fpdu_size(frame));
 }
 
-static void add_references(struct vb_batch *batch, const uint8_t *frame,
+static void add_references(struct vb_fpdu_batch *batch, const uint8_t *frame,
 			   const struct vb_spans *payload)
 {
 	uint32_t trailer = vb_fpdu_size(frame) - vb_fpdu_end(frame);
 
 	for (uint32_t i = 0; i < payload->count; i++)
-		vb_batch_refer(batch, vb_pointer(payload->span[i].addr), payload->span[i].length);
-	memset(vb_batch_extend(batch, trailer), 0, trailer);
+		vb_fpdu_batch_refer(batch, vb_pointer(payload->span[i].addr),
+				    payload->span[i].length);
+	memset(vb_fpdu_batch_extend(batch, trailer), 0, trailer);
 }
 
 /* Fills in the header's sequence number. */
-static void add_frame(struct vb_iwarp *conn, struct vb_batch *batch,
+static void add_frame(struct vb_iwarp *conn, struct vb_fpdu_batch *batch,
 		      struct vb_segment_header *header, const struct vb_spans *payload)
 {
 	enum vb_ddp_queue queue = vb_rdmap_queue(header->opcode);
@@ -44,7 +45,7 @@ static void add_frame(struct vb_iwarp *conn, struct vb_batch *batch,
 		header->msn = conn->out.msn[queue];
 		conn->out.msn[queue] += header->last;
 	}
-	vb_batch_extend(batch, vb_fpdu_put_header(frame, header));
+	vb_fpdu_batch_extend(batch, vb_fpdu_put_header(frame, header));
 	/*
 	 * A CRC is taken over a copy, since a program may change memory that is being read. What
 	 * has no key does not last until the batch is sent.
@@ -59,7 +60,7 @@ static void add_frame(struct vb_iwarp *conn, struct vb_batch *batch,
 }
 
 /* For the untagged messages that have a fixed size. */
-static void add_message(struct vb_iwarp *conn, struct vb_batch *batch, unsigned opcode,
+static void add_message(struct vb_iwarp *conn, struct vb_fpdu_batch *batch, unsigned opcode,
 			const void *body, uint32_t length)
 {
 	struct vb_segment_header header = { .opcode = opcode, .last = true, .length = length };
@@ -70,32 +71,34 @@ static void add_message(struct vb_iwarp *conn, struct vb_batch *batch, unsigned 
 	add_frame(conn, batch, &header, &payload);
 }
 
-static struct vb_iwarp_fetch *new_fetch(struct vb_iwarp *conn)
+static struct vb_iwarp_rd_atomic *new_rd_atomic(struct vb_iwarp *conn)
 {
-	struct vb_iwarp_fetch *fetch = &conn->fetches[conn->fetch_tail++ % VB_MAX_RD_ATOMIC];
+	struct vb_iwarp_rd_atomic *rd_atomic =
+		&conn->rd_atomics[conn->rd_atomic_tail++ % VB_MAX_RD_ATOMIC];
 
-	*fetch = (struct vb_iwarp_fetch){
+	*rd_atomic = (struct vb_iwarp_rd_atomic){
 		.position = conn->out.next,
 		.msn = conn->out.msn[VB_QUEUE_REQUEST],
 		.sink_stag = EMPTY_STAG,
 	};
-	return fetch;
+	return rd_atomic;
 }
 
-static void add_read_request(struct vb_iwarp *conn, struct vb_batch *batch,
-			     const struct vb_iwarp_fetch *fetch, const struct vb_request *request)
+static void add_read_request(struct vb_iwarp *conn, struct vb_fpdu_batch *batch,
+			     const struct vb_iwarp_rd_atomic *rd_atomic,
+			     const struct vb_request *request)
 {
 	struct vb_read_request read;
 
-	vb_put_be32(read.sink_stag, fetch->sink_stag);
-	vb_put_be64(read.sink_offset, fetch->sink_offset);
+	vb_put_be32(read.sink_stag, rd_atomic->sink_stag);
+	vb_put_be64(read.sink_offset, rd_atomic->sink_offset);
 	vb_put_be32(read.size, request->length);
 	vb_put_be32(read.source_stag, request->rkey);
 	vb_put_be64(read.source_offset, request->addr);
 	add_message(conn, batch, VB_RDMAP_READ_REQUEST, &read, sizeof(read));
 }
 
-static void add_empty_write(struct vb_iwarp *conn, struct vb_batch *batch)
+static void add_empty_write(struct vb_iwarp *conn, struct vb_fpdu_batch *batch)
 {
 	struct vb_segment_header write = {
 		.opcode = VB_RDMAP_WRITE,
@@ -113,34 +116,35 @@ bool vb_iwarp_nudge(struct vb_iwarp *conn)
 	return !conn->has_received;
 }
 
-static void add_rtr(struct vb_iwarp *conn, struct vb_batch *batch)
+static void add_rtr(struct vb_iwarp *conn, struct vb_fpdu_batch *batch)
 {
 	conn->owes_rtr = false;
 	if (conn->terms.rtr == VB_RTR_WRITE) {
 		add_empty_write(conn, batch);
 	} else if (conn->terms.rtr == VB_RTR_READ) {
-		struct vb_iwarp_fetch *fetch = new_fetch(conn);
+		struct vb_iwarp_rd_atomic *rd_atomic = new_rd_atomic(conn);
 
-		fetch->is_rtr = true;
-		add_read_request(conn, batch, fetch, &(struct vb_request){ .rkey = EMPTY_STAG });
+		rd_atomic->is_rtr = true;
+		add_read_request(conn, batch, rd_atomic,
+				 &(struct vb_request){ .rkey = EMPTY_STAG });
 	} else {
 		add_message(conn, batch, VB_RDMAP_SEND, NULL, 0);
 	}
 }
 
 /* The sink names the first buffer; the answer is spread over them all by its offset. */
-static void add_read(struct vb_iwarp *conn, struct vb_batch *batch, const struct vb_wqe *wqe)
+static void add_read(struct vb_iwarp *conn, struct vb_fpdu_batch *batch, const struct vb_wqe *wqe)
 {
-	struct vb_iwarp_fetch *fetch = new_fetch(conn);
+	struct vb_iwarp_rd_atomic *rd_atomic = new_rd_atomic(conn);
 
 	if (wqe->sge_count) {
-		fetch->sink_stag = wqe->sge[0].lkey;
-		fetch->sink_offset = wqe->sge[0].addr;
+		rd_atomic->sink_stag = wqe->sge[0].lkey;
+		rd_atomic->sink_offset = wqe->sge[0].addr;
 	}
-	add_read_request(conn, batch, fetch, &wqe->request);
+	add_read_request(conn, batch, rd_atomic, &wqe->request);
 }
 
-static void add_atomic(struct vb_iwarp *conn, struct vb_batch *batch,
+static void add_atomic(struct vb_iwarp *conn, struct vb_fpdu_batch *batch,
 		       const struct vb_request *request)
 {
 	bool swap = request->op == VB_OP_COMPARE_SWAP;
@@ -148,7 +152,7 @@ static void add_atomic(struct vb_iwarp *conn, struct vb_batch *batch,
 		.operation = swap ? VB_ATOMIC_COMPARE_SWAP : VB_ATOMIC_FETCH_ADD,
 	};
 
-	vb_put_be32(atomic.id, new_fetch(conn)->msn);
+	vb_put_be32(atomic.id, new_rd_atomic(conn)->msn);
 	vb_put_be32(atomic.stag, request->rkey);
 	vb_put_be64(atomic.offset, request->addr);
 	vb_put_be64(atomic.operand, request->operand);
@@ -158,7 +162,7 @@ static void add_atomic(struct vb_iwarp *conn, struct vb_batch *batch,
 	add_message(conn, batch, VB_RDMAP_ATOMIC_REQUEST, &atomic, sizeof(atomic));
 }
 
-static void add_immediate(struct vb_iwarp *conn, struct vb_batch *batch,
+static void add_immediate(struct vb_iwarp *conn, struct vb_fpdu_batch *batch,
 			  const struct vb_request *request)
 {
 	uint8_t data[VB_IMMEDIATE_BYTES] = { 0 };
@@ -190,14 +194,14 @@ static void address_segment(struct vb_segment_header *header, const struct vb_re
 static struct vb_segment_header segment_at(uint32_t offset, uint32_t total)
 {
 	return (struct vb_segment_header){
-		.last = total - offset <= VB_SEGMENT_BYTES,
-		.length = VB_MIN(total - offset, VB_SEGMENT_BYTES),
+		.last = total - offset <= VB_QUEUE_MEM_BYTES,
+		.length = VB_MIN(total - offset, VB_QUEUE_MEM_BYTES),
 		.offset = offset,
 	};
 }
 
 /* The next segment of a SEND or WRITE. */
-static enum ibv_wc_status add_segment(struct vb_iwarp *conn, struct vb_batch *batch,
+static enum ibv_wc_status add_segment(struct vb_iwarp *conn, struct vb_fpdu_batch *batch,
 				      const struct vb_wqe *wqe)
 {
 	struct vb_segment_header header = segment_at(conn->out.offset, wqe->request.length);
@@ -219,7 +223,7 @@ static enum ibv_wc_status add_segment(struct vb_iwarp *conn, struct vb_batch *ba
 	return IBV_WC_SUCCESS;
 }
 
-static enum ibv_wc_status start_request(struct vb_iwarp *conn, struct vb_batch *batch,
+static enum ibv_wc_status start_request(struct vb_iwarp *conn, struct vb_fpdu_batch *batch,
 					const struct vb_wqe *wqe)
 {
 	enum ibv_wc_status status = vb_sq_start(conn->qp, conn->out.next);
@@ -240,7 +244,7 @@ static enum ibv_wc_status start_request(struct vb_iwarp *conn, struct vb_batch *
 	return IBV_WC_SUCCESS;
 }
 
-static void advance_request(struct vb_iwarp *conn, struct vb_batch *batch)
+static void advance_request(struct vb_iwarp *conn, struct vb_fpdu_batch *batch)
 {
 	const struct vb_wqe *wqe = vb_sq_at(&conn->qp->sq, conn->out.next);
 
@@ -264,7 +268,7 @@ static void advance_request(struct vb_iwarp *conn, struct vb_batch *batch)
 static bool request_may_start(const struct vb_iwarp *conn)
 {
 	const struct vb_wqe *wqe = vb_sq_at(&conn->qp->sq, conn->out.next);
-	uint32_t fetching = conn->fetch_tail - conn->fetch_head;
+	uint32_t fetching = conn->rd_atomic_tail - conn->rd_atomic_head;
 
 	if (conn->out.failure || (int32_t)(vb_sq_limit(conn->qp) - conn->out.next) <= 0)
 		return false;
@@ -273,17 +277,17 @@ static bool request_may_start(const struct vb_iwarp *conn)
 	return !wqe->fenced && (!vb_op_fetches(wqe->request.op) || fetching < conn->terms.ord);
 }
 
-static void settle_debt(struct vb_iwarp *conn)
+static void retire_ird_entry(struct vb_iwarp *conn)
 {
-	conn->debt_head++;
+	conn->ird_head++;
 	conn->out.answered = 0;
 	conn->out.answers_turn = false;
 }
 
-static void answer_read(struct vb_iwarp *conn, struct vb_batch *batch,
-			const struct vb_iwarp_debt *debt)
+static void answer_read(struct vb_iwarp *conn, struct vb_fpdu_batch *batch,
+			const struct vb_iwarp_ird_entry *ird_entry)
 {
-	struct vb_segment_header header = segment_at(conn->out.answered, debt->request.length);
+	struct vb_segment_header header = segment_at(conn->out.answered, ird_entry->request.length);
 	struct vb_responder responder;
 	struct vb_spans payload;
 
@@ -291,70 +295,70 @@ static void answer_read(struct vb_iwarp *conn, struct vb_batch *batch,
 	if (header.length &&
 	    (!vb_iwarp_enter(conn, &responder) ||
 	     !vb_iwarp_leave(conn, &responder,
-			     vb_responder_locate(&responder, &debt->request, conn->out.answered,
-						 header.length, &payload),
-			     debt->frame)))
+			     vb_responder_locate(&responder, &ird_entry->request,
+						 conn->out.answered, header.length, &payload),
+			     ird_entry->frame)))
 		return;
 	header.opcode = VB_RDMAP_READ_RESPONSE;
-	header.stag = debt->tag;
-	header.offset += debt->sink_offset;
+	header.stag = ird_entry->tag;
+	header.offset += ird_entry->sink_offset;
 	add_frame(conn, batch, &header, &payload);
 	conn->out.answered += header.length;
 	if (header.last)
-		settle_debt(conn);
+		retire_ird_entry(conn);
 }
 
-static void answer_atomic(struct vb_iwarp *conn, struct vb_batch *batch,
-			  const struct vb_iwarp_debt *debt)
+static void answer_atomic(struct vb_iwarp *conn, struct vb_fpdu_batch *batch,
+			  const struct vb_iwarp_ird_entry *ird_entry)
 {
 	struct vb_atomic_response response;
 	struct vb_responder responder;
-	enum vb_verdict verdict;
+	enum vb_resp_status resp_status;
 	uint64_t original;
 
 	if (!vb_iwarp_enter(conn, &responder))
 		return;
-	verdict = vb_iwarp_atomic(&responder, debt, &original);
-	conn->out.busy = verdict == VB_BUSY;
+	resp_status = vb_iwarp_atomic(&responder, ird_entry, &original);
+	conn->out.busy = resp_status == VB_BUSY;
 	if (conn->out.busy) {
 		vb_responder_leave(&responder);
 		return;
 	}
-	if (!vb_iwarp_leave(conn, &responder, verdict, debt->frame))
+	if (!vb_iwarp_leave(conn, &responder, resp_status, ird_entry->frame))
 		return;
-	vb_put_be32(response.id, debt->tag);
+	vb_put_be32(response.id, ird_entry->tag);
 	vb_put_be64(response.original, original);
 	add_message(conn, batch, VB_RDMAP_ATOMIC_RESPONSE, &response, sizeof(response));
-	settle_debt(conn);
+	retire_ird_entry(conn);
 }
 
 /* Frames of different messages are never interleaved, since Linux's siw would refuse that. */
-static bool step(struct vb_iwarp *conn, struct vb_batch *batch)
+static bool step(struct vb_iwarp *conn, struct vb_fpdu_batch *batch)
 {
-	const struct vb_iwarp_debt *debt = vb_iwarp_debt_at(conn, conn->debt_head);
-	bool owing = conn->debt_head != conn->debt_tail && !conn->out.busy;
-	bool debt_first = owing && (conn->out.answers_turn || conn->out.answered);
+	const struct vb_iwarp_ird_entry *ird_entry = vb_iwarp_ird_entry_at(conn, conn->ird_head);
+	bool owing = conn->ird_head != conn->ird_tail && !conn->out.busy;
+	bool ird_first = owing && (conn->out.answers_turn || conn->out.answered);
 
 	if (conn->owes_rtr)
 		add_rtr(conn, batch);
 	else if (conn->owes_nudge && !conn->out.in_request && !conn->out.answered)
 		add_empty_write(conn, batch);
-	else if (conn->out.in_request || (!debt_first && request_may_start(conn)))
+	else if (conn->out.in_request || (!ird_first && request_may_start(conn)))
 		advance_request(conn, batch);
 	else if (!owing)
 		return false;
-	else if (debt->request.op == VB_OP_READ)
-		answer_read(conn, batch, debt);
+	else if (ird_entry->request.op == VB_OP_READ)
+		answer_read(conn, batch, ird_entry);
 	else
-		answer_atomic(conn, batch, debt);
+		answer_atomic(conn, batch, ird_entry);
 	return true;
 }
 
-static void add_terminate(struct vb_iwarp *conn, struct vb_batch *batch)
+static void add_terminate(struct vb_iwarp *conn, struct vb_fpdu_batch *batch)
 {
 	uint32_t size = vb_fpdu_size(conn->terminate);
 
-	vb_batch_refer(batch, conn->terminate, size);
+	vb_fpdu_batch_refer(batch, conn->terminate, size);
 	batch->more = false;
 	if (conn->tap)
 		conn->tap(conn, true, conn->terminate, size);
@@ -368,18 +372,19 @@ static void all_sent(struct vb_iwarp *conn)
 	vb_iwarp_retire(conn);
 }
 
-void vb_iwarp_gather(struct vb_iwarp *conn, struct vb_batch *batch)
+void vb_iwarp_gather(struct vb_iwarp *conn, struct vb_fpdu_batch *batch)
 {
 	struct vb_iwarp_backlog *unsent = &conn->out.unsent;
 
-	vb_batch_clear(batch);
+	vb_fpdu_batch_clear(batch);
 	if (unsent->end) {
-		vb_batch_refer(batch, unsent->bytes + unsent->start, unsent->end - unsent->start);
+		vb_fpdu_batch_refer(batch, unsent->bytes + unsent->start,
+				    unsent->end - unsent->start);
 		return;
 	}
 	conn->out.busy = false;
-	while (vb_iwarp_check_open(conn) && !conn->awaits_first_frame && vb_batch_has_room(batch) &&
-	       step(conn, batch))
+	while (vb_iwarp_check_open(conn) && !conn->awaits_first_frame &&
+	       vb_fpdu_batch_has_room(batch) && step(conn, batch))
 		;
 	/* Local operations and failures put nothing on the stream. */
 	if (batch->length == 0)
@@ -388,7 +393,7 @@ void vb_iwarp_gather(struct vb_iwarp *conn, struct vb_batch *batch)
 		add_terminate(conn, batch);
 }
 
-static void keep_rest(struct vb_iwarp *conn, const struct vb_batch *batch, size_t taken)
+static void keep_rest(struct vb_iwarp *conn, const struct vb_fpdu_batch *batch, size_t taken)
 {
 	struct vb_iwarp_backlog *unsent = &conn->out.unsent;
 
@@ -398,11 +403,11 @@ static void keep_rest(struct vb_iwarp *conn, const struct vb_batch *batch, size_
 		vb_iwarp_end(conn, IBV_EVENT_QP_FATAL);
 		return;
 	}
-	vb_batch_copy_rest(batch, taken, unsent->bytes);
+	vb_fpdu_batch_copy_rest(batch, taken, unsent->bytes);
 	unsent->end = batch->length - taken;
 }
 
-void vb_iwarp_sent(struct vb_iwarp *conn, const struct vb_batch *batch, size_t taken)
+void vb_iwarp_sent(struct vb_iwarp *conn, const struct vb_fpdu_batch *batch, size_t taken)
 {
 	vb_hca_count(conn->qp->hca, VB_COUNTER_SENT_BYTES, taken);
 	if (taken == batch->length)

@@ -1,4 +1,4 @@
-/* What the parts of a station share. */
+/* What the parts of a packet I/O share. */
 #pragma once
 
 #include "capture/capture.h"
@@ -9,12 +9,13 @@
 
 struct vb_inbox *vb_inbox_new(void);
 
-/* Asks the gate, which has a fabric. Counts a loss, and sets `fate` as vb_gate_admit does. */
-bool vb_station_admit(struct vb_station *station, const struct vb_packet *packet, bool inbound,
-		      struct vb_fate *fate);
-void vb_station_hold(struct vb_station *station, const struct vb_packet *packet, bool inbound,
-		     const struct vb_fate *fate);
+/* Asks the filter, which has a fabric. Counts a loss, and sets `action` as vb_fault_filter_admit
+ * does. */
+bool vb_packet_io_admit(struct vb_packet_io *io, const struct vb_packet *packet, bool inbound,
+			struct vb_fault_action *action);
+void vb_packet_io_hold(struct vb_packet_io *io, const struct vb_packet *packet, bool inbound,
+		       const struct vb_fault_action *action);
 
-/* For packets that are past the gate. */
-void vb_station_send_alone(struct vb_station *station, const struct vb_packet *packet);
-void vb_station_deliver(struct vb_station *station, const struct vb_packet *packet, vb_time now);
+/* For packets that are past the filter. */
+void vb_packet_io_send_alone(struct vb_packet_io *io, const struct vb_packet *packet);
+void vb_packet_io_deliver(struct vb_packet_io *io, const struct vb_packet *packet, vb_time now);

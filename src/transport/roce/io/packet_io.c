@@ -17,31 +17,31 @@ static struct vb_envelope envelope_of(const struct vb_flow *flow, bool inbound)
 	};
 }
 
-bool vb_station_admit(struct vb_station *station, const struct vb_packet *packet, bool inbound,
-		      struct vb_fate *fate)
+bool vb_packet_io_admit(struct vb_packet_io *io, const struct vb_packet *packet, bool inbound,
+			struct vb_fault_action *action)
 {
 	struct vb_envelope envelope = envelope_of(&packet->flow, inbound);
 
-	station->judged_at = vb_now();
-	if (vb_gate_admit(station->gate, &envelope, packet->bytes, packet->length,
-			  station->judged_at, fate))
+	io->judged_at = vb_now();
+	if (vb_fault_filter_admit(io->filter, &envelope, packet->bytes, packet->length,
+				  io->judged_at, action))
 		return true;
-	if (!fate->copies)
-		station->ops->count(station, VB_COUNTER_FAULT_DROPS, 1);
+	if (!action->copies)
+		io->ops->count(io, VB_COUNTER_FAULT_DROPS, 1);
 	return false;
 }
 
-void vb_station_hold(struct vb_station *station, const struct vb_packet *packet, bool inbound,
-		     const struct vb_fate *fate)
+void vb_packet_io_hold(struct vb_packet_io *io, const struct vb_packet *packet, bool inbound,
+		       const struct vb_fault_action *action)
 {
 	struct vb_envelope envelope = envelope_of(&packet->flow, inbound);
 
-	vb_gate_hold(station->gate, &envelope, packet->bytes, packet->length, station->judged_at,
-		     fate);
+	vb_fault_filter_hold(io->filter, &envelope, packet->bytes, packet->length, io->judged_at,
+			     action);
 }
 
-void vb_station_release(struct vb_station *station, const struct vb_envelope *envelope,
-			const uint8_t *bytes, uint32_t length, vb_time now)
+void vb_packet_io_release(struct vb_packet_io *io, const struct vb_envelope *envelope,
+			  const uint8_t *bytes, uint32_t length, vb_time now)
 {
 	struct vb_packet packet = {
 		.flow = {
@@ -57,59 +57,58 @@ void vb_station_release(struct vb_station *station, const struct vb_envelope *en
 		.ip_id_guessed = true,
 	};
 
-	if (station->down)
+	if (io->down)
 		return;
 	if (!envelope->inbound) {
-		vb_station_send_alone(station, &packet);
+		vb_packet_io_send_alone(io, &packet);
 		return;
 	}
-	vb_station_deliver(station, &packet, now);
-	if (station->ops->received)
-		station->ops->received(station, now);
+	vb_packet_io_deliver(io, &packet, now);
+	if (io->ops->received)
+		io->ops->received(io, now);
 }
 
-int vb_station_init(struct vb_station *station, const struct vb_station_ops *ops,
-		    struct vb_gate *gate)
+int vb_packet_io_init(struct vb_packet_io *io, const struct vb_packet_io_ops *ops,
+		      struct vb_fault_filter *filter)
 {
-	station->ops = ops;
-	station->gate = gate;
-	station->batch.bytes = malloc(VB_BATCH_BYTES);
-	station->scratch = malloc(VB_MAX_PACKET_BYTES);
-	station->inbox = vb_inbox_new();
-	if (!station->batch.bytes || !station->scratch || !station->inbox) {
-		vb_station_fini(station);
+	io->ops = ops;
+	io->filter = filter;
+	io->batch.bytes = malloc(VB_BATCH_BYTES);
+	io->scratch = malloc(VB_MAX_PACKET_BYTES);
+	io->inbox = vb_inbox_new();
+	if (!io->batch.bytes || !io->scratch || !io->inbox) {
+		vb_packet_io_fini(io);
 		return -ENOMEM;
 	}
 	return 0;
 }
 
-void vb_station_fini(struct vb_station *station)
+void vb_packet_io_fini(struct vb_packet_io *io)
 {
-	for (uint32_t i = 0; i < station->sender_count; i++)
-		close(station->senders[i].fd);
-	vb_capture_close(station->capture);
-	free(station->inbox);
-	free(station->scratch);
-	free(station->batch.bytes);
+	for (uint32_t i = 0; i < io->sender_count; i++)
+		close(io->senders[i].fd);
+	vb_capture_close(io->capture);
+	free(io->inbox);
+	free(io->scratch);
+	free(io->batch.bytes);
 }
 
-int vb_station_capture(struct vb_station *station, const char *path)
+int vb_packet_io_capture(struct vb_packet_io *io, const char *path)
 {
 	struct vb_capture *capture;
 	int err = vb_capture_open(&capture, path);
 
 	if (err)
 		return err;
-	vb_capture_close(station->capture);
-	station->capture = capture;
-	for (uint32_t i = 0; i < station->sender_count; i++)
-		vb_capture_claim(station->capture, &station->senders[i].addr,
-				 station->senders[i].port);
+	vb_capture_close(io->capture);
+	io->capture = capture;
+	for (uint32_t i = 0; i < io->sender_count; i++)
+		vb_capture_claim(io->capture, &io->senders[i].addr, io->senders[i].port);
 	return 0;
 }
 
-void vb_station_stop_capturing(struct vb_station *station)
+void vb_packet_io_stop_capturing(struct vb_packet_io *io)
 {
-	vb_capture_close(station->capture);
-	station->capture = NULL;
+	vb_capture_close(io->capture);
+	io->capture = NULL;
 }

@@ -8,25 +8,25 @@
 #include "fabric/filter.h"
 #include "transport/roce/proto/packet.h"
 
-struct vb_station;
+struct vb_packet_io;
 
-struct vb_station_ops {
-	void (*receive)(struct vb_station *station, const struct vb_packet *packet, vb_time now);
+struct vb_packet_io_ops {
+	void (*receive)(struct vb_packet_io *io, const struct vb_packet *packet, vb_time now);
 	/* Optional. A run of packets is over. */
-	void (*received)(struct vb_station *station, vb_time now);
-	void (*count)(struct vb_station *station, enum vb_counter counter, uint64_t amount);
+	void (*received)(struct vb_packet_io *io, vb_time now);
+	void (*count)(struct vb_packet_io *io, enum vb_counter counter, uint64_t amount);
 };
 
 /* A socket for one source address and port. */
-struct vb_sender {
+struct vb_tx_socket {
 	struct vb_addr addr;
 	uint16_t wanted_port, port;
 	int fd;
-	uint64_t used; /* when, as the station counts */
+	uint64_t used; /* when, as the packet I/O counts */
 };
 
 /* Datagrams of one flow that go in one call. All have one size, but the last may be shorter. */
-struct vb_batch {
+struct vb_tx_batch {
 	struct vb_flow flow;
 	int fd;
 	uint32_t count, size, length;
@@ -35,47 +35,46 @@ struct vb_batch {
 
 #define VB_SENDERS 128
 
-struct vb_station {
+struct vb_packet_io {
 	/* The owner may change these at any time. */
 	unsigned ifindex;
 	bool down; /* nothing goes out or comes in */
 
-	const struct vb_station_ops *ops;
-	struct vb_gate *gate;
+	const struct vb_packet_io_ops *ops;
+	struct vb_fault_filter *filter;
 	vb_time judged_at; /* the delay in the latest fate counts from here */
 	struct vb_capture *capture;
 
-	struct vb_batch batch;
+	struct vb_tx_batch batch;
 	bool unbatched; /* the kernel or the interface has refused UDP_SEGMENT */
 	int reported;	/* the errno of the latest failure to send that was reported */
 	uint32_t sender_count;
 	uint64_t uses;
-	struct vb_sender *latest;
-	struct vb_sender senders[VB_SENDERS];
+	struct vb_tx_socket *latest;
+	struct vb_tx_socket senders[VB_SENDERS];
 
 	uint8_t *scratch; /* for one packet */
 	struct vb_inbox *inbox;
 };
 
-/* `station` is zeroed.  Returns 0 or -ENOMEM. */
-int vb_station_init(struct vb_station *station, const struct vb_station_ops *ops,
-		    struct vb_gate *gate);
+/* `io` is zeroed.  Returns 0 or -ENOMEM. */
+int vb_packet_io_init(struct vb_packet_io *io, const struct vb_packet_io_ops *ops,
+		      struct vb_fault_filter *filter);
 
 /* Sends nothing, so a forked child may call it too. */
-void vb_station_fini(struct vb_station *station);
+void vb_packet_io_fini(struct vb_packet_io *io);
 
 /* From now on, records packets in this file. Reports its failures. */
-int vb_station_capture(struct vb_station *station, const char *path);
-void vb_station_stop_capturing(struct vb_station *station);
+int vb_packet_io_capture(struct vb_packet_io *io, const char *path);
+void vb_packet_io_stop_capturing(struct vb_packet_io *io);
 
-/* The packet may wait for others until vb_station_flush. A failure is counted, and is a loss. */
-void vb_station_send(struct vb_station *station, const struct vb_draft *draft);
-void vb_station_flush(struct vb_station *station);
+/* The packet may wait for others until vb_packet_io_flush. A failure is counted, and is a loss. */
+void vb_packet_io_send(struct vb_packet_io *io, const struct vb_tx_packet *tx);
+void vb_packet_io_flush(struct vb_packet_io *io);
 
-/* For the gate's `release`: sends or receives a packet that the fabric has held. */
-void vb_station_release(struct vb_station *station, const struct vb_envelope *envelope,
-			const uint8_t *bytes, uint32_t length, vb_time now);
+/* For the filter's `release`: sends or receives a packet that the fabric has held. */
+void vb_packet_io_release(struct vb_packet_io *io, const struct vb_envelope *envelope,
+			  const uint8_t *bytes, uint32_t length, vb_time now);
 
 /* Takes some of what waits at a socket that is bound to `addr`. Returns whether there was any. */
-bool vb_station_receive(struct vb_station *station, int fd, const struct vb_addr *addr,
-			vb_time now);
+bool vb_packet_io_receive(struct vb_packet_io *io, int fd, const struct vb_addr *addr, vb_time now);

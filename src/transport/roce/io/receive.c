@@ -1,4 +1,4 @@
-/* A station's way in. */
+/* A packet I/O's way in. */
 #include "transport/roce/io/internal.h"
 
 #include <netinet/in.h>
@@ -52,24 +52,24 @@ struct vb_inbox *vb_inbox_new(void)
 	return inbox;
 }
 
-void vb_station_deliver(struct vb_station *station, const struct vb_packet *packet, vb_time now)
+void vb_packet_io_deliver(struct vb_packet_io *io, const struct vb_packet *packet, vb_time now)
 {
 	const struct vb_flow *flow = &packet->flow;
 
-	if (vb_unlikely(station->capture) &&
-	    !vb_capture_is_claimed(station->capture, &flow->source, flow->source_port))
-		vb_capture_roce(station->capture, packet);
-	station->ops->receive(station, packet, now);
+	if (vb_unlikely(io->capture) &&
+	    !vb_capture_is_claimed(io->capture, &flow->source, flow->source_port))
+		vb_capture_roce(io->capture, packet);
+	io->ops->receive(io, packet, now);
 }
 
-static void take_packet(struct vb_station *station, const struct vb_packet *packet, vb_time now)
+static void take_packet(struct vb_packet_io *io, const struct vb_packet *packet, vb_time now)
 {
-	struct vb_fate fate;
+	struct vb_fault_action action;
 
-	if (vb_likely(!station->gate->fabric) || vb_station_admit(station, packet, true, &fate))
-		vb_station_deliver(station, packet, now);
-	else if (fate.copies)
-		vb_station_hold(station, packet, true, &fate);
+	if (vb_likely(!io->filter->fabric) || vb_packet_io_admit(io, packet, true, &action))
+		vb_packet_io_deliver(io, packet, now);
+	else if (action.copies)
+		vb_packet_io_hold(io, packet, true, &action);
 }
 
 /* Returns the size of the datagrams that the kernel has joined, or 0. */
@@ -94,7 +94,7 @@ static uint32_t read_controls(struct msghdr *message, struct vb_flow *flow)
 	return size;
 }
 
-static void take_message(struct vb_station *station, struct mmsghdr *message,
+static void take_message(struct vb_packet_io *io, struct mmsghdr *message,
 			 const struct vb_addr *addr, vb_time now)
 {
 	struct vb_packet packet = {
@@ -108,7 +108,7 @@ static void take_message(struct vb_station *station, struct mmsghdr *message,
 			    message->msg_hdr.msg_name);
 	do {
 		packet.length = size ? VB_MIN(size, left) : left;
-		take_packet(station, &packet, now);
+		take_packet(io, &packet, now);
 		packet.bytes += packet.length;
 		packet.ip_id++;
 		left -= packet.length;
@@ -134,9 +134,9 @@ static int fill_inbox(struct vb_inbox *inbox, int fd)
 	return 1;
 }
 
-bool vb_station_receive(struct vb_station *station, int fd, const struct vb_addr *addr, vb_time now)
+bool vb_packet_io_receive(struct vb_packet_io *io, int fd, const struct vb_addr *addr, vb_time now)
 {
-	struct vb_inbox *inbox = station->inbox;
+	struct vb_inbox *inbox = io->inbox;
 	uint32_t bytes = 0;
 	int count = SLOTS, taken = 0;
 
@@ -144,12 +144,12 @@ bool vb_station_receive(struct vb_station *station, int fd, const struct vb_addr
 		count = fill_inbox(inbox, fd);
 		for (int i = 0; i < count; i++, taken++) {
 			bytes += inbox->messages[i].msg_len;
-			if (vb_likely(!station->down))
-				take_message(station, &inbox->messages[i], addr, now);
+			if (vb_likely(!io->down))
+				take_message(io, &inbox->messages[i], addr, now);
 			prepare(inbox, i);
 		}
 	}
-	if (taken && station->ops->received)
-		station->ops->received(station, now);
+	if (taken && io->ops->received)
+		io->ops->received(io, now);
 	return taken;
 }

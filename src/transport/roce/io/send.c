@@ -1,4 +1,4 @@
-/* A station's way out. */
+/* A packet I/O's way out. */
 #include "transport/roce/io/internal.h"
 #include "transport/roce/io/udp.h"
 #include "transport/roce/proto/headers.h"
@@ -13,12 +13,12 @@
 
 #define MOST_SEGMENTS 64 /* as old kernels allow */
 
-VB_COLD static void report(struct vb_station *station, const struct vb_flow *flow, int err)
+VB_COLD static void report(struct vb_packet_io *io, const struct vb_flow *flow, int err)
 {
-	station->ops->count(station, VB_COUNTER_SEND_ERR, 1);
-	if (err == station->reported)
+	io->ops->count(io, VB_COUNTER_SEND_ERR, 1);
+	if (err == io->reported)
 		return;
-	station->reported = err;
+	io->reported = err;
 	if (err == EMSGSIZE)
 		vb_warn("the path to %s cannot carry packets of the QP's path MTU: choose a "
 			"smaller "
@@ -32,66 +32,66 @@ VB_COLD static void report(struct vb_station *station, const struct vb_flow *flo
 			 vb_addr_format(&flow->dest).text, strerror(err));
 }
 
-static void close_least_used(struct vb_station *station)
+static void close_least_used(struct vb_packet_io *io)
 {
-	struct vb_sender *oldest = station->senders;
+	struct vb_tx_socket *oldest = io->senders;
 
-	for (uint32_t i = 1; i < station->sender_count; i++)
-		if (station->senders[i].used < oldest->used)
-			oldest = &station->senders[i];
+	for (uint32_t i = 1; i < io->sender_count; i++)
+		if (io->senders[i].used < oldest->used)
+			oldest = &io->senders[i];
 	close(oldest->fd);
-	*oldest = station->senders[--station->sender_count];
-	station->latest = NULL;
+	*oldest = io->senders[--io->sender_count];
+	io->latest = NULL;
 }
 
-VB_COLD static struct vb_sender *open_sender(struct vb_station *station, const struct vb_flow *flow)
+VB_COLD static struct vb_tx_socket *open_sender(struct vb_packet_io *io, const struct vb_flow *flow)
 {
-	struct vb_sender sender = {
+	struct vb_tx_socket sender = {
 		.addr = flow->source,
 		.wanted_port = flow->source_port,
 		.port = flow->source_port,
 	};
 
-	vb_station_flush(station);
-	if (station->sender_count == VB_SENDERS)
-		close_least_used(station);
-	sender.fd = vb_udp_open_sender(&sender.addr, &sender.port, station->ifindex);
-	if (sender.fd == -EMFILE && station->sender_count) {
-		close_least_used(station);
-		sender.fd = vb_udp_open_sender(&sender.addr, &sender.port, station->ifindex);
+	vb_packet_io_flush(io);
+	if (io->sender_count == VB_SENDERS)
+		close_least_used(io);
+	sender.fd = vb_udp_open_sender(&sender.addr, &sender.port, io->ifindex);
+	if (sender.fd == -EMFILE && io->sender_count) {
+		close_least_used(io);
+		sender.fd = vb_udp_open_sender(&sender.addr, &sender.port, io->ifindex);
 	}
 	if (sender.fd < 0) {
-		report(station, flow, -sender.fd);
+		report(io, flow, -sender.fd);
 		return NULL;
 	}
-	station->unbatched |= !vb_udp_can_segment(sender.fd);
-	if (station->capture)
-		vb_capture_claim(station->capture, &sender.addr, sender.port);
-	station->senders[station->sender_count] = sender;
-	return &station->senders[station->sender_count++];
+	io->unbatched |= !vb_udp_can_segment(sender.fd);
+	if (io->capture)
+		vb_capture_claim(io->capture, &sender.addr, sender.port);
+	io->senders[io->sender_count] = sender;
+	return &io->senders[io->sender_count++];
 }
 
 /* `settled` means that the flow has the port that a sender got, and not the one it wanted. */
-static bool serves(const struct vb_sender *sender, const struct vb_flow *flow, bool settled)
+static bool serves(const struct vb_tx_socket *sender, const struct vb_flow *flow, bool settled)
 {
 	return (settled ? sender->port : sender->wanted_port) == flow->source_port &&
 	       vb_addr_equal(&sender->addr, &flow->source);
 }
 
-static struct vb_sender *find_sender(struct vb_station *station, const struct vb_flow *flow,
-				     bool settled)
+static struct vb_tx_socket *find_sender(struct vb_packet_io *io, const struct vb_flow *flow,
+					bool settled)
 {
-	struct vb_sender *sender = station->latest;
+	struct vb_tx_socket *sender = io->latest;
 	uint32_t i = 0;
 
 	if (vb_likely(sender && serves(sender, flow, settled)))
 		return sender;
-	while (i < station->sender_count && !serves(&station->senders[i], flow, settled))
+	while (i < io->sender_count && !serves(&io->senders[i], flow, settled))
 		i++;
-	sender = i < station->sender_count ? &station->senders[i] : open_sender(station, flow);
+	sender = i < io->sender_count ? &io->senders[i] : open_sender(io, flow);
 	if (sender)
-		sender->used = ++station->uses;
-	return station->latest = sender;
+		sender->used = ++io->uses;
+	return io->latest = sender;
 }
 
 static void add_control(struct msghdr *message, int level, int type, const void *value, size_t size)
@@ -106,7 +106,7 @@ static void add_control(struct msghdr *message, int level, int type, const void 
 }
 
 /* Sends `data` as datagrams of `size` bytes. Returns 0 or a positive errno. */
-static int transmit(const struct vb_station *station, int fd, const struct vb_flow *flow,
+static int transmit(const struct vb_packet_io *io, int fd, const struct vb_flow *flow,
 		    struct iovec data, uint16_t size)
 {
 	alignas(struct cmsghdr) char controls[3 * CMSG_SPACE(sizeof(int))] = { 0 };
@@ -115,8 +115,7 @@ static int transmit(const struct vb_station *station, int fd, const struct vb_fl
 	struct sockaddr_storage name;
 	struct msghdr message = {
 		.msg_name = &name,
-		.msg_namelen =
-			vb_addr_to_socket(&flow->dest, VB_ROCE_PORT, station->ifindex, &name),
+		.msg_namelen = vb_addr_to_socket(&flow->dest, VB_ROCE_PORT, io->ifindex, &name),
 		.msg_iov = &data,
 		.msg_iovlen = 1,
 		.msg_control = controls,
@@ -134,38 +133,38 @@ static int transmit(const struct vb_station *station, int fd, const struct vb_fl
 }
 
 /* Each datagram of a batch was sealed for the ID of its place in it. Alone, it gets ID 0. */
-VB_COLD static int transmit_singly(struct vb_station *station)
+VB_COLD static int transmit_singly(struct vb_packet_io *io)
 {
-	struct vb_batch *batch = &station->batch;
+	struct vb_tx_batch *batch = &io->batch;
 	int err = 0;
 
 	for (uint32_t at = 0; !err && at < batch->length; at += batch->size) {
 		struct iovec data = { batch->bytes + at, VB_MIN(batch->size, batch->length - at) };
 
 		vb_icrc_seal(&batch->flow, 0, data.iov_base, data.iov_len);
-		err = transmit(station, batch->fd, &batch->flow, data, batch->size);
+		err = transmit(io, batch->fd, &batch->flow, data, batch->size);
 	}
 	if (!err) {
 		vb_debug("batches to %s are refused: sending datagrams singly",
 			 vb_addr_format(&batch->flow.dest).text);
-		station->unbatched = true;
+		io->unbatched = true;
 	}
 	return err;
 }
 
-void vb_station_flush(struct vb_station *station)
+void vb_packet_io_flush(struct vb_packet_io *io)
 {
-	struct vb_batch *batch = &station->batch;
+	struct vb_tx_batch *batch = &io->batch;
 	int err;
 
 	if (!batch->count)
 		return;
-	err = transmit(station, batch->fd, &batch->flow,
-		       (struct iovec){ batch->bytes, batch->length }, batch->size);
+	err = transmit(io, batch->fd, &batch->flow, (struct iovec){ batch->bytes, batch->length },
+		       batch->size);
 	if (vb_unlikely(batch->count > 1 && (err == EIO || err == EINVAL)))
-		err = transmit_singly(station);
+		err = transmit_singly(io);
 	if (vb_unlikely(err))
-		report(station, &batch->flow, err);
+		report(io, &batch->flow, err);
 	batch->count = batch->length = 0;
 }
 
@@ -175,68 +174,68 @@ static bool same_flow(const struct vb_flow *a, const struct vb_flow *b)
 	       vb_addr_equal(&a->dest, &b->dest);
 }
 
-static void add_to_batch(struct vb_station *station, int fd, const struct vb_draft *draft)
+static void add_to_batch(struct vb_packet_io *io, int fd, const struct vb_tx_packet *tx)
 {
-	struct vb_batch *batch = &station->batch;
+	struct vb_tx_batch *batch = &io->batch;
 
-	if (batch->count && (fd != batch->fd || draft->length > batch->size ||
-			     !same_flow(&draft->flow, &batch->flow)))
-		vb_station_flush(station);
+	if (batch->count &&
+	    (fd != batch->fd || tx->length > batch->size || !same_flow(&tx->flow, &batch->flow)))
+		vb_packet_io_flush(io);
 	if (!batch->count) {
-		batch->flow = draft->flow;
+		batch->flow = tx->flow;
 		batch->fd = fd;
-		batch->size = draft->length;
+		batch->size = tx->length;
 	}
-	vb_draft_write(draft, batch->count++, batch->bytes + batch->length);
-	batch->length += draft->length;
-	if (draft->length < batch->size || batch->length + batch->size > VB_BATCH_BYTES ||
-	    batch->count == MOST_SEGMENTS || station->unbatched)
-		vb_station_flush(station);
+	vb_tx_packet_write(tx, batch->count++, batch->bytes + batch->length);
+	batch->length += tx->length;
+	if (tx->length < batch->size || batch->length + batch->size > VB_BATCH_BYTES ||
+	    batch->count == MOST_SEGMENTS || io->unbatched)
+		vb_packet_io_flush(io);
 }
 
-void vb_station_send_alone(struct vb_station *station, const struct vb_packet *packet)
+void vb_packet_io_send_alone(struct vb_packet_io *io, const struct vb_packet *packet)
 {
-	struct vb_sender *sender = find_sender(station, &packet->flow, true);
+	struct vb_tx_socket *sender = find_sender(io, &packet->flow, true);
 	struct iovec data = { (void *)packet->bytes, packet->length };
-	int err = sender ? transmit(station, sender->fd, &packet->flow, data, packet->length) : 0;
+	int err = sender ? transmit(io, sender->fd, &packet->flow, data, packet->length) : 0;
 
 	if (err)
-		report(station, &packet->flow, err);
+		report(io, &packet->flow, err);
 }
 
 /* Shows a packet to the capture and the fabric. Returns whether it goes on untouched. */
-static bool inspect(struct vb_station *station, const struct vb_draft *draft)
+static bool inspect(struct vb_packet_io *io, const struct vb_tx_packet *tx)
 {
-	struct vb_packet packet = { draft->flow, draft->header, draft->length, 0, false };
-	const struct vb_bth *bth = (const void *)draft->header;
-	struct vb_fate fate;
+	struct vb_packet packet = { tx->flow, tx->header, tx->length, 0, false };
+	const struct vb_bth *bth = (const void *)tx->header;
+	struct vb_fault_action action;
 
 	/* The fabric judges by the headers alone, but tells MADs apart by their contents. */
-	if (station->capture || vb_get_be24(bth->dest_qp) == VB_GSI_QPN)
-		packet = vb_draft_write(draft, 0, station->scratch);
-	if (station->capture)
-		vb_capture_roce(station->capture, &packet);
-	if (!station->gate->fabric || vb_station_admit(station, &packet, false, &fate))
+	if (io->capture || vb_get_be24(bth->dest_qp) == VB_GSI_QPN)
+		packet = vb_tx_packet_write(tx, 0, io->scratch);
+	if (io->capture)
+		vb_capture_roce(io->capture, &packet);
+	if (!io->filter->fabric || vb_packet_io_admit(io, &packet, false, &action))
 		return true;
-	if (fate.copies) {
-		packet = vb_draft_write(draft, 0, station->scratch);
-		vb_station_hold(station, &packet, false, &fate);
+	if (action.copies) {
+		packet = vb_tx_packet_write(tx, 0, io->scratch);
+		vb_packet_io_hold(io, &packet, false, &action);
 	}
 	return false;
 }
 
-void vb_station_send(struct vb_station *station, const struct vb_draft *draft)
+void vb_packet_io_send(struct vb_packet_io *io, const struct vb_tx_packet *tx)
 {
-	struct vb_sender *sender = station->down ? NULL : find_sender(station, &draft->flow, false);
-	struct vb_draft moved;
+	struct vb_tx_socket *sender = io->down ? NULL : find_sender(io, &tx->flow, false);
+	struct vb_tx_packet moved;
 
 	if (vb_unlikely(!sender))
 		return;
 	if (vb_unlikely(sender->port != sender->wanted_port)) {
-		moved = *draft;
+		moved = *tx;
 		moved.flow.source_port = sender->port;
-		draft = &moved;
+		tx = &moved;
 	}
-	if (vb_likely(!station->capture && !station->gate->fabric) || inspect(station, draft))
-		add_to_batch(station, sender->fd, draft);
+	if (vb_likely(!io->capture && !io->filter->fabric) || inspect(io, tx))
+		add_to_batch(io, sender->fd, tx);
 }

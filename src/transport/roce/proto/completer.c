@@ -1,24 +1,24 @@
 /* Takes responses and acknowledgements, and completes the requests that they finish. */
 #include "transport/roce/proto/connection.h"
 
-static struct vb_wqe *oldest_request(const struct vb_connection *connection)
+static struct vb_wqe *oldest_request(const struct vb_roce_qp *connection)
 {
 	return vb_sq_at(&connection->qp->sq, connection->qp->sq.head);
 }
 
-static uint32_t end_psn(const struct vb_connection *connection, const struct vb_wqe *wqe)
+static uint32_t end_psn(const struct vb_roce_qp *connection, const struct vb_wqe *wqe)
 {
 	return wqe->psn + vb_request_psns(&wqe->request, connection->mtu);
 }
 
 /* The oldest request has been acknowledged up to `end`. */
-static void retire(struct vb_connection *connection, const struct vb_wqe *wqe, uint32_t end)
+static void retire(struct vb_roce_qp *connection, const struct vb_wqe *wqe, uint32_t end)
 {
 	struct vb_requester *requester = &connection->requester;
 	struct vb_qp *qp = connection->qp;
 	uint32_t cost = (end - requester->oldest) * vb_request_cost(&wqe->request, connection->mtu);
 
-	vb_peer_delivered(connection->peer, cost);
+	vb_roce_peer_delivered(connection->peer, cost);
 	vb_refund(connection, cost);
 	requester->oldest = end;
 	if (end == end_psn(connection, wqe))
@@ -32,7 +32,7 @@ static void retire(struct vb_connection *connection, const struct vb_wqe *wqe, u
 }
 
 /* Retires SENDs and WRITEs before `end`. Returns false if a missing response is in the way. */
-static bool acknowledge(struct vb_connection *connection, uint32_t end)
+static bool acknowledge(struct vb_roce_qp *connection, uint32_t end)
 {
 	while (vb_psn_before(connection->requester.oldest, end)) {
 		const struct vb_wqe *wqe = oldest_request(connection);
@@ -46,7 +46,7 @@ static bool acknowledge(struct vb_connection *connection, uint32_t end)
 }
 
 /* A response is placed by its PSN: after a repeated request, FIRST and MIDDLE mean nothing. */
-static enum ibv_wc_status place(struct vb_connection *connection, const struct vb_wqe *wqe,
+static enum ibv_wc_status place(struct vb_roce_qp *connection, const struct vb_wqe *wqe,
 				const struct vb_parsed *parsed)
 {
 	const struct vb_request *request = &wqe->request;
@@ -65,7 +65,7 @@ static enum ibv_wc_status place(struct vb_connection *connection, const struct v
 		      : IBV_WC_SUCCESS;
 }
 
-static enum ibv_wc_status take_response(struct vb_connection *connection,
+static enum ibv_wc_status take_response(struct vb_roce_qp *connection,
 					const struct vb_parsed *parsed)
 {
 	struct vb_requester *requester = &connection->requester;
@@ -95,26 +95,26 @@ static enum ibv_wc_status nak_status(uint8_t syndrome)
 	}
 }
 
-static void take_nak(struct vb_connection *connection, uint8_t syndrome, vb_time now)
+static void take_nak(struct vb_roce_qp *connection, uint8_t syndrome, vb_time now)
 {
 	if ((syndrome & VB_SYNDROME_TYPE) == VB_SYNDROME_RNR) {
-		vb_connection_count(connection, VB_COUNTER_RCVD_RNR_ERR);
+		vb_roce_qp_count(connection, VB_COUNTER_RCVD_RNR_ERR);
 		vb_recovery_not_ready(connection, syndrome & VB_SYNDROME_VALUE, now);
 	} else if (syndrome == VB_NAK_SEQUENCE) {
-		vb_connection_count(connection, VB_COUNTER_RCVD_SEQ_ERR);
+		vb_roce_qp_count(connection, VB_COUNTER_RCVD_SEQ_ERR);
 		vb_recovery_nak(connection, now);
 	} else {
 		vb_requester_fail(connection, nak_status(syndrome));
 	}
 }
 
-static void note_progress(struct vb_connection *connection, vb_time now)
+static void note_progress(struct vb_roce_qp *connection, vb_time now)
 {
 	struct vb_requester *requester = &connection->requester;
 
 	if (requester->timing && vb_psn_before(requester->timed_psn, requester->oldest)) {
 		requester->timing = false;
-		vb_peer_sample(connection->peer, now - requester->timed_at);
+		vb_roce_peer_sample(connection->peer, now - requester->timed_at);
 		vb_store(&connection->qp->shared->stats.round_trip, connection->peer->round_trip);
 	}
 	connection->peer->heard_at = now;
@@ -124,7 +124,7 @@ static void note_progress(struct vb_connection *connection, vb_time now)
 	vb_schedule(connection);
 }
 
-void vb_completer_receive(struct vb_connection *connection, const struct vb_parsed *parsed,
+void vb_completer_receive(struct vb_roce_qp *connection, const struct vb_parsed *parsed,
 			  vb_time now)
 {
 	const struct vb_headers *headers = &parsed->headers;
@@ -140,7 +140,7 @@ void vb_completer_receive(struct vb_connection *connection, const struct vb_pars
 	    vb_qp_state(connection->qp) == IBV_QPS_ERR)
 		return;
 	if (bare && parsed->payload_length) {
-		vb_connection_count(connection, VB_COUNTER_BAD_LENGTH);
+		vb_roce_qp_count(connection, VB_COUNTER_BAD_LENGTH);
 		return;
 	}
 	in_order = acknowledge(connection, bare && !negative ? psn + 1 : psn);

@@ -4,14 +4,14 @@
 #include <errno.h>
 #include <stdlib.h>
 
-static void set_lane(struct vb_connection *connection, uint8_t lane)
+static void set_lane(struct vb_roce_qp *connection, uint8_t lane)
 {
 	connection->lane = lane;
 	connection->flow.source_port =
 		vb_source_port(connection->roce->port_salt, lane, connection->qp->attr.dest_qp_num);
 }
 
-static void follow_path(struct vb_connection *connection)
+static void follow_path(struct vb_roce_qp *connection)
 {
 	struct vb_flow *flow = &connection->flow;
 
@@ -20,10 +20,10 @@ static void follow_path(struct vb_connection *connection)
 		flow->traffic_class = (flow->traffic_class & ~VB_ECN_MASK) | VB_ECN_CAPABLE;
 }
 
-void vb_connection_change_lane(struct vb_connection *connection)
+void vb_roce_qp_change_lane(struct vb_roce_qp *connection)
 {
 	set_lane(connection, connection->lane + 1);
-	vb_connection_count(connection, VB_COUNTER_PATH_CHANGES);
+	vb_roce_qp_count(connection, VB_COUNTER_PATH_CHANGES);
 }
 
 static enum vb_service_type service_of(enum ibv_qp_type type)
@@ -33,14 +33,14 @@ static enum vb_service_type service_of(enum ibv_qp_type type)
 	return type == IBV_QPT_UC ? VB_UC : VB_RC;
 }
 
-int vb_connection_open(struct vb_roce *roce, struct vb_qp *qp)
+int vb_roce_qp_open(struct vb_roce *roce, struct vb_qp *qp)
 {
-	struct vb_connection *connection = calloc(1, sizeof(*connection));
-	struct vb_receiver *receiver;
+	struct vb_roce_qp *connection = calloc(1, sizeof(*connection));
+	struct vb_roce_responder *resp;
 
 	if (!connection)
 		return -ENOMEM;
-	connection->peer = vb_peer_get(roce, &qp->path.dest, qp->attr.dest_qp_num);
+	connection->peer = vb_roce_peer_get(roce, &qp->path.dest, qp->attr.dest_qp_num);
 	if (!connection->peer) {
 		free(connection);
 		return -ENOMEM;
@@ -54,68 +54,67 @@ int vb_connection_open(struct vb_roce *roce, struct vb_qp *qp)
 	vb_list_init(&connection->requester.turn);
 	vb_recovery_reset(connection);
 
-	receiver = &connection->receiver;
-	receiver->expected = receiver->acknowledged = qp->attr.rq_psn;
-	receiver->latest_duplicate = receiver->latest_repeat = receiver->expected - 2;
-	receiver->asked_at = receiver->notified_at = -VB_SECOND;
-	vb_list_init(&receiver->link);
+	resp = &connection->resp;
+	resp->expected = resp->acknowledged = qp->attr.rq_psn;
+	resp->latest_duplicate = resp->latest_repeat = resp->expected - 2;
+	resp->asked_at = resp->notified_at = -VB_SECOND;
+	vb_list_init(&resp->link);
 
-	qp->transport = &vb_connection_transport;
+	qp->ops = &vb_roce_qp_transport;
 	qp->transport_data = connection;
-	vb_store(&qp->shared->stats.way, VB_WAY_ROCE);
+	vb_store(&qp->shared->stats.copy_method, VB_COPY_ROCE);
 	return 0;
 }
 
-void vb_connection_send(struct vb_connection *connection, struct vb_headers *headers,
-			struct vb_draft *draft, uint32_t payload_length)
+void vb_roce_qp_send(struct vb_roce_qp *connection, struct vb_headers *headers,
+		     struct vb_tx_packet *tx, uint32_t payload_length)
 {
 	if (headers->service != VB_CONGESTION)
 		headers->service = connection->service;
 	headers->pkey = connection->qp->shared->pkey;
 	headers->dest_qpn = connection->qp->attr.dest_qp_num;
-	draft->flow = connection->flow;
+	tx->flow = connection->flow;
 	if (!payload_length)
-		draft->payload.count = 0;
-	vb_draft_set_headers(draft, headers, payload_length);
-	vb_roce_emit(connection->roce, draft);
+		tx->payload.count = 0;
+	vb_tx_packet_set_headers(tx, headers, payload_length);
+	vb_roce_emit(connection->roce, tx);
 }
 
-static void notice_mark(struct vb_connection *connection, const struct vb_parsed *parsed,
-			vb_time now)
+static void notice_mark(struct vb_roce_qp *connection, const struct vb_parsed *parsed, vb_time now)
 {
 	struct vb_headers headers = { .service = VB_CONGESTION, .opcode = VB_CNP };
-	struct vb_draft draft;
+	struct vb_tx_packet tx;
 
-	vb_connection_count(connection, VB_COUNTER_ECN_MARKED);
+	vb_roce_qp_count(connection, VB_COUNTER_ECN_MARKED);
 	if (!(parsed->traits & (VB_IS_REQUEST | VB_HAS_PAYLOAD)))
 		return;
 	/* How fast READ responses come is decided here, by the window. */
 	if (parsed->traits & VB_IS_RESPONSE)
-		vb_peer_congested(connection->peer, now);
-	if (now - connection->receiver.notified_at < VB_CNP_INTERVAL)
+		vb_roce_peer_congested(connection->peer, now);
+	if (now - connection->resp.notified_at < VB_CNP_INTERVAL)
 		return;
-	connection->receiver.notified_at = now;
-	vb_connection_send(connection, &headers, &draft, 0);
-	vb_connection_count(connection, VB_COUNTER_CNP_SENT);
+	connection->resp.notified_at = now;
+	vb_roce_qp_send(connection, &headers, &tx, 0);
+	vb_roce_qp_count(connection, VB_COUNTER_CNP_SENT);
 }
 
-void vb_connection_receive(struct vb_connection *connection, const struct vb_packet *packet,
-			   const struct vb_parsed *parsed, vb_time now)
+void vb_roce_qp_receive(struct vb_roce_qp *connection, const struct vb_packet *packet,
+			const struct vb_parsed *parsed, vb_time now)
 {
 	struct vb_qp *qp = connection->qp;
 
 	if (!vb_addr_equal(&packet->flow.source, &connection->flow.dest) ||
 	    !vb_addr_equal(&packet->flow.dest, &connection->flow.source)) {
-		vb_connection_count(connection, VB_COUNTER_BAD_SOURCE);
+		vb_roce_qp_count(connection, VB_COUNTER_BAD_SOURCE);
 		return;
 	}
 	if (vb_unlikely(parsed->headers.service != connection->service)) {
 		bool is_cnp = parsed->traits & VB_HAS_CNP_PADDING;
 
 		if (is_cnp)
-			vb_peer_congested(connection->peer, now);
-		vb_connection_count(connection,
-				    is_cnp ? VB_COUNTER_CNP_HANDLED : VB_COUNTER_BAD_OPCODE);
+			vb_roce_peer_congested(connection->peer, now);
+		vb_roce_qp_count(connection,
+				 is_cnp ? VB_COUNTER_CNP_HANDLED : VB_COUNTER_BAD_OPCODE);
 		return;
 	}
 	if (vb_unlikely((packet->flow.traffic_class & VB_ECN_MASK) == VB_ECN_CONGESTED))
@@ -126,18 +125,18 @@ void vb_connection_receive(struct vb_connection *connection, const struct vb_pac
 		vb_completer_receive(connection, parsed, now);
 		vb_spin_unlock(&qp->lock);
 	} else {
-		vb_receiver_receive(connection, packet, parsed, now);
+		vb_roce_responder_receive(connection, packet, parsed, now);
 	}
 }
 
 static void send_posted(struct vb_qp *qp)
 {
-	struct vb_connection *connection = qp->transport_data;
+	struct vb_roce_qp *connection = qp->transport_data;
 	struct vb_roce *roce = connection->roce;
 	vb_time now = vb_roce_now(roce);
 
 	vb_schedule_now(connection, now);
-	vb_answers_ride_along(connection, now);
+	vb_responses_ride_along(connection, now);
 	if (roce->ops->posted && connection->service != VB_UC)
 		roce->ops->posted(roce, now);
 	else
@@ -145,12 +144,12 @@ static void send_posted(struct vb_qp *qp)
 }
 
 /* What was received must still be acknowledged, and others may use the window. */
-static void wind_up(struct vb_connection *connection)
+static void wind_up(struct vb_roce_qp *connection)
 {
 	struct vb_roce *roce = connection->roce;
 
-	vb_answers_release(connection);
-	vb_list_remove(&connection->receiver.link);
+	vb_responses_release(connection);
+	vb_list_remove(&connection->resp.link);
 	vb_requester_stop(connection);
 	vb_roce_flush(roce);
 	if (!vb_list_empty(&connection->peer->waiting))
@@ -159,7 +158,7 @@ static void wind_up(struct vb_connection *connection)
 
 static void changed(struct vb_qp *qp, enum ibv_qp_state from)
 {
-	struct vb_connection *connection = qp->transport_data;
+	struct vb_roce_qp *connection = qp->transport_data;
 	enum ibv_qp_state state = vb_qp_state(qp);
 
 	if (state == IBV_QPS_ERR || state == IBV_QPS_SQE) {
@@ -178,14 +177,14 @@ static void changed(struct vb_qp *qp, enum ibv_qp_state from)
 
 static void detach(struct vb_qp *qp)
 {
-	struct vb_connection *connection = qp->transport_data;
+	struct vb_roce_qp *connection = qp->transport_data;
 
 	wind_up(connection);
-	vb_peer_put(connection->roce, connection->peer);
+	vb_roce_peer_put(connection->roce, connection->peer);
 	free(connection);
 }
 
-const struct vb_transport vb_connection_transport = {
+const struct vb_qp_ops vb_roce_qp_transport = {
 	.send = send_posted,
 	.changed = changed,
 	.detach = detach,

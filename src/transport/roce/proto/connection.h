@@ -62,7 +62,7 @@ struct vb_recovery {
 #define VB_NO_CURE VB_COUNTER_COUNT
 
 /* A request that gets a response of its own, kept so that the response can be repeated. */
-struct vb_answer {
+struct vb_response {
 	uint32_t first_psn, end_psn;
 	uint32_t start, next; /* of the present run of responses; it is over at `end_psn` */
 	uint32_t msn;
@@ -72,7 +72,7 @@ struct vb_answer {
 	bool repeated;
 };
 
-struct vb_receiver {
+struct vb_roce_responder {
 	uint32_t expected, msn;
 	uint32_t offset; /* within `message` */
 	bool in_message;
@@ -94,20 +94,20 @@ struct vb_receiver {
 
 	uint32_t answer_count;
 	uint32_t unanswered; /* answers before this one have been sent */
-	struct vb_answer answers[VB_MAX_RD_ATOMIC];
+	struct vb_response responses[VB_MAX_RD_ATOMIC];
 };
 
-struct vb_connection {
+struct vb_roce_qp {
 	struct vb_roce *roce;
 	struct vb_qp *qp;
-	struct vb_peer *peer;
+	struct vb_roce_peer *peer;
 	struct vb_flow flow;
 	uint8_t service; /* enum vb_service_type */
 	uint8_t lane;
 	enum ibv_mtu mtu;
 	struct vb_requester requester;
 	struct vb_recovery recovery;
-	struct vb_receiver receiver;
+	struct vb_roce_responder resp;
 };
 
 static inline bool vb_psn_before(uint32_t a, uint32_t b)
@@ -139,97 +139,97 @@ static inline uint32_t vb_request_cost(const struct vb_request *request, enum ib
 	       (request->op <= VB_OP_READ ? VB_MIN(request->length, vb_mtu_bytes(mtu)) : 0);
 }
 
-static inline void vb_connection_count(struct vb_connection *connection, enum vb_counter counter)
+static inline void vb_roce_qp_count(struct vb_roce_qp *connection, enum vb_counter counter)
 {
 	vb_hca_count(connection->roce->hca, counter, 1);
 }
 
 /* connection.c */
 
-extern const struct vb_transport vb_connection_transport;
-int vb_connection_open(struct vb_roce *roce, struct vb_qp *qp);
-/* Completes `headers` and `draft`, whose payload is set, and sends the packet. */
-void vb_connection_send(struct vb_connection *connection, struct vb_headers *headers,
-			struct vb_draft *draft, uint32_t payload_length);
-void vb_connection_change_lane(struct vb_connection *connection);
-void vb_connection_receive(struct vb_connection *connection, const struct vb_packet *packet,
-			   const struct vb_parsed *parsed, vb_time now);
+extern const struct vb_qp_ops vb_roce_qp_transport;
+int vb_roce_qp_open(struct vb_roce *roce, struct vb_qp *qp);
+/* Completes `headers` and `tx`, whose payload is set, and sends the packet. */
+void vb_roce_qp_send(struct vb_roce_qp *connection, struct vb_headers *headers,
+		     struct vb_tx_packet *tx, uint32_t payload_length);
+void vb_roce_qp_change_lane(struct vb_roce_qp *connection);
+void vb_roce_qp_receive(struct vb_roce_qp *connection, const struct vb_packet *packet,
+			const struct vb_parsed *parsed, vb_time now);
 
 /* scheduler.c */
 
 void vb_scheduler_init(struct vb_roce *roce);
-void vb_roce_emit(struct vb_roce *roce, const struct vb_draft *draft);
+void vb_roce_emit(struct vb_roce *roce, const struct vb_tx_packet *tx);
 void vb_roce_flush(struct vb_roce *roce);
 /* Sends new requests at once, unless other connections are waiting for the window. */
-void vb_schedule_now(struct vb_connection *connection, vb_time now);
+void vb_schedule_now(struct vb_roce_qp *connection, vb_time now);
 /* Has vb_roce_run give the connection a turn, if it has anything to send. */
-void vb_schedule(struct vb_connection *connection);
+void vb_schedule(struct vb_roce_qp *connection);
 /* Has vb_roce_run called soon, for those who cannot call it since they hold a QP's lock. */
 void vb_schedule_run(struct vb_roce *roce, vb_time now);
 /* Gives back up to `cost` of what the connection has taken from the window. */
-void vb_refund(struct vb_connection *connection, uint32_t cost);
+void vb_refund(struct vb_roce_qp *connection, uint32_t cost);
 
 /* requester.c */
 
-void vb_requester_start(struct vb_connection *connection);
-void vb_requester_stop(struct vb_connection *connection);
+void vb_requester_start(struct vb_roce_qp *connection);
+void vb_requester_stop(struct vb_roce_qp *connection);
 /* Sends until it has spent `budget`. Returns whether it would have gone on with more. */
-bool vb_requester_send(struct vb_connection *connection, uint32_t budget, vb_time now);
+bool vb_requester_send(struct vb_roce_qp *connection, uint32_t budget, vb_time now);
 /* Repeats the oldest packet that is not acknowledged. Returns one past the PSNs that it covers. */
-uint32_t vb_requester_probe(struct vb_connection *connection);
-void vb_requester_go_back(struct vb_connection *connection);
-void vb_requester_fail(struct vb_connection *connection, enum ibv_wc_status status);
+uint32_t vb_requester_probe(struct vb_roce_qp *connection);
+void vb_requester_go_back(struct vb_roce_qp *connection);
+void vb_requester_fail(struct vb_roce_qp *connection, enum ibv_wc_status status);
 
 /* completer.c */
 
-void vb_completer_receive(struct vb_connection *connection, const struct vb_parsed *parsed,
+void vb_completer_receive(struct vb_roce_qp *connection, const struct vb_parsed *parsed,
 			  vb_time now);
 
 /* recovery.c: each of the last five reports an event. */
 
-void vb_recovery_reset(struct vb_connection *connection);
-void vb_recovery_pace(struct vb_connection *connection, vb_time until);
-void vb_recovery_sent(struct vb_connection *connection, vb_time now);
-void vb_recovery_progress(struct vb_connection *connection, vb_time now);
-void vb_recovery_nak(struct vb_connection *connection, vb_time now);
+void vb_recovery_reset(struct vb_roce_qp *connection);
+void vb_recovery_pace(struct vb_roce_qp *connection, vb_time until);
+void vb_recovery_sent(struct vb_roce_qp *connection, vb_time now);
+void vb_recovery_progress(struct vb_roce_qp *connection, vb_time now);
+void vb_recovery_nak(struct vb_roce_qp *connection, vb_time now);
 /* The response or ACK `psn` shows that the response to the oldest request was lost. */
-void vb_recovery_gap(struct vb_connection *connection, uint32_t psn, vb_time now);
-void vb_recovery_not_ready(struct vb_connection *connection, uint8_t timer_code, vb_time now);
+void vb_recovery_gap(struct vb_roce_qp *connection, uint32_t psn, vb_time now);
+void vb_recovery_not_ready(struct vb_roce_qp *connection, uint8_t timer_code, vb_time now);
 
 /* responder.c */
 
-void vb_receiver_receive(struct vb_connection *connection, const struct vb_packet *packet,
-			 const struct vb_parsed *parsed, vb_time now);
+void vb_roce_responder_receive(struct vb_roce_qp *connection, const struct vb_packet *packet,
+			       const struct vb_parsed *parsed, vb_time now);
 
 /* answers.c: `responder` has entered the connection's QP. */
 
 /* Whether the place for another answer is free. */
-bool vb_answers_have_room(const struct vb_connection *connection);
+bool vb_responses_have_room(const struct vb_roce_qp *connection);
 /* Notes the answer to the request at the expected PSN. */
-void vb_answers_add(struct vb_connection *connection, const struct vb_request *request,
-		    uint64_t original);
-void vb_answers_repeat(struct vb_connection *connection, uint32_t psn, enum vb_op op);
+void vb_responses_add(struct vb_roce_qp *connection, const struct vb_request *request,
+		      uint64_t original);
+void vb_responses_repeat(struct vb_roce_qp *connection, uint32_t psn, enum vb_op op);
 /* Sends responses in order, up to a bound. Returns whether none is left. */
-bool vb_answers_send(struct vb_connection *connection, struct vb_responder *responder);
+bool vb_responses_send(struct vb_roce_qp *connection, struct vb_responder *responder);
 /* Has an ACK for all so far follow the responses. */
-void vb_answers_acknowledge(struct vb_connection *connection, bool may_wait, vb_time now);
-void vb_answers_nak(struct vb_connection *connection, uint32_t psn, uint8_t syndrome);
-uint8_t vb_verdict_syndrome(enum vb_verdict verdict);
+void vb_responses_acknowledge(struct vb_roce_qp *connection, bool may_wait, vb_time now);
+void vb_responses_nak(struct vb_roce_qp *connection, uint32_t psn, uint8_t syndrome);
+uint8_t vb_resp_status_syndrome(enum vb_resp_status resp_status);
 /* The program has posted requests, and a held ACK may follow them. */
-void vb_answers_ride_along(struct vb_connection *connection, vb_time now);
+void vb_responses_ride_along(struct vb_roce_qp *connection, vb_time now);
 /* Sends the ACK, if one is due and no response must go before it. */
-void vb_answers_release(struct vb_connection *connection);
+void vb_responses_release(struct vb_roce_qp *connection);
 /* Serves the engine's `answering` list. */
-void vb_answers_run(struct vb_roce *roce, vb_time now);
-void vb_answers_init(struct vb_roce *roce);
+void vb_responses_run(struct vb_roce *roce, vb_time now);
+void vb_responses_init(struct vb_roce *roce);
 
 /* datagram.c */
 
-extern const struct vb_transport vb_datagram_transport;
+extern const struct vb_qp_ops vb_datagram_transport;
 void vb_datagram_receive(struct vb_roce *roce, struct vb_qp *qp, const struct vb_packet *packet,
 			 const struct vb_parsed *parsed);
 
 static inline vb_time vb_roce_now(struct vb_roce *roce)
 {
-	return roce->hca->view.ops->now(&roce->hca->view);
+	return roce->hca->mem_ref.ops->now(&roce->hca->mem_ref);
 }

@@ -17,20 +17,20 @@ enum ibv_wc_status vb_roce_send_datagram(struct vb_roce *roce, struct vb_qp *qp,
 		.request = wqe->request,
 	};
 	enum ibv_wc_status status = IBV_WC_SUCCESS;
-	struct vb_draft draft;
+	struct vb_tx_packet tx;
 
 	if (length > vb_mtu_bytes(roce->hca->active_mtu))
 		return IBV_WC_LOC_LEN_ERR;
-	draft.payload.count = 0;
+	tx.payload.count = 0;
 	if (length)
-		status = vb_wqe_locate(qp, wqe, 0, length, &draft.payload);
+		status = vb_wqe_locate(qp, wqe, 0, length, &tx.payload);
 	if (status != IBV_WC_SUCCESS)
 		return status;
 	qp->attr.sq_psn = (qp->attr.sq_psn + 1) & VB_PSN_MASK;
-	draft.flow = vb_flow_along(&dest->path, vb_source_port(roce->port_salt, 0, dest->qpn));
-	vb_draft_set_headers(&draft, &headers, length);
-	vb_roce_emit(roce, &draft);
-	vb_store(&qp->shared->stats.way, VB_WAY_ROCE);
+	tx.flow = vb_flow_along(&dest->path, vb_source_port(roce->port_salt, 0, dest->qpn));
+	vb_tx_packet_set_headers(&tx, &headers, length);
+	vb_roce_emit(roce, &tx);
+	vb_store(&qp->shared->stats.copy_method, VB_COPY_ROCE);
 	return IBV_WC_SUCCESS;
 }
 
@@ -55,7 +55,7 @@ static void deliver(struct vb_qp *qp, const struct vb_flow *flow, const struct v
 	request.length = parsed->payload_length;
 	vb_grh_build(origin.grh, VB_KIND_ROCE, &path, request.length,
 		     request.flags & VB_WITH_IMMEDIATE);
-	if (vb_responder_enter(&responder, &qp->hca->view, qp->shared, qp->qpn) != VB_OK)
+	if (vb_responder_enter(&responder, &qp->hca->mem_ref, qp->shared, qp->qpn) != VB_OK)
 		return;
 	vb_responder_datagram(&responder, &request, &origin, parsed->payload);
 	vb_responder_leave(&responder);
@@ -99,7 +99,7 @@ static void detach(struct vb_qp *qp VB_UNUSED)
 {
 }
 
-const struct vb_transport vb_datagram_transport = {
+const struct vb_qp_ops vb_datagram_transport = {
 	.send = send_all,
 	.changed = changed,
 	.detach = detach,

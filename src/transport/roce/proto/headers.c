@@ -15,7 +15,7 @@
 #define DATA (VB_IS_REQUEST | VB_HAS_PAYLOAD)
 #define ASKS (VB_IS_REQUEST | WHOLE)
 #define READ_DATA (VB_IS_RESPONSE | VB_HAS_PAYLOAD)
-#define ANSWERS (VB_IS_RESPONSE | WHOLE | VB_HAS_AETH)
+#define RESPONSES (VB_IS_RESPONSE | WHOLE | VB_HAS_AETH)
 
 static const struct {
 	uint8_t op;
@@ -44,8 +44,8 @@ static const struct {
 	[VB_READ_RESPONSE_MIDDLE] = { VB_OP_READ, READ_DATA },
 	[VB_READ_RESPONSE_LAST] = { VB_OP_READ, READ_DATA | VB_IS_LAST | VB_HAS_AETH },
 	[VB_READ_RESPONSE_ONLY] = { VB_OP_READ, READ_DATA | WHOLE | VB_HAS_AETH },
-	[VB_ACKNOWLEDGE] = { .traits = ANSWERS },
-	[VB_ATOMIC_ACKNOWLEDGE] = { .traits = ANSWERS | VB_HAS_ATOMIC_ACK_ETH },
+	[VB_ACKNOWLEDGE] = { .traits = RESPONSES },
+	[VB_ATOMIC_ACKNOWLEDGE] = { .traits = RESPONSES | VB_HAS_ATOMIC_ACK_ETH },
 };
 
 static uint32_t traits_of(uint8_t service, uint8_t opcode)
@@ -228,12 +228,12 @@ bool vb_packet_parse(const struct vb_packet *packet, struct vb_parsed *parsed,
 	return false;
 }
 
-void vb_draft_set_headers(struct vb_draft *draft, const struct vb_headers *headers,
-			  uint32_t payload_length)
+void vb_tx_packet_set_headers(struct vb_tx_packet *tx, const struct vb_headers *headers,
+			      uint32_t payload_length)
 {
 	uint32_t traits = traits_of(headers->service, headers->opcode), pad = -payload_length & 3;
 	bool solicited = (traits & VB_IS_LAST) && (headers->request.flags & VB_SOLICITED);
-	struct vb_bth *bth = (void *)draft->header;
+	struct vb_bth *bth = (void *)tx->header;
 
 	bth->opcode = headers->service | headers->opcode;
 	bth->flags = (solicited ? BTH_SOLICITED : 0) | BTH_MIGRATED | pad << BTH_PAD_SHIFT;
@@ -242,10 +242,10 @@ void vb_draft_set_headers(struct vb_draft *draft, const struct vb_headers *heade
 	vb_put_be24(bth->dest_qp, headers->dest_qpn);
 	bth->ack_req = headers->ack_request ? BTH_ACK_REQUEST : 0;
 	vb_put_be24(bth->psn, headers->psn);
-	write_extensions(draft->header + sizeof(*bth), traits, headers);
-	draft->sealed_twice = headers->sealed_twice;
-	draft->header_length = header_length(traits);
-	draft->length = draft->header_length + payload_length + pad + VB_ICRC_BYTES;
+	write_extensions(tx->header + sizeof(*bth), traits, headers);
+	tx->sealed_twice = headers->sealed_twice;
+	tx->header_length = header_length(traits);
+	tx->length = tx->header_length + payload_length + pad + VB_ICRC_BYTES;
 }
 
 static enum vb_opcode data_opcode(const struct vb_request *request, bool first, bool last)

@@ -116,9 +116,10 @@ static inline bool vb_length_is_possible(uint32_t length)
 bool vb_packet_parse(const struct vb_packet *packet, struct vb_parsed *parsed,
 		     enum vb_counter *fault);
 
-/* Fills in a draft's header and lengths. Its flow and payload are the caller's to set. */
-void vb_draft_set_headers(struct vb_draft *draft, const struct vb_headers *headers,
-			  uint32_t payload_length);
+/* Fills in an outgoing packet's header and lengths. Its flow and payload are the caller's to set.
+ */
+void vb_tx_packet_set_headers(struct vb_tx_packet *tx, const struct vb_headers *headers,
+			      uint32_t payload_length);
 
 /* The opcode for a packet of a request, given whether it is the first, the last, or both. */
 enum vb_opcode vb_request_opcode(const struct vb_request *request, bool first, bool last);

@@ -5,7 +5,7 @@
 
 #define GSI_QKEY 0x80010000
 
-void vb_mad_wrap(struct vb_draft *draft, const uint8_t *mad, uint32_t psn)
+void vb_mad_wrap(struct vb_tx_packet *tx, const uint8_t *mad, uint32_t psn)
 {
 	struct vb_headers headers = {
 		.service = VB_UD,
@@ -17,9 +17,9 @@ void vb_mad_wrap(struct vb_draft *draft, const uint8_t *mad, uint32_t psn)
 		.source_qpn = VB_GSI_QPN,
 	};
 
-	draft->payload.count = 1;
-	draft->payload.span[0] = (struct vb_span){ (uintptr_t)mad, VB_MAD_PAYLOAD_BYTES, 0, 0 };
-	vb_draft_set_headers(draft, &headers, VB_MAD_PAYLOAD_BYTES);
+	tx->payload.count = 1;
+	tx->payload.span[0] = (struct vb_span){ (uintptr_t)mad, VB_MAD_PAYLOAD_BYTES, 0, 0 };
+	vb_tx_packet_set_headers(tx, &headers, VB_MAD_PAYLOAD_BYTES);
 }
 
 const uint8_t *vb_mad_unwrap(const struct vb_packet *packet, enum vb_counter *fault)

@@ -6,8 +6,9 @@
 
 #define VB_MAD_PAYLOAD_BYTES 256
 
-/* Fills in all of a draft but its flow. `mad` must last until the draft has been written. */
-void vb_mad_wrap(struct vb_draft *draft, const uint8_t *mad, uint32_t psn);
+/* Fills in all of an outgoing packet but its flow. `mad` must last until the outgoing packet has
+ * been written. */
+void vb_mad_wrap(struct vb_tx_packet *tx, const uint8_t *mad, uint32_t psn);
 
 /* Returns the MAD within a packet, or NULL; then `*fault` is the counter that says why. */
 const uint8_t *vb_mad_unwrap(const struct vb_packet *packet, enum vb_counter *fault);

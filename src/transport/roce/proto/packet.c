@@ -6,23 +6,23 @@
 #define DYNAMIC_PORTS 0x4000
 #define USUAL_HOP_LIMIT 64
 
-struct vb_packet vb_draft_write(const struct vb_draft *draft, uint16_t ip_id, uint8_t *bytes)
+struct vb_packet vb_tx_packet_write(const struct vb_tx_packet *tx, uint16_t ip_id, uint8_t *bytes)
 {
-	uint8_t *at = mempcpy(bytes, draft->header, draft->header_length);
+	uint8_t *at = mempcpy(bytes, tx->header, tx->header_length);
 
-	for (uint32_t i = 0; i < draft->payload.count; i++) {
-		const struct vb_span *span = &draft->payload.span[i];
+	for (uint32_t i = 0; i < tx->payload.count; i++) {
+		const struct vb_span *span = &tx->payload.span[i];
 
 		at = mempcpy(at, vb_pointer(span->addr), span->length);
 	}
 	memset(at, 0, 4); /* any padding; the ICRC covers the rest */
-	vb_icrc_seal(&draft->flow, ip_id, bytes, draft->length);
-	if (vb_unlikely(draft->sealed_twice))
-		vb_icrc_seal_again(bytes, draft->length);
+	vb_icrc_seal(&tx->flow, ip_id, bytes, tx->length);
+	if (vb_unlikely(tx->sealed_twice))
+		vb_icrc_seal_again(bytes, tx->length);
 	return (struct vb_packet){
-		.flow = draft->flow,
+		.flow = tx->flow,
 		.bytes = bytes,
-		.length = draft->length,
+		.length = tx->length,
 		.ip_id = ip_id,
 	};
 }

@@ -40,7 +40,7 @@ struct vb_packet {
 };
 
 /* A packet on its way out, whose payload is still where the program keeps it. */
-struct vb_draft {
+struct vb_tx_packet {
 	struct vb_flow flow;
 	uint32_t length; /* as it will be, with padding and ICRC */
 	uint32_t header_length;
@@ -49,8 +49,8 @@ struct vb_draft {
 	struct vb_spans payload;
 };
 
-/* Writes `draft->length` bytes, ICRC included, to `bytes`, and returns them as a packet. */
-struct vb_packet vb_draft_write(const struct vb_draft *draft, uint16_t ip_id, uint8_t *bytes);
+/* Writes `tx->length` bytes, ICRC included, to `bytes`, and returns them as a packet. */
+struct vb_packet vb_tx_packet_write(const struct vb_tx_packet *tx, uint16_t ip_id, uint8_t *bytes);
 
 enum vb_packet_kind {
 	VB_PACKET_SEND, /* on a connection */

@@ -9,16 +9,18 @@
 #define FIRST_WINDOW (32 * FULL_PACKET)
 #define LARGEST_WINDOW (1 << 20)
 
-static struct vb_peer **bucket_of(struct vb_roce *roce, const struct vb_addr *addr, uint8_t slot)
+static struct vb_roce_peer **bucket_of(struct vb_roce *roce, const struct vb_addr *addr,
+				       uint8_t slot)
 {
 	return &roce->peers[vb_mix64(vb_get_be64(addr->bytes + 8) << 8 | slot) %
 			    VB_LEN(roce->peers)];
 }
 
-struct vb_peer *vb_peer_get(struct vb_roce *roce, const struct vb_addr *addr, uint32_t qpn)
+struct vb_roce_peer *vb_roce_peer_get(struct vb_roce *roce, const struct vb_addr *addr,
+				      uint32_t qpn)
 {
 	uint8_t slot = vb_qpn_slot(qpn);
-	struct vb_peer **bucket = bucket_of(roce, addr, slot), *peer;
+	struct vb_roce_peer **bucket = bucket_of(roce, addr, slot), *peer;
 	/* Nothing tells us how much the peer can hold, so take it to be like ourselves. */
 	uint32_t limit = roce->capacity ? VB_MAX(roce->capacity, LEAST_WINDOW) : LARGEST_WINDOW;
 
@@ -32,7 +34,7 @@ struct vb_peer *vb_peer_get(struct vb_roce *roce, const struct vb_addr *addr, ui
 	if (!peer)
 		return NULL;
 	limit = VB_MIN(limit, LARGEST_WINDOW);
-	*peer = (struct vb_peer){
+	*peer = (struct vb_roce_peer){
 		.next = *bucket,
 		.addr = *addr,
 		.slot = slot,
@@ -48,9 +50,9 @@ struct vb_peer *vb_peer_get(struct vb_roce *roce, const struct vb_addr *addr, ui
 	return peer;
 }
 
-void vb_peer_put(struct vb_roce *roce, struct vb_peer *peer)
+void vb_roce_peer_put(struct vb_roce *roce, struct vb_roce_peer *peer)
 {
-	struct vb_peer **link = bucket_of(roce, &peer->addr, peer->slot);
+	struct vb_roce_peer **link = bucket_of(roce, &peer->addr, peer->slot);
 
 	if (--peer->users)
 		return;
@@ -62,7 +64,7 @@ void vb_peer_put(struct vb_roce *roce, struct vb_peer *peer)
 }
 
 /* The window doubles with each round trip up to the threshold, and then gains a packet. */
-void vb_peer_delivered(struct vb_peer *peer, uint32_t cost)
+void vb_roce_peer_delivered(struct vb_roce_peer *peer, uint32_t cost)
 {
 	if (peer->heard_at < peer->steady_until)
 		return;
@@ -77,7 +79,7 @@ void vb_peer_delivered(struct vb_peer *peer, uint32_t cost)
 	}
 }
 
-static void reduce(struct vb_peer *peer, uint32_t window, vb_time now)
+static void reduce(struct vb_roce_peer *peer, uint32_t window, vb_time now)
 {
 	if (now - peer->reduced_at <= peer->round_trip)
 		return;
@@ -86,13 +88,13 @@ static void reduce(struct vb_peer *peer, uint32_t window, vb_time now)
 	peer->growth = 0;
 }
 
-void vb_peer_lost(struct vb_peer *peer, vb_time now)
+void vb_roce_peer_lost(struct vb_roce_peer *peer, vb_time now)
 {
 	reduce(peer, peer->window / 2, now);
 }
 
 /* A mark comes before anything is lost, so it calls for less. */
-void vb_peer_congested(struct vb_peer *peer, vb_time now)
+void vb_roce_peer_congested(struct vb_roce_peer *peer, vb_time now)
 {
 	/* CNPs are rationed, so only a longer silence shows that the marks have stopped. */
 	peer->steady_until = now + 2 * VB_CNP_INTERVAL;
@@ -100,7 +102,7 @@ void vb_peer_congested(struct vb_peer *peer, vb_time now)
 }
 
 /* The filter of RFC 6298. */
-void vb_peer_sample(struct vb_peer *peer, vb_time round_trip)
+void vb_roce_peer_sample(struct vb_roce_peer *peer, vb_time round_trip)
 {
 	vb_time error = round_trip - peer->round_trip;
 

@@ -10,8 +10,8 @@
 /* The least time between two CNPs for one QP, as in DCQCN. */
 #define VB_CNP_INTERVAL (50 * VB_US)
 
-struct vb_peer {
-	struct vb_peer *next; /* in its bucket */
+struct vb_roce_peer {
+	struct vb_roce_peer *next; /* in its bucket */
 	struct vb_addr addr;
 	uint8_t slot;
 	uint8_t lane; /* the latest that recovered a connection */
@@ -33,21 +33,22 @@ struct vb_peer {
 };
 
 /* Returns NULL if memory is short. */
-struct vb_peer *vb_peer_get(struct vb_roce *roce, const struct vb_addr *addr, uint32_t qpn);
-void vb_peer_put(struct vb_roce *roce, struct vb_peer *peer);
+struct vb_roce_peer *vb_roce_peer_get(struct vb_roce *roce, const struct vb_addr *addr,
+				      uint32_t qpn);
+void vb_roce_peer_put(struct vb_roce *roce, struct vb_roce_peer *peer);
 
-static inline uint32_t vb_peer_room(const struct vb_peer *peer)
+static inline uint32_t vb_roce_peer_room(const struct vb_roce_peer *peer)
 {
 	return peer->window > peer->in_flight ? peer->window - peer->in_flight : 0;
 }
 
 /* The share of the window that is worth a turn, a READ request or an acknowledgement. */
-static inline uint32_t vb_peer_stride(const struct vb_peer *peer)
+static inline uint32_t vb_roce_peer_stride(const struct vb_roce_peer *peer)
 {
 	return peer->window / 4;
 }
 
-void vb_peer_delivered(struct vb_peer *peer, uint32_t cost);
-void vb_peer_lost(struct vb_peer *peer, vb_time now);
-void vb_peer_congested(struct vb_peer *peer, vb_time now);
-void vb_peer_sample(struct vb_peer *peer, vb_time round_trip);
+void vb_roce_peer_delivered(struct vb_roce_peer *peer, uint32_t cost);
+void vb_roce_peer_lost(struct vb_roce_peer *peer, vb_time now);
+void vb_roce_peer_congested(struct vb_roce_peer *peer, vb_time now);
+void vb_roce_peer_sample(struct vb_roce_peer *peer, vb_time round_trip);

@@ -16,7 +16,7 @@
 /* How long one silent connection may keep others from the window. */
 #define LEAST_WRITE_OFF (10 * VB_MS)
 
-static vb_time base_interval(const struct vb_peer *peer)
+static vb_time base_interval(const struct vb_roce_peer *peer)
 {
 	vb_time measured = peer->round_trip ? 3 * peer->round_trip + 4 * peer->deviation
 					    : FIRST_PROBE_INTERVAL;
@@ -25,7 +25,7 @@ static vb_time base_interval(const struct vb_peer *peer)
 }
 
 /* The first wait must outlast a healthy peer's delays; later ones, only the last probe's answer. */
-static vb_time next_probe_at(const struct vb_connection *connection, vb_time now)
+static vb_time next_probe_at(const struct vb_roce_qp *connection, vb_time now)
 {
 	uint32_t probes = connection->recovery.probes;
 	vb_time base = base_interval(connection->peer), backed_off;
@@ -38,14 +38,14 @@ static vb_time next_probe_at(const struct vb_connection *connection, vb_time now
 	return now + VB_MAX(base, VB_MIN(backed_off, LONGEST_PROBE_INTERVAL));
 }
 
-static vb_time next_timeout_at(const struct vb_connection *connection, vb_time now)
+static vb_time next_timeout_at(const struct vb_roce_qp *connection, vb_time now)
 {
 	vb_time timeout = vb_ack_timeout(connection->qp->attr.timeout);
 
 	return timeout == VB_NEVER ? VB_NEVER : now + timeout;
 }
 
-static vb_time next_write_off_at(const struct vb_connection *connection, vb_time now)
+static vb_time next_write_off_at(const struct vb_roce_qp *connection, vb_time now)
 {
 	vb_time patience = 4 * base_interval(connection->peer);
 
@@ -53,7 +53,7 @@ static vb_time next_write_off_at(const struct vb_connection *connection, vb_time
 }
 
 /* Deadlines mostly move later, so the timer is left to fire early and set again. */
-static void arm(struct vb_connection *connection)
+static void arm(struct vb_roce_qp *connection)
 {
 	struct vb_recovery *recovery = &connection->recovery;
 	vb_time first =
@@ -63,7 +63,7 @@ static void arm(struct vb_connection *connection)
 		vb_timer_set(connection->roce->timers, &recovery->timer, first);
 }
 
-static bool has_in_flight(const struct vb_connection *connection)
+static bool has_in_flight(const struct vb_roce_qp *connection)
 {
 	return connection->requester.next != connection->requester.oldest;
 }
@@ -73,7 +73,7 @@ static bool is_probing(const struct vb_recovery *recovery)
 	return recovery->state == VB_AWAIT_PROBE_ANSWER || recovery->state == VB_AWAIT_STRAGGLERS;
 }
 
-void vb_recovery_sent(struct vb_connection *connection, vb_time now)
+void vb_recovery_sent(struct vb_roce_qp *connection, vb_time now)
 {
 	struct vb_recovery *recovery = &connection->recovery;
 
@@ -96,10 +96,10 @@ static void clear_deadlines(struct vb_recovery *recovery)
  * Resent packets give no sample, so a peer that has become slow would be probed for ever. Waiting
  * twice as long until there is one finds its new round trip (Karn's rule).
  */
-static void probe_answered(struct vb_connection *connection)
+static void probe_answered(struct vb_roce_qp *connection)
 {
 	struct vb_recovery *recovery = &connection->recovery;
-	struct vb_peer *peer = connection->peer;
+	struct vb_roce_peer *peer = connection->peer;
 
 	peer->lane = connection->lane;
 	peer->least_interval = VB_MAX(peer->least_interval,
@@ -108,7 +108,7 @@ static void probe_answered(struct vb_connection *connection)
 		recovery->probed_end = connection->requester.oldest;
 }
 
-static enum vb_recovery_state state_after_progress(struct vb_connection *connection)
+static enum vb_recovery_state state_after_progress(struct vb_roce_qp *connection)
 {
 	const struct vb_requester *requester = &connection->requester;
 	struct vb_recovery *recovery = &connection->recovery;
@@ -122,12 +122,12 @@ static enum vb_recovery_state state_after_progress(struct vb_connection *connect
 	return VB_AWAIT_STRAGGLERS;
 }
 
-void vb_recovery_progress(struct vb_connection *connection, vb_time now)
+void vb_recovery_progress(struct vb_roce_qp *connection, vb_time now)
 {
 	struct vb_recovery *recovery = &connection->recovery;
 
 	if (vb_unlikely(recovery->cure != VB_NO_CURE)) {
-		vb_connection_count(connection, recovery->cure);
+		vb_roce_qp_count(connection, recovery->cure);
 		recovery->cure = VB_NO_CURE;
 	}
 	recovery->state = state_after_progress(connection);
@@ -141,7 +141,7 @@ void vb_recovery_progress(struct vb_connection *connection, vb_time now)
 }
 
 /* The deadlines start again when the first packet has gone, which may need a turn first. */
-static void go_back(struct vb_connection *connection, vb_time now)
+static void go_back(struct vb_roce_qp *connection, vb_time now)
 {
 	struct vb_recovery *recovery = &connection->recovery;
 
@@ -149,14 +149,14 @@ static void go_back(struct vb_connection *connection, vb_time now)
 	recovery->gone_back = true;
 	recovery->act_at = recovery->write_off_at = VB_NEVER;
 	recovery->slot_reserved = false;
-	vb_peer_lost(connection->peer, now);
+	vb_roce_peer_lost(connection->peer, now);
 	vb_requester_go_back(connection);
 	vb_schedule(connection);
 }
 
-static bool spend_retry(struct vb_connection *connection)
+static bool spend_retry(struct vb_roce_qp *connection)
 {
-	vb_connection_count(connection, VB_COUNTER_COMPLETER_RETRY_ERR);
+	vb_roce_qp_count(connection, VB_COUNTER_COMPLETER_RETRY_ERR);
 	connection->recovery.timeout_at = VB_NEVER;
 	if (vb_sq_retry(connection->qp))
 		return true;
@@ -164,7 +164,7 @@ static bool spend_retry(struct vb_connection *connection)
 	return false;
 }
 
-void vb_recovery_nak(struct vb_connection *connection, vb_time now)
+void vb_recovery_nak(struct vb_roce_qp *connection, vb_time now)
 {
 	struct vb_recovery *recovery = &connection->recovery;
 
@@ -178,7 +178,7 @@ void vb_recovery_nak(struct vb_connection *connection, vb_time now)
 	go_back(connection, now);
 }
 
-void vb_recovery_gap(struct vb_connection *connection, uint32_t psn, vb_time now)
+void vb_recovery_gap(struct vb_roce_qp *connection, uint32_t psn, vb_time now)
 {
 	struct vb_recovery *recovery = &connection->recovery;
 	/* Responses that start over, and still lack the first, show that it was lost again. */
@@ -186,14 +186,14 @@ void vb_recovery_gap(struct vb_connection *connection, uint32_t psn, vb_time now
 
 	recovery->latest_gap = psn;
 	if (!recovery->gone_back) {
-		vb_connection_count(connection, VB_COUNTER_IMPLIED_NAK_SEQ_ERR);
+		vb_roce_qp_count(connection, VB_COUNTER_IMPLIED_NAK_SEQ_ERR);
 		vb_recovery_nak(connection, now);
 	} else if (lost_again && recovery->state == VB_FLOWING && has_in_flight(connection)) {
 		go_back(connection, now);
 	}
 }
 
-void vb_recovery_not_ready(struct vb_connection *connection, uint8_t timer_code, vb_time now)
+void vb_recovery_not_ready(struct vb_roce_qp *connection, uint8_t timer_code, vb_time now)
 {
 	struct vb_recovery *recovery = &connection->recovery;
 	bool probe_caused_it = recovery->not_ready && recovery->probe_debt;
@@ -216,7 +216,7 @@ void vb_recovery_not_ready(struct vb_connection *connection, uint8_t timer_code,
 	arm(connection);
 }
 
-void vb_recovery_pace(struct vb_connection *connection, vb_time until)
+void vb_recovery_pace(struct vb_roce_qp *connection, vb_time until)
 {
 	connection->recovery.state = VB_AWAIT_PACING;
 	connection->recovery.act_at = until;
@@ -224,10 +224,10 @@ void vb_recovery_pace(struct vb_connection *connection, vb_time until)
 }
 
 /* Returns false if the probe must wait for the slot that it has been given. */
-static bool take_probe_slot(struct vb_connection *connection, vb_time now)
+static bool take_probe_slot(struct vb_roce_qp *connection, vb_time now)
 {
 	struct vb_recovery *recovery = &connection->recovery;
-	struct vb_peer *peer = connection->peer;
+	struct vb_roce_peer *peer = connection->peer;
 
 	if (recovery->slot_reserved) {
 		recovery->slot_reserved = false;
@@ -242,14 +242,14 @@ static bool take_probe_slot(struct vb_connection *connection, vb_time now)
 	return false;
 }
 
-static void probe(struct vb_connection *connection, vb_time now)
+static void probe(struct vb_roce_qp *connection, vb_time now)
 {
 	struct vb_recovery *recovery = &connection->recovery;
 
 	if (!has_in_flight(connection) || !take_probe_slot(connection, now))
 		return;
-	vb_connection_change_lane(connection);
-	vb_connection_count(connection, VB_COUNTER_PROBES_SENT);
+	vb_roce_qp_change_lane(connection);
+	vb_roce_qp_count(connection, VB_COUNTER_PROBES_SENT);
 	recovery->probed_end = vb_requester_probe(connection);
 	recovery->doubtful_end = connection->requester.next;
 	recovery->interval = base_interval(connection->peer);
@@ -261,7 +261,7 @@ static void probe(struct vb_connection *connection, vb_time now)
 	recovery->act_at = next_probe_at(connection, now);
 }
 
-static void act(struct vb_connection *connection, vb_time now)
+static void act(struct vb_roce_qp *connection, vb_time now)
 {
 	struct vb_recovery *recovery = &connection->recovery;
 
@@ -286,14 +286,14 @@ static void act(struct vb_connection *connection, vb_time now)
 	}
 }
 
-static void time_out(struct vb_connection *connection, vb_time now)
+static void time_out(struct vb_roce_qp *connection, vb_time now)
 {
 	connection->recovery.timeout_at = VB_NEVER;
 	if (!has_in_flight(connection))
 		return;
 	if (now - connection->peer->heard_at >= vb_ack_timeout(connection->qp->attr.timeout))
 		connection->peer->silent = true;
-	vb_connection_count(connection, VB_COUNTER_LOCAL_ACK_TIMEOUT_ERR);
+	vb_roce_qp_count(connection, VB_COUNTER_LOCAL_ACK_TIMEOUT_ERR);
 	if (!spend_retry(connection))
 		return;
 	go_back(connection, now);
@@ -301,17 +301,17 @@ static void time_out(struct vb_connection *connection, vb_time now)
 	connection->recovery.cure = VB_COUNTER_RECOVERED_BY_TIMEOUT;
 }
 
-static void write_off(struct vb_connection *connection, vb_time now)
+static void write_off(struct vb_roce_qp *connection, vb_time now)
 {
-	struct vb_peer *peer = connection->peer;
+	struct vb_roce_peer *peer = connection->peer;
 
 	connection->recovery.write_off_at = VB_NEVER;
 	if (!vb_list_empty(&peer->waiting))
-		vb_peer_lost(peer, now);
+		vb_roce_peer_lost(peer, now);
 	vb_refund(connection, connection->requester.charged);
 }
 
-static void expire(struct vb_connection *connection, vb_time now)
+static void expire(struct vb_roce_qp *connection, vb_time now)
 {
 	struct vb_recovery *recovery = &connection->recovery;
 
@@ -330,8 +330,7 @@ static void expire(struct vb_connection *connection, vb_time now)
 
 static void fire(struct vb_timer *timer, vb_time now)
 {
-	struct vb_connection *connection =
-		vb_container_of(timer, struct vb_connection, recovery.timer);
+	struct vb_roce_qp *connection = vb_container_of(timer, struct vb_roce_qp, recovery.timer);
 
 	vb_spin_lock(&connection->qp->lock);
 	expire(connection, now);
@@ -339,7 +338,7 @@ static void fire(struct vb_timer *timer, vb_time now)
 	vb_roce_run(connection->roce, now);
 }
 
-void vb_recovery_reset(struct vb_connection *connection)
+void vb_recovery_reset(struct vb_roce_qp *connection)
 {
 	struct vb_recovery *recovery = &connection->recovery;
 

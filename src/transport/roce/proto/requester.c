@@ -17,7 +17,7 @@ struct turn {
 	vb_time now;
 };
 
-void vb_requester_start(struct vb_connection *connection)
+void vb_requester_start(struct vb_roce_qp *connection)
 {
 	struct vb_requester *requester = &connection->requester;
 
@@ -25,7 +25,7 @@ void vb_requester_start(struct vb_connection *connection)
 	requester->position = requester->numbered = connection->qp->sq.head;
 }
 
-void vb_requester_stop(struct vb_connection *connection)
+void vb_requester_stop(struct vb_roce_qp *connection)
 {
 	struct vb_requester *requester = &connection->requester;
 
@@ -36,13 +36,13 @@ void vb_requester_stop(struct vb_connection *connection)
 	vb_recovery_reset(connection);
 }
 
-void vb_requester_fail(struct vb_connection *connection, enum ibv_wc_status status)
+void vb_requester_fail(struct vb_roce_qp *connection, enum ibv_wc_status status)
 {
 	vb_sq_fail(connection->qp, status);
 	vb_requester_stop(connection);
 }
 
-void vb_requester_go_back(struct vb_connection *connection)
+void vb_requester_go_back(struct vb_roce_qp *connection)
 {
 	struct vb_requester *requester = &connection->requester;
 
@@ -52,14 +52,14 @@ void vb_requester_go_back(struct vb_connection *connection)
 	vb_refund(connection, requester->charged);
 }
 
-static void count_resent(struct vb_connection *connection)
+static void count_resent(struct vb_roce_qp *connection)
 {
-	vb_connection_count(connection, VB_COUNTER_RETRANSMITTED_PKTS);
+	vb_roce_qp_count(connection, VB_COUNTER_RETRANSMITTED_PKTS);
 	vb_tally(&connection->qp->shared->stats.retransmissions, 1);
 }
 
 /* Sends the packet of a SEND or a WRITE that has this PSN. */
-static enum ibv_wc_status send_data(struct vb_connection *connection, const struct vb_wqe *wqe,
+static enum ibv_wc_status send_data(struct vb_roce_qp *connection, const struct vb_wqe *wqe,
 				    uint32_t psn, bool ack_request)
 {
 	uint32_t mtu = vb_mtu_bytes(connection->mtu), offset = (psn - wqe->psn) * mtu;
@@ -71,18 +71,18 @@ static enum ibv_wc_status send_data(struct vb_connection *connection, const stru
 		.psn = psn,
 		.request = wqe->request,
 	};
-	struct vb_draft draft;
+	struct vb_tx_packet tx;
 	enum ibv_wc_status status =
-		length ? vb_wqe_locate(connection->qp, wqe, offset, length, &draft.payload)
+		length ? vb_wqe_locate(connection->qp, wqe, offset, length, &tx.payload)
 		       : IBV_WC_SUCCESS;
 
 	if (status == IBV_WC_SUCCESS)
-		vb_connection_send(connection, &headers, &draft, length);
+		vb_roce_qp_send(connection, &headers, &tx, length);
 	return status;
 }
 
 /* Asks for the responses from `psn` up to `end`. */
-static void send_fetch(struct vb_connection *connection, const struct vb_wqe *wqe, uint32_t psn,
+static void send_fetch(struct vb_roce_qp *connection, const struct vb_wqe *wqe, uint32_t psn,
 		       uint32_t end)
 {
 	struct vb_headers headers = {
@@ -91,7 +91,7 @@ static void send_fetch(struct vb_connection *connection, const struct vb_wqe *wq
 		.psn = psn,
 		.request = wqe->request,
 	};
-	struct vb_draft draft;
+	struct vb_tx_packet tx;
 
 	if (wqe->request.op == VB_OP_READ) {
 		uint32_t mtu = vb_mtu_bytes(connection->mtu), offset = (psn - wqe->psn) * mtu;
@@ -99,14 +99,14 @@ static void send_fetch(struct vb_connection *connection, const struct vb_wqe *wq
 		headers.request.addr += offset;
 		headers.request.length = VB_MIN(wqe->request.length - offset, (end - psn) * mtu);
 	}
-	vb_connection_send(connection, &headers, &draft, 0);
+	vb_roce_qp_send(connection, &headers, &tx, 0);
 	if (vb_likely(wqe->request.op != VB_OP_FLUSH))
 		return;
 	/* Once a FLUSH has gone unanswered, each is followed by a copy that rxe accepts. */
 	connection->requester.flush_resent |= psn != connection->requester.unused;
 	headers.sealed_twice = true;
 	if (connection->requester.flush_resent)
-		vb_connection_send(connection, &headers, &draft, 0);
+		vb_roce_qp_send(connection, &headers, &tx, 0);
 }
 
 /* The end of the request, sent before, that `psn` belongs to. A repeat must keep within it. */
@@ -119,7 +119,7 @@ static uint32_t end_of_fetch(const struct vb_requester *requester, uint32_t psn)
 	return requester->fetch_ends[index % VB_MAX_RD_ATOMIC];
 }
 
-uint32_t vb_requester_probe(struct vb_connection *connection)
+uint32_t vb_requester_probe(struct vb_roce_qp *connection)
 {
 	struct vb_requester *requester = &connection->requester;
 	const struct vb_wqe *wqe = vb_sq_at(&connection->qp->sq, connection->qp->sq.head);
@@ -138,7 +138,7 @@ uint32_t vb_requester_probe(struct vb_connection *connection)
 }
 
 /* Errors complete in order, so one waits until its request is the oldest. */
-static enum step fail_in_turn(struct vb_connection *connection, enum ibv_wc_status status)
+static enum step fail_in_turn(struct vb_roce_qp *connection, enum ibv_wc_status status)
 {
 	if (connection->requester.position == connection->qp->sq.head)
 		vb_requester_fail(connection, status);
@@ -146,7 +146,7 @@ static enum step fail_in_turn(struct vb_connection *connection, enum ibv_wc_stat
 }
 
 /* Books the packet that has just gone, which took `psns` PSNs. */
-static void advance(struct vb_connection *connection, const struct vb_wqe *wqe, uint32_t psns,
+static void advance(struct vb_roce_qp *connection, const struct vb_wqe *wqe, uint32_t psns,
 		    struct turn *turn)
 {
 	struct vb_requester *requester = &connection->requester;
@@ -178,20 +178,20 @@ static void start_timing(struct vb_requester *requester, vb_time now)
 	requester->timed_at = now;
 }
 
-static uint32_t psns_left(const struct vb_connection *connection, const struct vb_wqe *wqe)
+static uint32_t psns_left(const struct vb_roce_qp *connection, const struct vb_wqe *wqe)
 {
 	return wqe->psn + vb_request_psns(&wqe->request, connection->mtu) -
 	       connection->requester.next;
 }
 
-static enum step step_data(struct vb_connection *connection, const struct vb_wqe *wqe,
+static enum step step_data(struct vb_roce_qp *connection, const struct vb_wqe *wqe,
 			   struct turn *turn)
 {
 	struct vb_requester *requester = &connection->requester;
 	uint32_t cost = vb_request_cost(&wqe->request, connection->mtu);
 	bool last = psns_left(connection, wqe) == 1, reliable = connection->service != VB_UC;
 	bool ask = reliable && (last || turn->budget <= cost ||
-				requester->unasked >= vb_peer_stride(connection->peer) ||
+				requester->unasked >= vb_roce_peer_stride(connection->peer) ||
 				connection->recovery.state == VB_AWAIT_RNR_ANSWER);
 	enum ibv_wc_status status = send_data(connection, wqe, requester->next, ask);
 
@@ -207,7 +207,7 @@ static enum step step_data(struct vb_connection *connection, const struct vb_wqe
 }
 
 /* A READ is cut into requests whose responses fit the window, and so our own buffer. */
-static enum step plan_fetch(struct vb_connection *connection, const struct vb_wqe *wqe,
+static enum step plan_fetch(struct vb_roce_qp *connection, const struct vb_wqe *wqe,
 			    const struct turn *turn)
 {
 	struct vb_requester *requester = &connection->requester;
@@ -226,7 +226,7 @@ static enum step plan_fetch(struct vb_connection *connection, const struct vb_wq
 	return GO_ON;
 }
 
-static enum step step_fetch(struct vb_connection *connection, const struct vb_wqe *wqe,
+static enum step step_fetch(struct vb_roce_qp *connection, const struct vb_wqe *wqe,
 			    struct turn *turn)
 {
 	struct vb_requester *requester = &connection->requester;
@@ -244,7 +244,7 @@ static enum step step_fetch(struct vb_connection *connection, const struct vb_wq
 }
 
 /* It waits for all before it, since resending those may need the key that it changes. */
-static enum step step_local(struct vb_connection *connection, const struct vb_wqe *wqe)
+static enum step step_local(struct vb_roce_qp *connection, const struct vb_wqe *wqe)
 {
 	struct vb_requester *requester = &connection->requester;
 	struct vb_qp *qp = connection->qp;
@@ -262,7 +262,7 @@ static enum step step_local(struct vb_connection *connection, const struct vb_wq
 	return GO_ON;
 }
 
-static enum step begin_request(struct vb_connection *connection, struct vb_wqe *wqe)
+static enum step begin_request(struct vb_roce_qp *connection, struct vb_wqe *wqe)
 {
 	struct vb_requester *requester = &connection->requester;
 	enum ibv_wc_status status;
@@ -277,7 +277,7 @@ static enum step begin_request(struct vb_connection *connection, struct vb_wqe *
 	return GO_ON;
 }
 
-static bool may_send(const struct vb_connection *connection)
+static bool may_send(const struct vb_roce_qp *connection)
 {
 	const struct vb_requester *requester = &connection->requester;
 	enum vb_recovery_state state = connection->recovery.state;
@@ -291,7 +291,7 @@ static bool may_send(const struct vb_connection *connection)
 	return (int32_t)(vb_sq_limit(connection->qp) - requester->position) > 0;
 }
 
-static enum step step_once(struct vb_connection *connection, struct turn *turn)
+static enum step step_once(struct vb_roce_qp *connection, struct turn *turn)
 {
 	struct vb_requester *requester = &connection->requester;
 	struct vb_wqe *wqe = vb_sq_at(&connection->qp->sq, requester->position);
@@ -308,7 +308,7 @@ static enum step step_once(struct vb_connection *connection, struct turn *turn)
 						   : step_data(connection, wqe, turn);
 }
 
-bool vb_requester_send(struct vb_connection *connection, uint32_t budget, vb_time now)
+bool vb_requester_send(struct vb_roce_qp *connection, uint32_t budget, vb_time now)
 {
 	struct turn turn = { .budget = budget, .now = now };
 	enum step step;

@@ -8,147 +8,150 @@
 /* After an ACK has waited in vain, so many prompt replies must come before the next waits. */
 #define DISTRUST 4
 
-static struct vb_answer *answer_at(struct vb_receiver *receiver, uint32_t index)
+static struct vb_response *answer_at(struct vb_roce_responder *resp, uint32_t index)
 {
-	return &receiver->answers[index % VB_LEN(receiver->answers)];
+	return &resp->responses[index % VB_LEN(resp->responses)];
 }
 
-static bool has_responses(const struct vb_receiver *receiver)
+static bool has_responses(const struct vb_roce_responder *resp)
 {
-	return receiver->unanswered != receiver->answer_count;
+	return resp->unanswered != resp->answer_count;
 }
 
-static void enlist(struct vb_connection *connection)
+static void enlist(struct vb_roce_qp *connection)
 {
-	vb_list_remove(&connection->receiver.link);
-	vb_list_append(&connection->roce->answering, &connection->receiver.link);
+	vb_list_remove(&connection->resp.link);
+	vb_list_append(&connection->roce->answering, &connection->resp.link);
 }
 
-bool vb_answers_have_room(const struct vb_connection *connection)
+bool vb_responses_have_room(const struct vb_roce_qp *connection)
 {
-	const struct vb_receiver *receiver = &connection->receiver;
-	const struct vb_answer *oldest =
-		&receiver->answers[receiver->answer_count % VB_LEN(receiver->answers)];
+	const struct vb_roce_responder *resp = &connection->resp;
+	const struct vb_response *oldest =
+		&resp->responses[resp->answer_count % VB_LEN(resp->responses)];
 
 	return oldest->next == oldest->end_psn || oldest->repeated;
 }
 
-void vb_answers_add(struct vb_connection *connection, const struct vb_request *request,
-		    uint64_t original)
+void vb_responses_add(struct vb_roce_qp *connection, const struct vb_request *request,
+		      uint64_t original)
 {
-	struct vb_receiver *receiver = &connection->receiver;
-	uint32_t psn = receiver->expected;
+	struct vb_roce_responder *resp = &connection->resp;
+	uint32_t psn = resp->expected;
 
-	*answer_at(receiver, receiver->answer_count++) = (struct vb_answer){
+	*answer_at(resp, resp->answer_count++) = (struct vb_response){
 		.first_psn = psn,
 		.end_psn = psn + vb_request_psns(request, connection->mtu),
 		.start = psn,
 		.next = psn,
-		.msn = receiver->msn,
+		.msn = resp->msn,
 		.rkey = request->rkey,
 		.length = request->op == VB_OP_READ ? request->length : 0,
 		.srqn = request->srqn,
 		.value = request->op == VB_OP_READ ? request->addr : original,
 		.op = request->op,
 	};
-	if (receiver->answer_count - receiver->unanswered > VB_LEN(receiver->answers))
-		receiver->unanswered++;
+	if (resp->answer_count - resp->unanswered > VB_LEN(resp->responses))
+		resp->unanswered++;
 	/* The response acknowledges all before it. */
-	receiver->ack_due = false;
-	vb_list_remove(&receiver->link);
+	resp->ack_due = false;
+	vb_list_remove(&resp->link);
 }
 
 /* Duplicates that arrive together only set the same mark again, and so get one answer. */
-void vb_answers_repeat(struct vb_connection *connection, uint32_t psn, enum vb_op op)
+void vb_responses_repeat(struct vb_roce_qp *connection, uint32_t psn, enum vb_op op)
 {
-	struct vb_receiver *receiver = &connection->receiver;
+	struct vb_roce_responder *resp = &connection->resp;
 
-	for (uint32_t age = 1; age <= VB_LEN(receiver->answers); age++) {
-		struct vb_answer *answer = answer_at(receiver, receiver->answer_count - age);
+	for (uint32_t age = 1; age <= VB_LEN(resp->responses); age++) {
+		struct vb_response *response = answer_at(resp, resp->answer_count - age);
 
-		if (psn - answer->first_psn >= answer->end_psn - answer->first_psn ||
-		    answer->op != op)
+		if (psn - response->first_psn >= response->end_psn - response->first_psn ||
+		    response->op != op)
 			continue;
-		answer->start = answer->next = psn;
-		answer->repeated = true;
-		if (age > receiver->answer_count - receiver->unanswered)
-			receiver->unanswered = receiver->answer_count - age;
+		response->start = response->next = psn;
+		response->repeated = true;
+		if (age > resp->answer_count - resp->unanswered)
+			resp->unanswered = resp->answer_count - age;
 		enlist(connection);
 		return;
 	}
 }
 
-static enum vb_opcode response_opcode(const struct vb_answer *answer)
+static enum vb_opcode response_opcode(const struct vb_response *response)
 {
-	bool first = answer->next == answer->start, last = answer->next + 1 == answer->end_psn;
+	bool first = response->next == response->start,
+	     last = response->next + 1 == response->end_psn;
 
-	if (vb_op_is_atomic(answer->op))
+	if (vb_op_is_atomic(response->op))
 		return VB_ATOMIC_ACKNOWLEDGE;
 	if (first)
 		return last ? VB_READ_RESPONSE_ONLY : VB_READ_RESPONSE_FIRST;
 	return last ? VB_READ_RESPONSE_LAST : VB_READ_RESPONSE_MIDDLE;
 }
 
-static enum vb_verdict locate(struct vb_responder *responder, const struct vb_answer *answer,
-			      uint32_t offset, uint32_t length, struct vb_spans *spans)
+static enum vb_resp_status locate(struct vb_responder *responder,
+				  const struct vb_response *response, uint32_t offset,
+				  uint32_t length, struct vb_spans *spans)
 {
 	struct vb_request request = {
 		.op = VB_OP_READ,
-		.length = answer->length,
-		.rkey = answer->rkey,
-		.addr = answer->value,
-		.srqn = answer->srqn,
+		.length = response->length,
+		.rkey = response->rkey,
+		.addr = response->value,
+		.srqn = response->srqn,
 	};
 
 	/* A late duplicate may find the key gone, rightly. That must not end the connection. */
-	if (answer->repeated && !vb_responder_may_read(responder, &request, offset, length))
+	if (response->repeated && !vb_responder_may_read(responder, &request, offset, length))
 		return VB_DROP;
 	return vb_responder_locate(responder, &request, offset, length, spans);
 }
 
-static void send_response(struct vb_connection *connection, struct vb_responder *responder,
-			  struct vb_answer *answer)
+static void send_response(struct vb_roce_qp *connection, struct vb_responder *responder,
+			  struct vb_response *response)
 {
 	uint32_t mtu = vb_mtu_bytes(connection->mtu);
-	uint32_t offset = (answer->next - answer->first_psn) * mtu;
-	uint32_t length = VB_MIN(answer->length - offset, mtu);
+	uint32_t offset = (response->next - response->first_psn) * mtu;
+	uint32_t length = VB_MIN(response->length - offset, mtu);
 	struct vb_headers headers = {
-		.opcode = response_opcode(answer),
+		.opcode = response_opcode(response),
 		.syndrome = VB_ACK_WITHOUT_CREDITS,
-		.psn = answer->next,
-		.msn = answer->msn,
-		.original = answer->value,
+		.psn = response->next,
+		.msn = response->msn,
+		.original = response->value,
 	};
-	struct vb_draft draft;
-	enum vb_verdict verdict =
-		length ? locate(responder, answer, offset, length, &draft.payload) : VB_OK;
+	struct vb_tx_packet tx;
+	enum vb_resp_status resp_status =
+		length ? locate(responder, response, offset, length, &tx.payload) : VB_OK;
 
-	if (vb_unlikely(verdict != VB_OK)) {
-		if (verdict > VB_RNR)
-			vb_answers_nak(connection, answer->next, vb_verdict_syndrome(verdict));
-		answer->next = answer->end_psn;
+	if (vb_unlikely(resp_status != VB_OK)) {
+		if (resp_status > VB_RNR)
+			vb_responses_nak(connection, response->next,
+					 vb_resp_status_syndrome(resp_status));
+		response->next = response->end_psn;
 		return;
 	}
-	vb_connection_send(connection, &headers, &draft, length);
-	answer->next++;
-	if (answer->repeated)
-		vb_connection_count(connection, VB_COUNTER_RETRANSMITTED_PKTS);
-	if (vb_psn_before(connection->receiver.acknowledged, answer->next))
-		connection->receiver.acknowledged = answer->next;
+	vb_roce_qp_send(connection, &headers, &tx, length);
+	response->next++;
+	if (response->repeated)
+		vb_roce_qp_count(connection, VB_COUNTER_RETRANSMITTED_PKTS);
+	if (vb_psn_before(connection->resp.acknowledged, response->next))
+		connection->resp.acknowledged = response->next;
 }
 
-bool vb_answers_send(struct vb_connection *connection, struct vb_responder *responder)
+bool vb_responses_send(struct vb_roce_qp *connection, struct vb_responder *responder)
 {
-	struct vb_receiver *receiver = &connection->receiver;
+	struct vb_roce_responder *resp = &connection->resp;
 	uint32_t packets = RESPONSE_BURST >> (7 + connection->mtu);
 
-	while (has_responses(receiver) && vb_qp_state(connection->qp) != IBV_QPS_ERR) {
-		struct vb_answer *answer = answer_at(receiver, receiver->unanswered);
+	while (has_responses(resp) && vb_qp_state(connection->qp) != IBV_QPS_ERR) {
+		struct vb_response *response = answer_at(resp, resp->unanswered);
 
-		if (answer->next == answer->end_psn) {
-			receiver->unanswered++;
+		if (response->next == response->end_psn) {
+			resp->unanswered++;
 		} else if (packets--) {
-			send_response(connection, responder, answer);
+			send_response(connection, responder, response);
 		} else {
 			enlist(connection);
 			return false;
@@ -157,117 +160,117 @@ bool vb_answers_send(struct vb_connection *connection, struct vb_responder *resp
 	return true;
 }
 
-static void send_syndrome(struct vb_connection *connection, uint32_t psn, uint8_t syndrome)
+static void send_syndrome(struct vb_roce_qp *connection, uint32_t psn, uint8_t syndrome)
 {
 	struct vb_headers headers = {
 		.opcode = VB_ACKNOWLEDGE,
 		.syndrome = syndrome,
 		.psn = psn,
-		.msn = connection->receiver.msn,
+		.msn = connection->resp.msn,
 	};
-	struct vb_draft draft;
+	struct vb_tx_packet tx;
 
-	vb_connection_send(connection, &headers, &draft, 0);
+	vb_roce_qp_send(connection, &headers, &tx, 0);
 }
 
-void vb_answers_release(struct vb_connection *connection)
+void vb_responses_release(struct vb_roce_qp *connection)
 {
-	struct vb_receiver *receiver = &connection->receiver;
+	struct vb_roce_responder *resp = &connection->resp;
 
-	if (!receiver->ack_due || has_responses(receiver))
+	if (!resp->ack_due || has_responses(resp))
 		return;
-	send_syndrome(connection, receiver->expected - 1, VB_ACK_WITHOUT_CREDITS);
-	receiver->acknowledged = receiver->expected;
-	receiver->ack_due = false;
-	vb_list_remove(&receiver->link);
+	send_syndrome(connection, resp->expected - 1, VB_ACK_WITHOUT_CREDITS);
+	resp->acknowledged = resp->expected;
+	resp->ack_due = false;
+	vb_list_remove(&resp->link);
 }
 
-void vb_answers_acknowledge(struct vb_connection *connection, bool may_wait, vb_time now)
+void vb_responses_acknowledge(struct vb_roce_qp *connection, bool may_wait, vb_time now)
 {
-	struct vb_receiver *receiver = &connection->receiver;
+	struct vb_roce_responder *resp = &connection->resp;
 
-	receiver->ack_may_wait = may_wait && !receiver->ack_due;
-	receiver->ack_due = true;
+	resp->ack_may_wait = may_wait && !resp->ack_due;
+	resp->ack_due = true;
 	if (may_wait)
-		receiver->asked_at = now;
+		resp->asked_at = now;
 	enlist(connection);
 }
 
-void vb_answers_nak(struct vb_connection *connection, uint32_t psn, uint8_t syndrome)
+void vb_responses_nak(struct vb_roce_qp *connection, uint32_t psn, uint8_t syndrome)
 {
-	struct vb_receiver *receiver = &connection->receiver;
+	struct vb_roce_responder *resp = &connection->resp;
 
 	/* Once it has retried, Linux's rxe ignores NAKs until it sees an ACK. */
-	receiver->ack_due = receiver->acknowledged != receiver->expected;
-	vb_answers_release(connection);
+	resp->ack_due = resp->acknowledged != resp->expected;
+	vb_responses_release(connection);
 	send_syndrome(connection, psn, syndrome);
 }
 
-uint8_t vb_verdict_syndrome(enum vb_verdict verdict)
+uint8_t vb_resp_status_syndrome(enum vb_resp_status resp_status)
 {
-	if (verdict == VB_INVALID_REQUEST)
+	if (resp_status == VB_INVALID_REQUEST)
 		return VB_NAK_INVALID_REQUEST;
-	return verdict == VB_ACCESS_ERROR ? VB_NAK_ACCESS : VB_NAK_OPERATION;
+	return resp_status == VB_ACCESS_ERROR ? VB_NAK_ACCESS : VB_NAK_OPERATION;
 }
 
-void vb_answers_ride_along(struct vb_connection *connection, vb_time now)
+void vb_responses_ride_along(struct vb_roce_qp *connection, vb_time now)
 {
-	struct vb_receiver *receiver = &connection->receiver;
+	struct vb_roce_responder *resp = &connection->resp;
 
-	if (now - receiver->asked_at < HOLD) {
-		receiver->asked_at -= HOLD;
-		if (receiver->distrust)
-			receiver->distrust--;
+	if (now - resp->asked_at < HOLD) {
+		resp->asked_at -= HOLD;
+		if (resp->distrust)
+			resp->distrust--;
 		else
-			receiver->prompt = true;
+			resp->prompt = true;
 	}
-	vb_answers_release(connection);
+	vb_responses_release(connection);
 }
 
 /* Returns whether all responses have gone, or never will. */
-static bool respond(struct vb_connection *connection)
+static bool respond(struct vb_roce_qp *connection)
 {
 	struct vb_qp *qp = connection->qp;
 	struct vb_responder responder;
 	bool done;
 
-	if (vb_responder_enter(&responder, &qp->hca->view, qp->shared, qp->qpn) != VB_OK)
+	if (vb_responder_enter(&responder, &qp->hca->mem_ref, qp->shared, qp->qpn) != VB_OK)
 		return true;
-	done = vb_answers_send(connection, &responder);
+	done = vb_responses_send(connection, &responder);
 	vb_responder_leave(&responder);
 	return done;
 }
 
-static void hold(struct vb_connection *connection, vb_time now)
+static void hold(struct vb_roce_qp *connection, vb_time now)
 {
 	struct vb_roce *roce = connection->roce;
 
-	vb_list_append(&roce->holding, &connection->receiver.link);
-	vb_connection_count(connection, VB_COUNTER_ACK_DEFERRED);
+	vb_list_append(&roce->holding, &connection->resp.link);
+	vb_roce_qp_count(connection, VB_COUNTER_ACK_DEFERRED);
 	if (!roce->release.armed)
 		vb_timer_set(roce->timers, &roce->release, now + HOLD);
 }
 
-static struct vb_connection *connection_of(struct vb_list *link)
+static struct vb_roce_qp *connection_of(struct vb_list *link)
 {
-	return vb_container_of(link, struct vb_connection, receiver.link);
+	return vb_container_of(link, struct vb_roce_qp, resp.link);
 }
 
-void vb_answers_run(struct vb_roce *roce, vb_time now)
+void vb_responses_run(struct vb_roce *roce, vb_time now)
 {
 	struct vb_list *last = roce->answering.prev, *node = NULL;
 
 	/* A connection with more to send rejoins the list behind `last`. */
 	while (node != last && (node = vb_list_pop(&roce->answering))) {
-		struct vb_connection *connection = connection_of(node);
-		struct vb_receiver *receiver = &connection->receiver;
+		struct vb_roce_qp *connection = connection_of(node);
+		struct vb_roce_responder *resp = &connection->resp;
 
-		if (has_responses(receiver) && !respond(connection))
+		if (has_responses(resp) && !respond(connection))
 			vb_schedule_run(roce, now);
-		else if (receiver->ack_due && receiver->ack_may_wait && receiver->prompt)
+		else if (resp->ack_due && resp->ack_may_wait && resp->prompt)
 			hold(connection, now);
 		else
-			vb_answers_release(connection);
+			vb_responses_release(connection);
 	}
 }
 
@@ -275,17 +278,17 @@ void vb_answers_run(struct vb_roce *roce, vb_time now)
 static void release_held(struct vb_roce *roce, vb_time asked_by)
 {
 	while (!vb_list_empty(&roce->holding)) {
-		struct vb_connection *connection = connection_of(roce->holding.next);
-		struct vb_receiver *receiver = &connection->receiver;
+		struct vb_roce_qp *connection = connection_of(roce->holding.next);
+		struct vb_roce_responder *resp = &connection->resp;
 
-		if (receiver->asked_at > asked_by) {
-			vb_timer_set(roce->timers, &roce->release, receiver->asked_at + HOLD);
+		if (resp->asked_at > asked_by) {
+			vb_timer_set(roce->timers, &roce->release, resp->asked_at + HOLD);
 			break;
 		}
-		receiver->prompt = false;
-		receiver->distrust = DISTRUST;
-		vb_list_remove(&receiver->link);
-		vb_answers_release(connection);
+		resp->prompt = false;
+		resp->distrust = DISTRUST;
+		vb_list_remove(&resp->link);
+		vb_responses_release(connection);
 	}
 	vb_roce_flush(roce);
 }
@@ -300,7 +303,7 @@ static void hold_is_over(struct vb_timer *timer, vb_time now)
 	release_held(vb_container_of(timer, struct vb_roce, release), now - HOLD);
 }
 
-void vb_answers_init(struct vb_roce *roce)
+void vb_responses_init(struct vb_roce *roce)
 {
 	vb_list_init(&roce->answering);
 	vb_list_init(&roce->holding);

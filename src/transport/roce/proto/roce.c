@@ -6,7 +6,7 @@ void vb_roce_init(struct vb_roce *roce)
 	roce->port_salt = vb_random_next(&roce->hca->random);
 	memset(roce->peers, 0, sizeof(roce->peers));
 	vb_scheduler_init(roce);
-	vb_answers_init(roce);
+	vb_responses_init(roce);
 }
 
 void vb_roce_fini(struct vb_roce *roce)
@@ -18,15 +18,15 @@ void vb_roce_fini(struct vb_roce *roce)
 int vb_roce_connect(struct vb_roce *roce, struct vb_qp *qp)
 {
 	if (qp->type != IBV_QPT_UD)
-		return vb_connection_open(roce, qp);
-	qp->transport = &vb_datagram_transport;
+		return vb_roce_qp_open(roce, qp);
+	qp->ops = &vb_datagram_transport;
 	qp->transport_data = roce;
 	return 0;
 }
 
 const struct vb_flow *vb_roce_flow(const struct vb_qp *qp)
 {
-	const struct vb_connection *connection = qp->transport_data;
+	const struct vb_roce_qp *connection = qp->transport_data;
 
 	return &connection->flow;
 }
@@ -71,8 +71,8 @@ void vb_roce_receive(struct vb_roce *roce, const struct vb_packet *packet, vb_ti
 	qp = find_qp(roce, parsed.headers.dest_qpn, &parsed);
 	if (!qp)
 		return;
-	if (qp->transport == &vb_connection_transport)
-		vb_connection_receive(qp->transport_data, packet, &parsed, now);
+	if (qp->ops == &vb_roce_qp_transport)
+		vb_roce_qp_receive(qp->transport_data, packet, &parsed, now);
 	else if (qp->type == IBV_QPT_UD)
 		vb_datagram_receive(roce, qp, packet, &parsed);
 	else /* it is connected by other means */

@@ -12,9 +12,10 @@
 
 struct vb_roce;
 
-struct vb_roce_ops {
-	/* Takes a packet, with vb_draft_write. It must not call the engine: a QP may be locked. */
-	void (*send)(struct vb_roce *roce, const struct vb_draft *draft);
+struct vb_roce_io_ops {
+	/* Takes a packet, with vb_tx_packet_write. It must not call the engine: a QP may be locked.
+	 */
+	void (*send)(struct vb_roce *roce, const struct vb_tx_packet *tx);
 	/* Optional. A run of packets is over, so send any that were kept for a batch. */
 	void (*flush)(struct vb_roce *roce);
 	/* Optional, in place of `flush` after reliable requests were posted: more may follow. */
@@ -27,13 +28,13 @@ struct vb_roce {
 	/* Set by the owner before vb_roce_init. */
 	struct vb_hca *hca;
 	struct vb_timers *timers;
-	const struct vb_roce_ops *ops;
+	const struct vb_roce_io_ops *ops;
 	bool strict; /* recover by NAKs and the ack timeout alone */
 	/* How many bytes can wait to be received here; it bounds every window. 0 means 1 MiB. */
 	uint32_t capacity;
 
 	uint16_t port_salt;
-	struct vb_peer *peers[VB_ROCE_PEER_BUCKETS];
+	struct vb_roce_peer *peers[VB_ROCE_PEER_BUCKETS];
 	struct vb_list ready_peers; /* whose windows may have room for a QP that waits */
 	struct vb_list answering;   /* connections that owe responses or an ACK */
 	struct vb_list holding;	    /* connections whose ACK waits for a reply to travel with */

@@ -5,11 +5,11 @@
 #define UC_BURST (96 << 10)
 #define UC_PAUSE (50 * VB_US)
 
-void vb_roce_emit(struct vb_roce *roce, const struct vb_draft *draft)
+void vb_roce_emit(struct vb_roce *roce, const struct vb_tx_packet *tx)
 {
 	vb_hca_count(roce->hca, VB_COUNTER_SENT_PKTS, 1);
-	vb_hca_count(roce->hca, VB_COUNTER_SENT_BYTES, draft->length);
-	roce->ops->send(roce, draft);
+	vb_hca_count(roce->hca, VB_COUNTER_SENT_BYTES, tx->length);
+	roce->ops->send(roce, tx);
 }
 
 void vb_roce_flush(struct vb_roce *roce)
@@ -18,13 +18,13 @@ void vb_roce_flush(struct vb_roce *roce)
 		roce->ops->flush(roce);
 }
 
-static void mark_ready(struct vb_roce *roce, struct vb_peer *peer)
+static void mark_ready(struct vb_roce *roce, struct vb_roce_peer *peer)
 {
 	if (vb_list_empty(&peer->ready) && !vb_list_empty(&peer->waiting))
 		vb_list_append(&roce->ready_peers, &peer->ready);
 }
 
-void vb_refund(struct vb_connection *connection, uint32_t cost)
+void vb_refund(struct vb_roce_qp *connection, uint32_t cost)
 {
 	cost = VB_MIN(cost, connection->requester.charged);
 	connection->requester.charged -= cost;
@@ -32,13 +32,13 @@ void vb_refund(struct vb_connection *connection, uint32_t cost)
 	mark_ready(connection->roce, connection->peer);
 }
 
-static void join_queue(struct vb_connection *connection)
+static void join_queue(struct vb_roce_qp *connection)
 {
 	if (vb_list_empty(&connection->requester.turn))
 		vb_list_append(&connection->peer->waiting, &connection->requester.turn);
 }
 
-void vb_schedule(struct vb_connection *connection)
+void vb_schedule(struct vb_roce_qp *connection)
 {
 	if (connection->requester.position == connection->qp->sq.tail)
 		return;
@@ -47,23 +47,24 @@ void vb_schedule(struct vb_connection *connection)
 }
 
 /* Waiting until a good part of the window is free keeps batches long and ACKs few. */
-static bool has_room(const struct vb_peer *peer)
+static bool has_room(const struct vb_roce_peer *peer)
 {
-	return vb_peer_room(peer) >= vb_peer_stride(peer);
+	return vb_roce_peer_room(peer) >= vb_roce_peer_stride(peer);
 }
 
-static void take_turn(struct vb_connection *connection, vb_time now)
+static void take_turn(struct vb_roce_qp *connection, vb_time now)
 {
-	struct vb_peer *peer = connection->peer;
-	uint32_t budget = vb_list_empty(&peer->waiting) ? vb_peer_room(peer) : vb_peer_stride(peer);
+	struct vb_roce_peer *peer = connection->peer;
+	uint32_t budget =
+		vb_list_empty(&peer->waiting) ? vb_roce_peer_room(peer) : vb_roce_peer_stride(peer);
 
 	if (vb_requester_send(connection, budget, now))
 		join_queue(connection);
 }
 
-void vb_schedule_now(struct vb_connection *connection, vb_time now)
+void vb_schedule_now(struct vb_roce_qp *connection, vb_time now)
 {
-	struct vb_peer *peer = connection->peer;
+	struct vb_roce_peer *peer = connection->peer;
 
 	if (connection->service == VB_UC) {
 		if (vb_requester_send(connection, UC_BURST, now))
@@ -80,17 +81,17 @@ void vb_schedule_now(struct vb_connection *connection, vb_time now)
 	}
 }
 
-static struct vb_connection *connection_of(struct vb_list *turn)
+static struct vb_roce_qp *connection_of(struct vb_list *turn)
 {
-	return vb_container_of(turn, struct vb_connection, requester.turn);
+	return vb_container_of(turn, struct vb_roce_qp, requester.turn);
 }
 
 /* A dead peer never opens the window, so each sends one packet to set its ack timeout running. */
-static void sound_out(struct vb_peer *peer, vb_time now)
+static void sound_out(struct vb_roce_peer *peer, vb_time now)
 {
 	peer->silent = false;
 	vb_list_for_each_safe(node, &peer->waiting) {
-		struct vb_connection *connection = connection_of(node);
+		struct vb_roce_qp *connection = connection_of(node);
 
 		vb_spin_lock(&connection->qp->lock);
 		if (connection->requester.next == connection->requester.oldest)
@@ -99,12 +100,12 @@ static void sound_out(struct vb_peer *peer, vb_time now)
 	}
 }
 
-static void serve_peer(struct vb_peer *peer, vb_time now)
+static void serve_peer(struct vb_roce_peer *peer, vb_time now)
 {
 	struct vb_list *node;
 
 	while (has_room(peer) && (node = vb_list_pop(&peer->waiting))) {
-		struct vb_connection *connection = connection_of(node);
+		struct vb_roce_qp *connection = connection_of(node);
 
 		vb_spin_lock(&connection->qp->lock);
 		take_turn(connection, now);
@@ -118,9 +119,9 @@ void vb_roce_run(struct vb_roce *roce, vb_time now)
 {
 	struct vb_list *node;
 
-	vb_answers_run(roce, now);
+	vb_responses_run(roce, now);
 	while ((node = vb_list_pop(&roce->ready_peers)))
-		serve_peer(vb_container_of(node, struct vb_peer, ready), now);
+		serve_peer(vb_container_of(node, struct vb_roce_peer, ready), now);
 	vb_roce_flush(roce);
 }
 

@@ -1,4 +1,4 @@
-#include "transport/shm/transfer.h"
+#include "ipc/transfer.h"
 
 #include "core/lock.h"
 #include "util/log.h"
@@ -10,20 +10,20 @@
 /* Whether the owner still allows what was checked when the request began. */
 static bool still_allowed(const struct vb_transfer *transfer, uint32_t key)
 {
-	const struct vb_shm_peer *peer = transfer->route->peer;
+	const struct vb_peer *peer = transfer->route->peer;
 	uint32_t state = vb_load(&transfer->target->state);
 
-	return vb_key_is_live(peer->view.segment, key) && state != IBV_QPS_RESET &&
+	return vb_key_is_live(peer->mem_ref.queue_mem, key) && state != IBV_QPS_RESET &&
 	       state != IBV_QPS_ERR;
 }
 
 static enum vb_moved explain_shortfall(const struct vb_transfer *transfer, ssize_t copied, int err)
 {
-	struct vb_shm_peer *peer = transfer->route->peer;
+	struct vb_peer *peer = transfer->route->peer;
 
 	if (copied >= 0 || err == EFAULT)
 		return vb_load(&transfer->target->copy[0].length) ? VB_MOVE_FAULT : VB_MOVE_AGAIN;
-	if (err == ESRCH || err == ENOMEM || !vb_shm_peer_alive(peer))
+	if (err == ESRCH || err == ENOMEM || !vb_peer_alive(peer))
 		return VB_MOVE_AGAIN;
 	vb_debug("cross-process copies are refused (%s), so a ring will be used", strerror(err));
 	vb_store(&peer->cross_copy, false);
@@ -31,13 +31,13 @@ static enum vb_moved explain_shortfall(const struct vb_transfer *transfer, ssize
 }
 
 /*
- * The kernel reads the remote iovec from the peer's segment. An owner that finds us stopped
+ * The kernel reads the remote iovec from the peer's queue memory. An owner that finds us stopped
  * zeroes it, so the call that we make on waking copies nothing.
  */
 static enum vb_moved cross_copy(const struct vb_transfer *transfer, const struct vb_span *there,
 				char *here)
 {
-	struct vb_shm_peer *peer = transfer->route->peer;
+	struct vb_peer *peer = transfer->route->peer;
 	struct vb_qp_shared *target = transfer->target;
 	uint32_t last = transfer->watched && there->length > 8 ? 8 : 0;
 	struct iovec local = { here, there->length };
@@ -63,15 +63,15 @@ static enum vb_moved cross_copy(const struct vb_transfer *transfer, const struct
 	}
 	vb_store_release(&target->copier, 0);
 	if (moved == VB_MOVED)
-		vb_stats_note(transfer->stats, VB_WAY_CROSS_COPY, there->length);
+		vb_stats_note(transfer->stats, VB_COPY_CROSS_COPY, there->length);
 	return moved;
 }
 
 /* Cuts a piece short where it would cross an end of its region's mapped pages. */
-static uint32_t length_by_one_way(struct vb_shm_route *route, const struct vb_span *piece)
+static uint32_t length_by_one_way(struct vb_peer_route *route, const struct vb_span *piece)
 {
 	const struct vb_mapping *mapping =
-		route->peer->is_self ? NULL : vb_route_mapping(route, piece->extent);
+		route->peer->is_self ? NULL : vb_peer_route_mapping(route, piece->extent);
 	uint64_t edge;
 
 	if (!mapping)
@@ -84,7 +84,7 @@ static uint32_t length_by_one_way(struct vb_shm_route *route, const struct vb_sp
 static enum vb_moved move_piece(const struct vb_transfer *transfer, const struct vb_span *piece,
 				char *here)
 {
-	char *there = vb_route_address(transfer->route, piece);
+	char *there = vb_peer_route_address(transfer->route, piece);
 
 	if (!there)
 		return cross_copy(transfer, piece, here);
@@ -94,12 +94,12 @@ static enum vb_moved move_piece(const struct vb_transfer *transfer, const struct
 }
 
 /* A message that the ring will carry must not land twice in part: the program may have seen it. */
-static bool needs_ring(struct vb_shm_route *route, const struct vb_spans *remote)
+static bool needs_ring(struct vb_peer_route *route, const struct vb_spans *remote)
 {
 	if (vb_load(&route->peer->cross_copy))
 		return false;
 	for (uint32_t i = 0; i < remote->count; i++) {
-		if (!vb_route_address(route, &remote->span[i]))
+		if (!vb_peer_route_address(route, &remote->span[i]))
 			return true;
 	}
 	return false;
@@ -142,16 +142,17 @@ VB_OUT_OF_LINE enum vb_moved vb_transfer_atomic(struct vb_transfer *transfer,
 						const struct vb_spans *remote,
 						const struct vb_spans *local)
 {
-	struct vb_view *view = &transfer->route->peer->view;
-	vb_shared_lock *lock = vb_atomic_lock_for(view, remote->span[0].addr);
+	struct vb_queue_mem_ref *mem_ref = &transfer->route->peer->mem_ref;
+	vb_shared_lock *lock = vb_atomic_lock_for(mem_ref, remote->span[0].addr);
 	uint64_t original = 0, word = 0;
 	struct vb_spans here;
 	enum vb_moved moved;
 
 	/* The kernel's copy might tear the word, which is all that an ATOMIC WRITE must not do. */
-	if (request->op == VB_OP_ATOMIC_WRITE && !vb_route_address(transfer->route, remote->span))
+	if (request->op == VB_OP_ATOMIC_WRITE &&
+	    !vb_peer_route_address(transfer->route, remote->span))
 		return VB_MOVE_BY_RING;
-	if (vb_lock(view, lock) == VB_LOCK_BUSY)
+	if (vb_lock(mem_ref, lock) == VB_LOCK_BUSY)
 		return VB_MOVE_AGAIN;
 	here.count = 1;
 	here.span[0] = (struct vb_span){ (uintptr_t)&word, sizeof(word), 0, 0 };

@@ -1,4 +1,4 @@
-/* Moving bytes to and from a peer's memory, as the initiator. Within shm/. */
+/* Moving bytes to and from a peer's memory, as the initiator. */
 #pragma once
 
 #include "core/access.h"
@@ -14,7 +14,7 @@ enum vb_moved {
 
 /* The responder lock is held. */
 struct vb_transfer {
-	struct vb_shm_route *route;
+	struct vb_peer_route *route;
 	struct vb_qp_shared *target;
 	struct vb_qp_stats *stats; /* the initiator's */
 	bool reading;
@@ -29,23 +29,24 @@ enum vb_moved vb_transfer_atomic(struct vb_transfer *transfer, const struct vb_r
 				 const struct vb_spans *remote, const struct vb_spans *local);
 
 /* Where a whole span of the peer's can be touched directly, or NULL. */
-static inline char *vb_route_address(struct vb_shm_route *route, const struct vb_span *span)
+static inline char *vb_peer_route_address(struct vb_peer_route *route, const struct vb_span *span)
 {
 	const struct vb_mapping *mapping;
 
 	if (vb_unlikely(route->peer->is_self))
 		return vb_pointer(span->addr);
-	mapping = vb_route_mapping(route, span->extent);
+	mapping = vb_peer_route_mapping(route, span->extent);
 	if (!mapping || span->addr < mapping->addr ||
 	    span->addr - mapping->addr + span->length > mapping->length)
 		return NULL;
 	return mapping->base + (span->addr - mapping->addr);
 }
 
-static inline void vb_stats_note(struct vb_qp_stats *stats, enum vb_way way, uint64_t bytes)
+static inline void vb_stats_note(struct vb_qp_stats *stats, enum vb_copy_method copy_method,
+				 uint64_t bytes)
 {
-	vb_tally(&stats->shm_bytes[way - VB_WAY_MAPPED], bytes);
-	vb_store(&stats->way, (uint8_t)way);
+	vb_tally(&stats->shm_bytes[copy_method - VB_COPY_MAPPED], bytes);
+	vb_store(&stats->copy_method, (uint8_t)copy_method);
 }
 
 /* The most that is copied before looking whether the owner has withdrawn the memory. */
@@ -54,7 +55,7 @@ static inline void vb_stats_note(struct vb_qp_stats *stats, enum vb_way way, uin
 static inline enum vb_moved vb_transfer_mapped(const struct vb_transfer *transfer, char *there,
 					       char *here, uint32_t length, uint32_t extent)
 {
-	struct vb_shm_peer *peer = transfer->route->peer;
+	struct vb_peer *peer = transfer->route->peer;
 
 	if (transfer->reading)
 		vb_copy_in_order(here, there, length);
@@ -62,9 +63,9 @@ static inline enum vb_moved vb_transfer_mapped(const struct vb_transfer *transfe
 		vb_copy_in_order(there, here, length);
 
 	/* If we were stopped meanwhile, the owner may have left these pages behind. */
-	if (vb_unlikely(!peer->is_self && !vb_extent_is_live(peer->view.segment, extent)))
+	if (vb_unlikely(!peer->is_self && !vb_extent_is_live(peer->mem_ref.queue_mem, extent)))
 		return VB_MOVE_AGAIN;
-	vb_stats_note(transfer->stats, VB_WAY_MAPPED, length);
+	vb_stats_note(transfer->stats, VB_COPY_MAPPED, length);
 	return VB_MOVED;
 }
 
@@ -77,7 +78,7 @@ static inline enum vb_moved vb_transfer_run(const struct vb_transfer *transfer,
 	char *there;
 
 	if (vb_likely(remote->count == 1 && local->count == 1 && span->length <= VB_PIECE_BYTES) &&
-	    (there = vb_route_address(transfer->route, span)))
+	    (there = vb_peer_route_address(transfer->route, span)))
 		return vb_transfer_mapped(transfer, there, vb_pointer(local->span[0].addr),
 					  span->length, span->extent);
 	return vb_transfer_slowly(transfer, remote, local);
@@ -91,12 +92,12 @@ static inline enum vb_moved vb_transfer_send(const struct vb_transfer *transfer,
 {
 	const struct vb_span *span = remote->span;
 
-	if (remote->count != 1 || span->length > VB_CARRIED_BYTES ||
-	    (span->length > VB_CQE_BYTES && vb_route_address(transfer->route, span)) ||
-	    vb_unlikely(vb_segment_key(responder->view->segment, span->key)->access &
+	if (remote->count != 1 || span->length > VB_SCATTER_TO_CQE_BYTES ||
+	    (span->length > VB_CQE_BYTES && vb_peer_route_address(transfer->route, span)) ||
+	    vb_unlikely(vb_queue_mem_key(responder->mem_ref->queue_mem, span->key)->access &
 			IBV_ACCESS_ON_DEMAND))
 		return vb_transfer_run(transfer, remote, local);
 	vb_spans_read(local, vb_responder_carry(responder, span));
-	vb_stats_note(transfer->stats, VB_WAY_MAPPED, span->length);
+	vb_stats_note(transfer->stats, VB_COPY_MAPPED, span->length);
 	return VB_MOVED;
 }

@@ -1,0 +1,1 @@
+vb_layer(transport USES vb_ipc)
