@@ -3,6 +3,7 @@ project(verbena VERSION 0.1.0 DESCRIPTION "RDMA on any Linux machine" LANGUAGES 
 
 option(VERBENA_WERROR "Treat compiler warnings as errors" OFF)
 option(VERBENA_TESTS "Build the tests and benchmarks" OFF)
+option(VERBENA_ASSERTIONS "Check invariants and lock ownership, and abort if one is broken" OFF)
 set(VERBENA_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
 
 if(NOT CMAKE_BUILD_TYPE)

@@ -15,7 +15,9 @@ MAKEFLAGS += --no-print-directory
 
 # Not every shell expands the tilde of PREFIX=~/.local.
 prefix = $(if $(filter ~ ~/%,$(firstword $(PREFIX))),$(subst :~,$(HOME),:$(PREFIX)),$(PREFIX))
-configure = cmake -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
+# Only the tests have assertions: what is measured or installed is built without.
+assertions = $(if $(filter test test-all,$@),ON,OFF)
+configure = cmake -B $(BUILD) --log-level=WARNING -DVERBENA_ASSERTIONS=$(assertions) $(CMAKE_FLAGS)
 compile = cmake --build $(BUILD) --parallel $(JOBS)
 ctest = cd $(BUILD) && ctest --output-on-failure --no-tests=error $(CTEST_FLAGS)
 

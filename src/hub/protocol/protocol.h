@@ -6,7 +6,7 @@
 #include <sys/uio.h>
 
 /* Raise it with any change to a call of any service, or to what processes share in memory. */
-#define VB_PROTOCOL_VERSION 2
+#define VB_PROTOCOL_VERSION 3
 
 #define VB_EXPLANATION_BYTES 504
 
