@@ -13,7 +13,7 @@ enum vb_op {
 	VB_OP_FETCH_ADD,
 	VB_OP_FLUSH,
 	VB_OP_ATOMIC_WRITE,
-	/* These two never leave their QP: see vb_wqe_run_local. */
+	/* These two never leave their QP: see vb_sq_next. */
 	VB_OP_INVALIDATE,
 	VB_OP_BIND,
 };

@@ -4,6 +4,7 @@
 #include "core/memory.h"
 #include "core/qp.h"
 #include "core/receive.h"
+#include "util/assert.h"
 
 /* What to do with a PD peer's memory, which no span can point to. */
 struct local_op {
@@ -360,7 +361,7 @@ enum vb_resp_status vb_responder_begin_whole(struct vb_responder *responder,
 	return resp_status;
 }
 
-void *vb_responder_carry(struct vb_responder *responder, const struct vb_span *span)
+void *vb_responder_scatter_to_cqe(struct vb_responder *responder, const struct vb_span *span)
 {
 	struct vb_held_recv *held = &responder->qp->held;
 
@@ -477,10 +478,34 @@ enum vb_resp_status vb_responder_atomic(struct vb_responder *responder,
 	return resp_status;
 }
 
-enum vb_resp_status vb_responder_flush(struct vb_responder *responder,
-				       const struct vb_request *request)
+static enum vb_resp_status move_piece(struct vb_responder *responder,
+				      const struct vb_request *request, struct vb_piece piece)
 {
-	return flush(responder, request, VB_MEM_OP_FLUSH);
+	if (vb_unlikely(request->op == VB_OP_FLUSH))
+		return flush(responder, request, VB_MEM_OP_FLUSH);
+	if (!piece.length)
+		return VB_OK;
+	if (request->op <= VB_OP_WRITE)
+		return vb_responder_place(responder, request, piece.offset, piece.data,
+					  piece.length);
+	if (request->op == VB_OP_READ)
+		return vb_responder_fetch(responder, request, piece.offset, piece.data,
+					  piece.length);
+	return vb_responder_atomic(responder, request, piece.data);
+}
+
+enum vb_resp_status vb_responder_take(struct vb_responder *responder,
+				      const struct vb_request *request, struct vb_piece piece)
+{
+	enum vb_resp_status resp_status =
+		piece.first ? vb_responder_begin(responder, request) : VB_OK;
+
+	vb_assert(responder->mem_ref->self == responder->mem_ref->queue_mem->owner);
+	vb_assert(vb_lock_holder(vb_load(&responder->qp->lock)) == responder->mem_ref->self);
+	if (resp_status == VB_OK)
+		resp_status = move_piece(responder, request, piece);
+	return resp_status == VB_OK && piece.last ? vb_responder_finish(responder, request)
+						  : resp_status;
 }
 
 /* RoCE has no LIDs or service levels. ConnectX reports this in `sl` instead, and UCX relies on it.

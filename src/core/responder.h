@@ -1,9 +1,10 @@
 /*
  * What a request means to the QP that receives it, for every transport.
  *
- * Between vb_responder_enter and vb_responder_leave a transport takes any number of steps:
- * `begin` once for a message, `place` (or `locate`, `fetch`, `atomic`, `flush`) for each piece,
- * and `finish` once. It may leave between the steps, and keeps the vb_request meanwhile. A
+ * Between vb_responder_enter and vb_responder_leave a transport gives it each piece of a message,
+ * with vb_responder_take. That is made of steps, which an initiator takes one by one: `begin` once
+ * for a message, `locate` or `place` for each piece, and `finish` once. A transport may leave
+ * between pieces, and keeps the vb_request meanwhile. A
  * message that is given up needs no call: its receive request serves the next one. Keys are
  * checked at every step, so nothing lands after a deregistration.
  *
@@ -63,14 +64,14 @@ void vb_responder_leave(struct vb_responder *responder);
 /*
  * Checks the QP's rights and the whole range, and takes a receive request if the flags so far
  * call for one. A SEND's `length` is not looked at. iWARP, which knows no total length, makes
- * each tagged queue memory a WRITE of its own.
+ * each tagged segment a WRITE of its own.
  */
 enum vb_resp_status vb_responder_begin(struct vb_responder *responder,
 				       const struct vb_request *request);
 
 /*
  * Finds the memory for `length` bytes at `offset` of a READ, or for an initiator's SEND. The spans
- * hold until the responder leaves; on one's own view, for as long as the device's lock is held. A
+ * hold until the responder leaves; in their owner, for as long as the device's lock is held. A
  * PD peer's memory comes as vb_spans_of_copy.
  */
 enum vb_resp_status vb_responder_locate(struct vb_responder *responder,
@@ -93,7 +94,22 @@ enum vb_resp_status vb_responder_finish(struct vb_responder *responder,
 enum vb_resp_status vb_responder_reject(struct vb_responder *responder,
 					enum vb_resp_status resp_status);
 
-/* The rest of this group touch memory, so they need the process's own view. */
+/* The rest of this group touch memory, so only the QP's owner may call them. */
+
+/* What one packet, segment or record holds of a message. */
+struct vb_piece {
+	uint32_t offset, length;
+	void *data; /* of a SEND or WRITE; or room for what a READ or an atomic brings back */
+	bool first, last;
+};
+
+/*
+ * Takes the steps that a piece calls for. With the last one, `request` has its final `length`,
+ * `flags` and `immediate`. After VB_RNR or VB_BUSY the same piece may be given again. A FLUSH
+ * returns once its range has reached the file, if it asks for persistence.
+ */
+enum vb_resp_status vb_responder_take(struct vb_responder *responder,
+				      const struct vb_request *request, struct vb_piece piece);
 
 /* Whether a part of a READ could be located. A no has no consequences. */
 bool vb_responder_may_read(struct vb_responder *responder, const struct vb_request *request,
@@ -109,9 +125,7 @@ enum vb_resp_status vb_responder_fetch(struct vb_responder *responder,
 /* Both atomics, and ATOMIC WRITE. */
 enum vb_resp_status vb_responder_atomic(struct vb_responder *responder,
 					const struct vb_request *request, uint64_t *original);
-/* Returns once the range has reached its file, if the request asks for persistence. */
-enum vb_resp_status vb_responder_flush(struct vb_responder *responder,
-				       const struct vb_request *request);
+
 /* All three steps for a UD message of `request->length` bytes. */
 enum vb_resp_status vb_responder_datagram(struct vb_responder *responder,
 					  const struct vb_request *request,
@@ -125,7 +139,7 @@ enum vb_resp_status vb_responder_begin_datagram(struct vb_responder *responder,
  * Lets a whole SEND, located at one span of at most VB_SCATTER_TO_CQE_BYTES, travel inside its
  * completion. Returns where to put it before `finish`.
  */
-void *vb_responder_carry(struct vb_responder *responder, const struct vb_span *span);
+void *vb_responder_scatter_to_cqe(struct vb_responder *responder, const struct vb_span *span);
 
 /* The GRH of a UD message with `length` bytes of payload; for IPv4, its IP header at byte 20. */
 void vb_grh_build(uint8_t grh[VB_GRH_BYTES], enum vb_kind kind, const struct vb_path *path,
@@ -133,7 +147,7 @@ void vb_grh_build(uint8_t grh[VB_GRH_BYTES], enum vb_kind kind, const struct vb_
 
 /*
  * Whether a request is for an XRC SRQ of another process than the QP's. Its steps are then passed
- * on, which needs the process's own view; a located span holds only until the next step.
+ * on, which only the QP's owner can do; a located span holds only until the next step.
  */
 static inline bool vb_responder_forwards(const struct vb_responder *responder,
 					 const struct vb_request *request)

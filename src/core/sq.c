@@ -3,6 +3,7 @@
 
 #include "core/mem_op.h"
 #include "core/receive.h"
+#include "util/assert.h"
 
 #define RNR_RETRY_FOR_EVER 7
 
@@ -11,6 +12,11 @@ static enum ibv_wc_status local_status(enum vb_cause cause)
 	if (vb_likely(!cause))
 		return IBV_WC_SUCCESS;
 	return cause == VB_CAUSE_TOO_LONG ? IBV_WC_LOC_LEN_ERR : IBV_WC_LOC_PROT_ERR;
+}
+
+static bool may_need_pd_peer(const struct vb_qp *qp, enum ibv_wc_status status)
+{
+	return vb_unlikely(status == IBV_WC_LOC_PROT_ERR) && vb_has_pd_peers(&qp->hca->mem_ref);
 }
 
 static enum ibv_wc_status locate_here(const struct vb_qp *qp, const struct vb_wqe *wqe,
@@ -41,35 +47,10 @@ enum ibv_wc_status vb_wqe_locate(const struct vb_qp *qp, const struct vb_wqe *wq
 {
 	enum ibv_wc_status status = locate_here(qp, wqe, offset, length, spans);
 
-	if (vb_likely(!vb_sq_may_need_pd_peer(qp, status)))
+	if (vb_likely(!may_need_pd_peer(qp, status)))
 		return status;
 	vb_spans_of_copy(spans, qp->hca->mem_ref.scratch, length);
 	return run_mem_op(qp, wqe, VB_MEM_OP_READ, offset, qp->hca->mem_ref.scratch, length);
-}
-
-enum ibv_wc_status vb_sq_start_located(struct vb_qp *qp, uint32_t position, struct vb_spans *spans)
-{
-	const struct vb_wqe *wqe = vb_sq_at(&qp->sq, position);
-
-	if (position == qp->sq.started)
-		qp->sq.started++;
-	spans->count = 0;
-	if (vb_unlikely(wqe->status != IBV_WC_SUCCESS))
-		return wqe->status;
-	if (vb_unlikely(wqe->request.op >= VB_OP_FLUSH))
-		return IBV_WC_SUCCESS;
-	return locate_here(qp, wqe, 0, wqe->request.length, spans);
-}
-
-enum ibv_wc_status vb_sq_start(struct vb_qp *qp, uint32_t position)
-{
-	const struct vb_wqe *wqe = vb_sq_at(&qp->sq, position);
-	struct vb_spans spans;
-	enum ibv_wc_status status = vb_sq_start_located(qp, position, &spans);
-
-	if (vb_likely(!vb_sq_may_need_pd_peer(qp, status)))
-		return status;
-	return run_mem_op(qp, wqe, VB_MEM_OP_CHECK, 0, NULL, wqe->request.length);
 }
 
 enum ibv_wc_status vb_wqe_gather(const struct vb_qp *qp, const struct vb_wqe *wqe, uint32_t offset,
@@ -78,7 +59,7 @@ enum ibv_wc_status vb_wqe_gather(const struct vb_qp *qp, const struct vb_wqe *wq
 	struct vb_spans spans;
 	enum ibv_wc_status status = locate_here(qp, wqe, offset, length, &spans);
 
-	if (vb_sq_may_need_pd_peer(qp, status))
+	if (may_need_pd_peer(qp, status))
 		return run_mem_op(qp, wqe, VB_MEM_OP_READ, offset, data, length);
 	if (status == IBV_WC_SUCCESS)
 		vb_spans_read(&spans, data);
@@ -91,14 +72,14 @@ enum ibv_wc_status vb_wqe_scatter(const struct vb_qp *qp, const struct vb_wqe *w
 	struct vb_spans spans;
 	enum ibv_wc_status status = locate_here(qp, wqe, offset, length, &spans);
 
-	if (vb_sq_may_need_pd_peer(qp, status))
+	if (may_need_pd_peer(qp, status))
 		return run_mem_op(qp, wqe, VB_MEM_OP_WRITE, offset, data, length);
 	if (status == IBV_WC_SUCCESS)
 		vb_spans_write(&spans, data);
 	return status;
 }
 
-VB_COLD enum ibv_wc_status vb_wqe_run_local(struct vb_qp *qp, const struct vb_wqe *wqe)
+VB_COLD static enum ibv_wc_status run_local(struct vb_qp *qp, const struct vb_wqe *wqe)
 {
 	struct vb_queue_mem *queue_mem = qp->hca->mem_ref.queue_mem;
 
@@ -120,6 +101,7 @@ void vb_sq_check_drained(struct vb_qp *qp)
 
 static const struct vb_wqe *pop(struct vb_sq *sq)
 {
+	vb_assert(sq->head != sq->tail);
 	if (sq->started == sq->head)
 		sq->started++;
 	return vb_sq_at(sq, sq->head++);
@@ -166,6 +148,77 @@ VB_COLD void vb_sq_fail(struct vb_qp *qp, enum ibv_wc_status status)
 	if (qp->sq.head != qp->sq.tail)
 		vb_cq_push_send(qp, pop(&qp->sq), status);
 	vb_sq_flush(qp);
+}
+
+static enum ibv_wc_status start(struct vb_qp *qp, uint32_t position, struct vb_spans *data)
+{
+	const struct vb_wqe *wqe = vb_sq_at(&qp->sq, position);
+
+	vb_assert(position - qp->sq.head <= qp->sq.started - qp->sq.head);
+	if (position == qp->sq.started)
+		qp->sq.started++;
+	data->count = 0;
+	if (vb_unlikely(wqe->status != IBV_WC_SUCCESS))
+		return wqe->status;
+	if (vb_unlikely(wqe->request.op >= VB_OP_FLUSH))
+		return IBV_WC_SUCCESS;
+	return locate_here(qp, wqe, 0, wqe->request.length, data);
+}
+
+/* Ends the oldest request, which is local or faulty. Returns whether it succeeded. */
+VB_COLD static bool end_here(struct vb_qp *qp, const struct vb_wqe *wqe, enum ibv_wc_status status)
+{
+	if (status == IBV_WC_SUCCESS)
+		status = run_local(qp, wqe);
+	if (status == IBV_WC_SUCCESS)
+		vb_sq_complete(qp);
+	else
+		vb_sq_fail(qp, status);
+	return status == IBV_WC_SUCCESS;
+}
+
+enum vb_sq_turn vb_sq_next(struct vb_qp *qp, uint32_t *position, bool fetching)
+{
+	for (; vb_sq_has(qp, *position); ++*position) {
+		const struct vb_wqe *wqe = vb_sq_at(&qp->sq, *position);
+		enum ibv_wc_status status;
+		struct vb_spans data;
+
+		if (wqe->fenced && fetching)
+			break;
+		status = start(qp, *position, &data);
+		if (may_need_pd_peer(qp, status))
+			status = run_mem_op(qp, wqe, VB_MEM_OP_CHECK, 0, NULL, wqe->request.length);
+		if (vb_likely(status == IBV_WC_SUCCESS && !vb_op_is_local(wqe->request.op)))
+			return VB_SQ_READY;
+		/* Errors complete in order, and resending may need the key that a bind changes. */
+		if (*position != qp->sq.head)
+			break;
+		if (!end_here(qp, wqe, status))
+			return VB_SQ_FAILED;
+	}
+	return VB_SQ_WAIT;
+}
+
+bool vb_sq_run(struct vb_qp *qp, bool locked, vb_sq_sender *send, void *context)
+{
+	vb_assert_held(&qp->lock);
+	while (vb_sq_has(qp, qp->sq.head)) {
+		const struct vb_wqe *wqe = vb_sq_at(&qp->sq, qp->sq.head);
+		struct vb_spans data;
+		enum ibv_wc_status status = start(qp, qp->sq.head, &data);
+		bool elsewhere = may_need_pd_peer(qp, status);
+
+		if (elsewhere && !locked)
+			return false;
+		if (elsewhere)
+			status = run_mem_op(qp, wqe, VB_MEM_OP_CHECK, 0, NULL, wqe->request.length);
+		if (vb_unlikely(status != IBV_WC_SUCCESS || vb_op_is_local(wqe->request.op)))
+			end_here(qp, wqe, status);
+		else if (vb_unlikely(!send(qp, wqe, elsewhere ? NULL : &data, context)))
+			return false;
+	}
+	return true;
 }
 
 enum ibv_wc_status vb_resp_wc_status(enum vb_resp_status resp_status)

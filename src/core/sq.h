@@ -47,23 +47,35 @@ static inline uint32_t vb_sq_limit(const struct vb_qp *qp)
 	return state == IBV_QPS_SQD ? qp->sq.started : qp->sq.head;
 }
 
-/*
- * A transport calls this before it first sends the request at `position`, and may do so again.
- * It checks the local keys. If the status is an error, the transport starts nothing more, lets
- * the earlier requests complete, and then passes it to vb_sq_fail.
- */
-enum ibv_wc_status vb_sq_start(struct vb_qp *qp, uint32_t position);
-
-/*
- * The same, keeping what it found: all of the request's local data. It needs no device's lock, and
- * so knows only this process's keys. If vb_sq_may_need_pd_peer says so, vb_sq_start decides.
- */
-enum ibv_wc_status vb_sq_start_located(struct vb_qp *qp, uint32_t position, struct vb_spans *spans);
-
-static inline bool vb_sq_may_need_pd_peer(const struct vb_qp *qp, enum ibv_wc_status status)
+/* Whether the request at `position` is one of those. */
+static inline bool vb_sq_has(const struct vb_qp *qp, uint32_t position)
 {
-	return vb_unlikely(status == IBV_WC_LOC_PROT_ERR) && vb_has_pd_peers(&qp->hca->mem_ref);
+	return (int32_t)(vb_sq_limit(qp) - position) > 0;
 }
+
+enum vb_sq_turn {
+	VB_SQ_READY,  /* the request has been started, and its local keys checked */
+	VB_SQ_WAIT,   /* there is none, or earlier ones must complete first */
+	VB_SQ_FAILED, /* it has completed with an error, and the queue has been flushed */
+};
+
+/*
+ * For a transport with several requests in flight, under the device's lock: starts the one at
+ * `*position`, and may be asked again. Binds, invalidations and faulty requests never reach the
+ * transport. They end here, once they are the oldest, and `*position` moves past them.
+ * `fetching` says that a READ or an atomic awaits its answer, which holds back a fenced request.
+ */
+enum vb_sq_turn vb_sq_next(struct vb_qp *qp, uint32_t *position, bool fetching);
+
+/* Ends the oldest request, or returns false. `data` is NULL if it lies in a PD peer's memory. */
+typedef bool vb_sq_sender(struct vb_qp *qp, const struct vb_wqe *wqe, const struct vb_spans *data,
+			  void *context);
+
+/*
+ * For a transport that ends each request before the next: gives them to `send` in turn. False if
+ * one is left, because `send` said so or because it needs the device's lock and that is not held.
+ */
+bool vb_sq_run(struct vb_qp *qp, bool locked, vb_sq_sender *send, void *context);
 
 /*
  * Finds `length` bytes at `offset` of a request's local data, checking the keys again. The spans
@@ -75,9 +87,6 @@ enum ibv_wc_status vb_wqe_gather(const struct vb_qp *qp, const struct vb_wqe *wq
 				 void *data, uint32_t length);
 enum ibv_wc_status vb_wqe_scatter(const struct vb_qp *qp, const struct vb_wqe *wqe, uint32_t offset,
 				  const void *data, uint32_t length);
-
-/* Does a bind or a local invalidation: once, and before any later request is started. */
-enum ibv_wc_status vb_wqe_run_local(struct vb_qp *qp, const struct vb_wqe *wqe);
 
 /* The request at `head` has succeeded. Refills the retry counts. */
 void vb_sq_complete(struct vb_qp *qp);

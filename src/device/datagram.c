@@ -94,34 +94,31 @@ static enum vb_datagram_result send_one(struct sender *sender, struct vb_datagra
 	return sent;
 }
 
-static bool send_all(struct vb_qp *qp, bool locked)
+static bool send_request(struct vb_qp *qp, const struct vb_wqe *wqe, const struct vb_spans *data,
+			 void *locked)
 {
 	struct sender *sender = qp->transport_data;
+	struct vb_spans copy;
+	struct vb_datagram datagram = { .qp = qp,
+					.wqe = wqe,
+					.data = data ? data : &copy,
+					.route = &sender->route,
+					.locked = *(bool *)locked };
 
-	while (qp->sq.head != vb_sq_limit(qp)) {
-		struct vb_spans data;
-		struct vb_datagram datagram = { .qp = qp,
-						.wqe = vb_sq_at(&qp->sq, qp->sq.head),
-						.data = &data,
-						.route = &sender->route,
-						.locked = locked };
-		enum ibv_wc_status status = vb_sq_start_located(qp, qp->sq.head, &data);
-
-		if (vb_sq_may_need_pd_peer(qp, status)) {
-			if (!locked)
-				return false;
-			status = vb_wqe_locate(qp, datagram.wqe, 0, datagram.wqe->request.length,
-					       &data);
-		}
-		datagram.status = status;
-		if (status == IBV_WC_SUCCESS && send_one(sender, &datagram) != VB_DATAGRAM_SENT)
-			return false;
-		if (datagram.status == IBV_WC_SUCCESS)
-			vb_sq_complete(qp);
-		else
-			vb_sq_fail(qp, datagram.status);
-	}
+	if (!data)
+		datagram.status = vb_wqe_locate(qp, wqe, 0, wqe->request.length, &copy);
+	if (datagram.status == IBV_WC_SUCCESS && send_one(sender, &datagram) != VB_DATAGRAM_SENT)
+		return false;
+	if (datagram.status == IBV_WC_SUCCESS)
+		vb_sq_complete(qp);
+	else
+		vb_sq_fail(qp, datagram.status);
 	return true;
+}
+
+static bool send_all(struct vb_qp *qp, bool locked)
+{
+	return vb_sq_run(qp, locked, send_request, &locked);
 }
 
 static bool try_send(struct vb_qp *qp)

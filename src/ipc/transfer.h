@@ -97,7 +97,7 @@ static inline enum vb_moved vb_transfer_send(const struct vb_transfer *transfer,
 	    vb_unlikely(vb_queue_mem_key(responder->mem_ref->queue_mem, span->key)->access &
 			IBV_ACCESS_ON_DEMAND))
 		return vb_transfer_run(transfer, remote, local);
-	vb_spans_read(local, vb_responder_carry(responder, span));
+	vb_spans_read(local, vb_responder_scatter_to_cqe(responder, span));
 	vb_stats_note(transfer->stats, VB_COPY_MAPPED, span->length);
 	return VB_MOVED;
 }

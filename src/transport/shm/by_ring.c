@@ -1,12 +1,12 @@
 /* Requests that go through the ring, in pieces, and their answers. */
 #include "transport/shm/connection.h"
 
-/* Whether a request must wait until the ring has drained. */
-static bool needs_empty_ring(struct vb_shm_connection *connection, const struct vb_wqe *wqe)
+static bool has_piece(struct vb_shm_connection *connection)
 {
-	return !connection->offset && connection->in_ring &&
-	       (wqe->fenced || vb_op_is_local(wqe->request.op) ||
-		vb_sq_start(connection->qp, connection->position) != IBV_WC_SUCCESS);
+	if (connection->offset)
+		return vb_sq_has(connection->qp, connection->position);
+	return vb_sq_next(connection->qp, &connection->position, connection->in_ring) ==
+	       VB_SQ_READY;
 }
 
 static uint32_t ring_data_length(const struct vb_request *request)
@@ -14,9 +14,10 @@ static uint32_t ring_data_length(const struct vb_request *request)
 	return request->op == VB_OP_FLUSH ? 0 : request->length;
 }
 
-static bool submit_piece(struct vb_shm_connection *connection, const struct vb_wqe *wqe)
+static bool submit_piece(struct vb_shm_connection *connection)
 {
 	struct vb_qp *qp = connection->qp;
+	const struct vb_wqe *wqe = vb_sq_at(&qp->sq, connection->position);
 	struct vb_peer *peer = connection->route.peer;
 	uint32_t rest = ring_data_length(&wqe->request) - connection->offset;
 	uint32_t length = VB_MIN(rest, VB_RING_CHUNK);
@@ -57,16 +58,10 @@ static bool submit_piece(struct vb_shm_connection *connection, const struct vb_w
 
 void vb_shm_fill_ring(struct vb_shm_connection *connection)
 {
-	struct vb_qp *qp = connection->qp;
-
 	if (connection->rewound || !vb_peer_alive(connection->route.peer))
 		return;
-	while ((int32_t)(vb_sq_limit(qp) - connection->position) > 0) {
-		const struct vb_wqe *wqe = vb_sq_at(&qp->sq, connection->position);
-
-		if (needs_empty_ring(connection, wqe) || !submit_piece(connection, wqe))
-			break;
-	}
+	while (has_piece(connection) && submit_piece(connection))
+		;
 }
 
 void vb_shm_take_answer(struct vb_shm_connection *connection, const struct vb_record *record)

@@ -124,7 +124,7 @@ void vb_connection_answered(struct vb_shm *shm, const struct vb_record *record)
 		return;
 	vb_spin_lock(&qp->lock);
 	connection->in_ring--;
-	if (vb_sq_limit(qp) == qp->sq.head)
+	if (!vb_sq_has(qp, qp->sq.head))
 		connection->rewound = true;
 	if (!connection->rewound)
 		vb_shm_take_answer(connection, record);

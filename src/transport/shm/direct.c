@@ -137,36 +137,18 @@ bool vb_shm_conclude(struct vb_shm_connection *connection, const struct vb_reque
 	return true;
 }
 
+static bool send_directly(struct vb_qp *qp, const struct vb_wqe *wqe, const struct vb_spans *data,
+			  void *context)
+{
+	struct vb_outcome *outcome = context;
+
+	*outcome = run_directly(qp->transport_data, &wqe->request, data);
+	return vb_shm_conclude(qp->transport_data, &wqe->request, *outcome);
+}
+
 bool vb_shm_run_queue(struct vb_shm_connection *connection, bool locked, struct vb_outcome *stuck)
 {
-	struct vb_qp *qp = connection->qp;
-
-	while (qp->sq.head != vb_sq_limit(qp)) {
-		const struct vb_wqe *wqe = vb_sq_at(&qp->sq, qp->sq.head);
-		struct vb_spans local;
-		enum ibv_wc_status status = vb_sq_start_located(qp, qp->sq.head, &local);
-		bool elsewhere = vb_sq_may_need_pd_peer(qp, status);
-
-		if (elsewhere && !locked)
-			return false;
-		if (elsewhere)
-			status = vb_sq_start(qp, qp->sq.head);
-		if (vb_unlikely(status == IBV_WC_SUCCESS && vb_op_is_local(wqe->request.op))) {
-			status = vb_wqe_run_local(qp, wqe);
-			if (status == IBV_WC_SUCCESS) {
-				vb_sq_complete(qp);
-				continue;
-			}
-		}
-		if (vb_unlikely(status != IBV_WC_SUCCESS)) {
-			vb_sq_fail(qp, status);
-			break;
-		}
-		*stuck = run_directly(connection, &wqe->request, elsewhere ? NULL : &local);
-		if (vb_unlikely(!vb_shm_conclude(connection, &wqe->request, *stuck)))
-			return false;
-	}
-	return true;
+	return vb_sq_run(connection->qp, locked, send_directly, stuck);
 }
 
 VB_FLATTEN VB_OUT_OF_LINE static bool try_without_rkey_cache(struct vb_qp *qp)

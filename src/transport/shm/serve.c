@@ -1,56 +1,23 @@
 /* The target's side of a ring: it acts on a record as it would on a packet. */
 #include "transport/shm/ring.h"
 
-static enum vb_resp_status serve_piece(struct vb_responder *responder, struct vb_record *record)
-{
-	const struct vb_request *request = &record->request;
-
-	switch ((enum vb_op)request->op) {
-	case VB_OP_SEND:
-	case VB_OP_WRITE:
-		return vb_responder_place(responder, request, record->offset, record->data,
-					  record->length);
-	case VB_OP_READ:
-		return vb_responder_fetch(responder, request, record->offset, record->data,
-					  record->length);
-	case VB_OP_COMPARE_SWAP:
-	case VB_OP_FETCH_ADD:
-	case VB_OP_ATOMIC_WRITE:
-		return vb_responder_atomic(responder, request, (uint64_t *)(void *)record->data);
-	case VB_OP_FLUSH:
-		return vb_responder_flush(responder, request);
-	case VB_OP_INVALIDATE:
-	case VB_OP_BIND:
-		break;
-	}
-	return VB_DROP;
-}
-
 static enum vb_resp_status serve_connected(struct vb_responder *responder, struct vb_record *record)
 {
 	const struct vb_request *request = &record->request;
 	struct vb_qp_shared *qp = responder->qp;
 	uint32_t end = record->offset + record->length;
+	struct vb_piece piece = { record->offset, record->length, record->data, !record->offset,
+				  request->op == VB_OP_FLUSH || end >= request->length };
 	enum vb_resp_status resp_status = vb_admit(responder, &record->sender, request);
-	struct vb_spans spans;
 
 	if (resp_status != VB_OK)
 		return resp_status;
 	/* Once a piece has been refused, so are those behind it. */
 	if (record->offset && record->offset != qp->expected_offset)
 		return VB_DROP;
-	qp->expected_offset = 0;
-	if (!record->offset)
-		resp_status = vb_responder_begin_whole(responder, request, &spans);
-	if (resp_status == VB_OK)
-		resp_status = serve_piece(responder, record);
-	if (resp_status == VB_OK && request->op != VB_OP_FLUSH && end < request->length) {
-		qp->expected_offset = end;
-		return VB_OK;
-	}
-	if (resp_status == VB_OK)
-		resp_status = vb_responder_finish(responder, request);
-	if (resp_status == VB_OK)
+	resp_status = vb_responder_take(responder, request, piece);
+	qp->expected_offset = resp_status == VB_OK && !piece.last ? end : 0;
+	if (resp_status == VB_OK && piece.last)
 		qp->expected_psn = vb_psn_after(record->sender.psn, request, record->sender.mtu);
 	return resp_status;
 }

@@ -163,8 +163,7 @@ static void long_messages_arrive_whole(void **state VB_UNUSED)
 {
 	static const enum ibv_wr_opcode opcodes[] = { IBV_WR_SEND, IBV_WR_RDMA_WRITE_WITH_IMM,
 						      IBV_WR_RDMA_READ };
-	static const uint32_t lengths[] = { VB_QUEUE_MEM_BYTES, VB_QUEUE_MEM_BYTES + 1,
-					    RIG_BYTES - 1 };
+	static const uint32_t lengths[] = { VB_SEGMENT_BYTES, VB_SEGMENT_BYTES + 1, RIG_BYTES - 1 };
 	struct vb_random random = { 2 };
 
 	for (size_t i = 0; i < 18; i++) {

@@ -24,6 +24,17 @@ static void refuse_opcode(struct vb_iwarp *conn, const struct arrival *arrival)
 	vb_iwarp_terminate(conn, VB_TERM_OPCODE, arrival->frame);
 }
 
+static void take_piece(struct vb_iwarp *conn, const struct arrival *arrival,
+		       const struct vb_request *request, struct vb_piece piece)
+{
+	struct vb_responder responder;
+
+	piece.data = (void *)arrival->payload;
+	if (vb_iwarp_enter(conn, &responder))
+		vb_iwarp_leave(conn, &responder, vb_responder_take(&responder, request, piece),
+			       arrival->frame);
+}
+
 static void take_write(struct vb_iwarp *conn, const struct arrival *arrival)
 {
 	const struct vb_segment_header *header = &arrival->header;
@@ -33,21 +44,14 @@ static void take_write(struct vb_iwarp *conn, const struct arrival *arrival)
 		.rkey = header->stag,
 		.addr = header->offset,
 	};
-	struct vb_responder responder;
-	enum vb_resp_status resp_status;
 
 	conn->in.write_length = (conn->in.in_write ? conn->in.write_length : 0) + header->length;
 	conn->in.in_write = !header->last;
 	/* An empty segment's STag is not checked: RFC 5041 section 5.2. */
-	if (header->length == 0 || !vb_iwarp_enter(conn, &responder))
-		return;
-	resp_status = vb_responder_begin(&responder, &request);
-	if (resp_status == VB_OK)
-		resp_status = vb_responder_place(&responder, &request, 0, arrival->payload,
-						 header->length);
-	if (resp_status == VB_OK)
-		resp_status = vb_responder_finish(&responder, &request);
-	vb_iwarp_leave(conn, &responder, resp_status, arrival->frame);
+	if (header->length)
+		take_piece(
+			conn, arrival, &request,
+			(struct vb_piece){ .length = header->length, .first = true, .last = true });
 }
 
 static uint8_t send_flags(unsigned opcode)
@@ -79,23 +83,16 @@ static void take_send(struct vb_iwarp *conn, const struct arrival *arrival)
 		.length = conn->in.send_length + header->length,
 		.immediate = header->stag,
 	};
-	enum vb_resp_status resp_status = VB_OK;
-	struct vb_responder responder;
+	struct vb_piece piece = { conn->in.send_length, header->length, NULL, !conn->in.in_send,
+				  header->last };
 
 	if (request.length > VB_MAX_MESSAGE) {
 		vb_iwarp_terminate(conn, VB_TERM_TOO_LONG, arrival->frame);
 		return;
 	}
-	if (is_rtr_send(conn, header) || !vb_iwarp_enter(conn, &responder))
+	if (is_rtr_send(conn, header))
 		return;
-	if (!conn->in.in_send)
-		resp_status = vb_responder_begin(&responder, &request);
-	if (resp_status == VB_OK && header->length)
-		resp_status = vb_responder_place(&responder, &request, conn->in.send_length,
-						 arrival->payload, header->length);
-	if (resp_status == VB_OK && header->last)
-		resp_status = vb_responder_finish(&responder, &request);
-	vb_iwarp_leave(conn, &responder, resp_status, arrival->frame);
+	take_piece(conn, arrival, &request, piece);
 	conn->in.in_send = !header->last;
 	conn->in.send_length = header->last ? 0 : request.length;
 	conn->in.write_length = 0;
@@ -104,25 +101,21 @@ static void take_send(struct vb_iwarp *conn, const struct arrival *arrival)
 /* Verbs know immediate data only as the end of a WRITE, so the completion has that one's length. */
 static void take_immediate(struct vb_iwarp *conn, const struct arrival *arrival)
 {
-	struct vb_request request = { .op = VB_OP_WRITE, .flags = VB_WITH_IMMEDIATE };
-	struct vb_responder responder;
-	enum vb_resp_status resp_status;
+	struct vb_request request = { .op = VB_OP_WRITE,
+				      .flags = VB_WITH_IMMEDIATE,
+				      .length = conn->in.write_length };
 
 	if (conn->in.in_send) {
 		refuse_opcode(conn, arrival);
 		return;
 	}
-	if (!has_size(conn, arrival, VB_IMMEDIATE_BYTES) || !vb_iwarp_enter(conn, &responder))
+	if (!has_size(conn, arrival, VB_IMMEDIATE_BYTES))
 		return;
 	if (arrival->header.opcode == VB_RDMAP_IMMEDIATE_SOLICITED)
 		request.flags |= VB_SOLICITED;
 	memcpy(&request.immediate, arrival->payload, sizeof(request.immediate));
-	resp_status = vb_responder_begin(&responder, &request);
-	request.length = conn->in.write_length;
 	conn->in.write_length = 0;
-	if (resp_status == VB_OK)
-		resp_status = vb_responder_finish(&responder, &request);
-	vb_iwarp_leave(conn, &responder, resp_status, arrival->frame);
+	take_piece(conn, arrival, &request, (struct vb_piece){ .last = true });
 }
 
 /* The request is checked now, so that nothing which follows a bad one takes effect. */

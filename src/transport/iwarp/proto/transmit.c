@@ -6,7 +6,7 @@
 /* Up to this size a copy costs less than another piece for the kernel to walk. */
 #define COPY_LIMIT 2048
 
-static_assert(VB_QUEUE_MEM_BYTES <= VB_SCRATCH_BYTES, "a segment is located at once");
+static_assert(VB_SEGMENT_BYTES <= VB_SCRATCH_BYTES, "a segment is located at once");
 
 /* Some adapters refuse STag 0 even in an empty message. */
 #define EMPTY_STAG 1
@@ -194,8 +194,8 @@ static void address_segment(struct vb_segment_header *header, const struct vb_re
 static struct vb_segment_header segment_at(uint32_t offset, uint32_t total)
 {
 	return (struct vb_segment_header){
-		.last = total - offset <= VB_QUEUE_MEM_BYTES,
-		.length = VB_MIN(total - offset, VB_QUEUE_MEM_BYTES),
+		.last = total - offset <= VB_SEGMENT_BYTES,
+		.length = VB_MIN(total - offset, VB_SEGMENT_BYTES),
 		.offset = offset,
 	};
 }
@@ -226,13 +226,8 @@ static enum ibv_wc_status add_segment(struct vb_iwarp *conn, struct vb_fpdu_batc
 static enum ibv_wc_status start_request(struct vb_iwarp *conn, struct vb_fpdu_batch *batch,
 					const struct vb_wqe *wqe)
 {
-	enum ibv_wc_status status = vb_sq_start(conn->qp, conn->out.next);
 	enum vb_op op = wqe->request.op;
 
-	if (status != IBV_WC_SUCCESS)
-		return status;
-	if (vb_op_is_local(op))
-		return vb_wqe_run_local(conn->qp, wqe);
 	if (op == VB_OP_SEND || op == VB_OP_WRITE)
 		return add_segment(conn, batch, wqe);
 	if (!vb_op_fetches(op) || conn->terms.ord == 0)
@@ -265,16 +260,19 @@ static void advance_request(struct vb_iwarp *conn, struct vb_fpdu_batch *batch)
 	}
 }
 
-static bool request_may_start(const struct vb_iwarp *conn)
+static bool request_may_start(struct vb_iwarp *conn)
 {
-	const struct vb_wqe *wqe = vb_sq_at(&conn->qp->sq, conn->out.next);
+	struct vb_sq *sq = &conn->qp->sq;
 	uint32_t fetching = conn->rd_atomic_tail - conn->rd_atomic_head;
+	enum vb_sq_turn turn =
+		conn->out.failure ? VB_SQ_WAIT : vb_sq_next(conn->qp, &conn->out.next, fetching);
 
-	if (conn->out.failure || (int32_t)(vb_sq_limit(conn->qp) - conn->out.next) <= 0)
-		return false;
-	if (fetching == 0)
-		return true;
-	return !wqe->fenced && (!vb_op_fetches(wqe->request.op) || fetching < conn->terms.ord);
+	if (conn->out.next == sq->head)
+		conn->out.sent = sq->head;
+	if (turn == VB_SQ_FAILED)
+		vb_iwarp_terminate(conn, VB_TERM_LOCAL_ERROR, NULL);
+	return turn == VB_SQ_READY && (!fetching || fetching < conn->terms.ord ||
+				       !vb_op_fetches(vb_sq_at(sq, conn->out.next)->request.op));
 }
 
 static void retire_ird_entry(struct vb_iwarp *conn)
@@ -345,7 +343,7 @@ static bool step(struct vb_iwarp *conn, struct vb_fpdu_batch *batch)
 		add_empty_write(conn, batch);
 	else if (conn->out.in_request || (!ird_first && request_may_start(conn)))
 		advance_request(conn, batch);
-	else if (!owing)
+	else if (!owing || conn->state != VB_IWARP_OPEN)
 		return false;
 	else if (ird_entry->request.op == VB_OP_READ)
 		answer_read(conn, batch, ird_entry);
@@ -386,7 +384,7 @@ void vb_iwarp_gather(struct vb_iwarp *conn, struct vb_fpdu_batch *batch)
 	while (vb_iwarp_check_open(conn) && !conn->awaits_first_frame &&
 	       vb_fpdu_batch_has_room(batch) && step(conn, batch))
 		;
-	/* Local operations and failures put nothing on the stream. */
+	/* A failure puts nothing on the stream. */
 	if (batch->length == 0)
 		all_sent(conn);
 	if (conn->state == VB_IWARP_TERMINATING)

@@ -72,22 +72,22 @@ void vb_datagram_receive(struct vb_roce *roce, struct vb_qp *qp, const struct vb
 		deliver(qp, &packet->flow, parsed);
 }
 
+static bool send_one(struct vb_qp *qp, const struct vb_wqe *wqe,
+		     const struct vb_spans *data VB_UNUSED, void *roce)
+{
+	enum ibv_wc_status status = vb_roce_send_datagram(roce, qp, wqe, &wqe->datagram);
+
+	if (status == IBV_WC_SUCCESS)
+		vb_sq_complete(qp);
+	else
+		vb_sq_fail(qp, status);
+	return true;
+}
+
 static void send_all(struct vb_qp *qp)
 {
-	struct vb_roce *roce = qp->transport_data;
-
-	while (qp->sq.head != vb_sq_limit(qp)) {
-		const struct vb_wqe *wqe = vb_sq_at(&qp->sq, qp->sq.head);
-		enum ibv_wc_status status = vb_sq_start(qp, qp->sq.head);
-
-		if (status == IBV_WC_SUCCESS)
-			status = vb_roce_send_datagram(roce, qp, wqe, &wqe->datagram);
-		if (status == IBV_WC_SUCCESS)
-			vb_sq_complete(qp);
-		else
-			vb_sq_fail(qp, status);
-	}
-	vb_roce_flush(roce);
+	vb_sq_run(qp, true, send_one, qp->transport_data);
+	vb_roce_flush(qp->transport_data);
 }
 
 static void changed(struct vb_qp *qp, enum ibv_qp_state from VB_UNUSED)

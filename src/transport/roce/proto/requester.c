@@ -243,38 +243,19 @@ static enum step step_fetch(struct vb_roce_qp *connection, const struct vb_wqe *
 	return GO_ON;
 }
 
-/* It waits for all before it, since resending those may need the key that it changes. */
-static enum step step_local(struct vb_roce_qp *connection, const struct vb_wqe *wqe)
+/* Gives the next request its PSN. */
+static bool begin_request(struct vb_roce_qp *connection)
 {
 	struct vb_requester *requester = &connection->requester;
-	struct vb_qp *qp = connection->qp;
-	enum ibv_wc_status status;
+	enum vb_sq_turn turn = vb_sq_next(connection->qp, &requester->position,
+					  requester->fetch_head != requester->fetch_tail);
 
-	if (requester->position != qp->sq.head)
-		return AWAIT_EVENT;
-	status = vb_sq_start(qp, requester->position);
-	if (status == IBV_WC_SUCCESS)
-		status = vb_wqe_run_local(qp, wqe);
-	if (status != IBV_WC_SUCCESS)
-		return fail_in_turn(connection, status);
-	requester->numbered = ++requester->position;
-	vb_sq_complete(qp);
-	return GO_ON;
-}
-
-static enum step begin_request(struct vb_roce_qp *connection, struct vb_wqe *wqe)
-{
-	struct vb_requester *requester = &connection->requester;
-	enum ibv_wc_status status;
-
-	if (wqe->fenced && requester->fetch_head != requester->fetch_tail)
-		return AWAIT_EVENT;
-	status = vb_sq_start(connection->qp, requester->position);
-	if (status != IBV_WC_SUCCESS)
-		return fail_in_turn(connection, status);
-	wqe->psn = requester->next;
-	requester->numbered++;
-	return GO_ON;
+	requester->numbered = requester->position;
+	if (turn == VB_SQ_FAILED)
+		vb_requester_stop(connection);
+	if (turn == VB_SQ_READY)
+		vb_sq_at(&connection->qp->sq, requester->numbered++)->psn = requester->next;
+	return turn == VB_SQ_READY;
 }
 
 static bool may_send(const struct vb_roce_qp *connection)
@@ -288,22 +269,21 @@ static bool may_send(const struct vb_roce_qp *connection)
 		return false;
 	if (connection->service != VB_UC && requester->next - requester->oldest >= MOST_OUTSTANDING)
 		return false;
-	return (int32_t)(vb_sq_limit(connection->qp) - requester->position) > 0;
+	return vb_sq_has(connection->qp, requester->position);
 }
 
 static enum step step_once(struct vb_roce_qp *connection, struct turn *turn)
 {
 	struct vb_requester *requester = &connection->requester;
-	struct vb_wqe *wqe = vb_sq_at(&connection->qp->sq, requester->position);
+	const struct vb_wqe *wqe;
 
 	if (!may_send(connection))
 		return AWAIT_EVENT;
 	if (turn->budget <= 0)
 		return AWAIT_ROOM;
-	if (vb_op_is_local(wqe->request.op))
-		return step_local(connection, wqe);
-	if (requester->position == requester->numbered && begin_request(connection, wqe) != GO_ON)
+	if (requester->position == requester->numbered && !begin_request(connection))
 		return AWAIT_EVENT;
+	wqe = vb_sq_at(&connection->qp->sq, requester->position);
 	return vb_op_needs_answer(wqe->request.op) ? step_fetch(connection, wqe, turn)
 						   : step_data(connection, wqe, turn);
 }

@@ -48,19 +48,16 @@ static enum vb_resp_status take_data(struct arrival *arrival)
 	struct vb_roce_responder *resp = &arrival->connection->resp;
 	struct vb_request *message = &resp->message;
 	const struct vb_parsed *parsed = arrival->parsed;
-	enum vb_resp_status resp_status = VB_OK;
+	struct vb_piece piece = { resp->offset, parsed->payload_length, (void *)parsed->payload,
+				  parsed->traits & VB_IS_FIRST, parsed->traits & VB_IS_LAST };
+	enum vb_resp_status resp_status;
 
-	if (parsed->traits & VB_IS_FIRST)
-		resp_status = vb_responder_begin(&arrival->responder, message);
-	if (resp_status == VB_OK && parsed->payload_length)
-		resp_status = vb_responder_place(&arrival->responder, message, resp->offset,
-						 parsed->payload, parsed->payload_length);
-	if (resp_status == VB_OK && (parsed->traits & VB_IS_LAST)) {
-		message->length = resp->offset + parsed->payload_length;
+	if (piece.last) {
+		message->length = piece.offset + piece.length;
 		message->flags = parsed->headers.request.flags;
 		message->immediate = parsed->headers.request.immediate;
-		resp_status = vb_responder_finish(&arrival->responder, message);
 	}
+	resp_status = vb_responder_take(&arrival->responder, message, piece);
 	if (resp_status != VB_OK)
 		return resp_status;
 	resp->offset += parsed->payload_length;
@@ -77,15 +74,14 @@ static enum vb_resp_status take_fetch(struct arrival *arrival)
 	struct vb_roce_qp *connection = arrival->connection;
 	const struct vb_request *request = &connection->resp.message;
 	uint64_t original = 0;
+	/* A READ's data are fetched as its responses leave. */
+	struct vb_piece piece = { 0, request->op == VB_OP_READ ? 0 : sizeof(original), &original,
+				  true, false };
 	enum vb_resp_status resp_status;
 
 	if (!vb_responses_have_room(connection))
 		return vb_responder_reject(&arrival->responder, VB_INVALID_REQUEST);
-	resp_status = vb_responder_begin(&arrival->responder, request);
-	if (resp_status == VB_OK && request->op == VB_OP_FLUSH)
-		resp_status = vb_responder_flush(&arrival->responder, request);
-	else if (resp_status == VB_OK && request->op != VB_OP_READ)
-		resp_status = vb_responder_atomic(&arrival->responder, request, &original);
+	resp_status = vb_responder_take(&arrival->responder, request, piece);
 	if (resp_status != VB_OK)
 		return resp_status;
 	connection->resp.msn++;
