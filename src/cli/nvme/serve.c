@@ -94,7 +94,9 @@ static void announce(const struct vb_nvme_subsystem *subsystem,
 		       disk->read_only ? ", read-only" : "");
 	}
 	printf("Serving %s on %s\n", subsystem->nqn, endpoint->text);
+	/* A supervisor need not listen. */
 	fflush(stdout);
+	clearerr(stdout);
 }
 
 /* Each queue takes a few descriptors, and locked memory on real devices. */
