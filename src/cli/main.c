@@ -1,6 +1,7 @@
 /* The `verbena` command: finds the subcommand and runs it. */
 #include "cli/options.h"
 #include "util/log.h"
+#include "util/std_fds.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -84,8 +85,10 @@ static int dispatch(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-	int status = dispatch(argc, argv);
+	int status;
 
+	vb_std_fds_reserve();
+	status = dispatch(argc, argv);
 	if ((fflush(stdout) != 0 || ferror(stdout)) && status == 0) {
 		vb_log_failure(errno, "cannot write the output");
 		return 1;

@@ -15,3 +15,5 @@ set_target_properties(verbena-preload PROPERTIES
 # dlopen must pass other names on with a tail call in every kind of build.
 set_source_files_properties(dlopen.c PROPERTIES
   COMPILE_OPTIONS "-O2;-foptimize-sibling-calls;-fno-sanitize=all;-fno-lto")
+
+include(descriptors.cmake)

@@ -1,5 +1,7 @@
 #include "util/log.h"
 
+#include "util/std_fds.h"
+
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -44,7 +46,8 @@ VB_PRINTF(3, 0) static void emit(enum level level, int err, const char *format, 
 	vsnprintf(text, sizeof(text), format, args);
 	length = snprintf(line, sizeof(line), "verbena: %s%s%.95s\n", text, err ? ": " : "",
 			  err ? strerror_r(err, reason, sizeof(reason)) : "");
-	syscall(SYS_write, STDERR_FILENO, line, (size_t)length);
+	if (vb_std_fds_has_stderr())
+		syscall(SYS_write, STDERR_FILENO, line, (size_t)length);
 	errno = saved_errno;
 }
 
