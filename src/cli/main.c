@@ -88,6 +88,7 @@ int main(int argc, char **argv)
 	int status;
 
 	vb_std_fds_reserve();
+	vb_log_never_off();
 	status = dispatch(argc, argv);
 	if ((fflush(stdout) != 0 || ferror(stdout)) && status == 0) {
 		vb_log_failure(errno, "cannot write the output");

@@ -207,7 +207,7 @@ static void make_absolute(const char *variable, const char *path)
 		setenv(variable, path, 1);
 }
 
-static int settle(struct vb_config *config)
+int vb_settle_options(struct vb_config *config)
 {
 	int err = vb_config_load(config), dir_fd;
 
@@ -224,19 +224,4 @@ static int settle(struct vb_config *config)
 	make_absolute("VERBENA_FAULTS", config->faults);
 	make_absolute("VERBENA_CAPTURE", config->capture);
 	return 0;
-}
-
-/* VERBENA_LOG=off is for the program: it must not hide why that was never started. */
-int vb_settle_options(struct vb_config *config)
-{
-	const char *given = getenv("VERBENA_LOG");
-	bool silent = given && strcasecmp(given, "off") == 0;
-	int status;
-
-	if (silent)
-		unsetenv("VERBENA_LOG");
-	status = settle(config);
-	if (silent)
-		setenv("VERBENA_LOG", "off", 1);
-	return status;
 }

@@ -1,18 +1,19 @@
 #include "core/cq.h"
 
-#include "core/access.h"
 #include "core/receive.h"
+#include "core/scatter.h"
 #include "core/sq.h"
+#include "util/assert.h"
 #include "util/log.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
-/* A shared ring is one block: entries, then payloads, then stamps. */
-static uint64_t ring_bytes(uint32_t mask)
+/* A shared ring is one block: entries, then their stamps if it has any. */
+static uint64_t ring_bytes(const struct vb_cq *cq)
 {
-	return (mask + UINT64_C(1)) *
-	       (sizeof(struct vb_cqe) + VB_SCATTER_TO_CQE_BYTES + sizeof(vb_time));
+	return (cq->mask + UINT64_C(1)) *
+	       (sizeof(struct vb_cqe) + (cq->stamped ? sizeof(vb_time) : 0));
 }
 
 /* Like hardware, a ring is a power of two and holds one less. */
@@ -25,19 +26,16 @@ static int alloc_rings(struct vb_cq *cq, struct vb_cq_shared *layout, int capaci
 				 capacity);
 	size = (uint32_t)vb_pow2_ceil((uint64_t)capacity + 1);
 	cq->capacity = cq->mask = size - 1;
-	cq->entries = vb_arena_alloc(&cq->hca->arena, ring_bytes(cq->mask));
+	cq->entries = vb_arena_alloc(&cq->hca->arena, ring_bytes(cq));
 	cq->sends = malloc(size * sizeof(*cq->sends));
 	if (!cq->entries || !cq->sends) {
-		vb_arena_free(&cq->hca->arena, cq->entries, ring_bytes(cq->mask));
+		vb_arena_free(&cq->hca->arena, cq->entries, ring_bytes(cq));
 		free(cq->sends);
 		return vb_refuse(ENOMEM, "no room for a CQ of %d entries", capacity);
 	}
 	layout->capacity = layout->mask = cq->mask;
 	layout->entries = vb_queue_mem_offset(cq->hca->mem_ref.queue_mem, cq->entries);
-	layout->payloads = layout->entries + size;
-	layout->stamps =
-		cq->stamped ? layout->payloads + size * (VB_SCATTER_TO_CQE_BYTES / VB_CACHE_LINE)
-			    : 0;
+	layout->stamps = cq->stamped ? layout->entries + size : 0;
 	return 0;
 }
 
@@ -56,6 +54,8 @@ int vb_cq_init(struct vb_cq *cq, struct vb_hca *hca, const struct vb_cq_attr *at
 	int err;
 
 	*cq = (struct vb_cq){ .hca = hca, .stamped = attr->stamped };
+	if (hca->cq_count == vb_max_cqs(hca->mem_ref.queue_mem))
+		return vb_refuse(ENOMEM, "all %u CQs are in use", hca->cq_count);
 	cq->shared = vb_arena_alloc(&hca->arena, sizeof(*cq->shared));
 	if (!cq->shared)
 		return vb_refuse(ENOMEM, "no room for another CQ");
@@ -67,6 +67,8 @@ int vb_cq_init(struct vb_cq *cq, struct vb_hca *hca, const struct vb_cq_attr *at
 	cq->shared->channel = attr->channel;
 	cq->shared->ignore_overrun = attr->ignore_overrun;
 	set_head(cq, 0);
+	vb_list_append(&hca->cqs, &cq->link);
+	hca->cq_count++;
 	return 0;
 }
 
@@ -75,10 +77,12 @@ int vb_cq_fini(struct vb_cq *cq)
 	if (cq->users)
 		return vb_refuse(EBUSY, "a CQ is still used by %u queues", cq->users);
 	if (!cq->haunted) {
-		vb_arena_free(&cq->hca->arena, cq->entries, ring_bytes(cq->mask));
+		vb_arena_free(&cq->hca->arena, cq->entries, ring_bytes(cq));
 		vb_arena_free(&cq->hca->arena, cq->shared, sizeof(*cq->shared));
 	}
 	free(cq->sends);
+	vb_list_remove(&cq->link);
+	cq->hca->cq_count--;
 	return 0;
 }
 
@@ -91,6 +95,7 @@ static bool has_arrived(const struct vb_cq *cq, uint32_t position)
 /* How many completions wait. It reads only lines that the next poll would read anyway. */
 static uint32_t count_waiting(struct vb_cq *cq)
 {
+	vb_assert_held(&cq->lock);
 	while (has_arrived(cq, cq->arrived))
 		cq->arrived++;
 	return cq->arrived - vb_load(&cq->head) + vb_load(&cq->send_count);
@@ -111,9 +116,7 @@ static void move_receive(const struct vb_queue_mem *queue_mem, const struct vb_c
 		return;
 	vb_cqe_copy(target, source);
 	vb_store(&target->ready, to_position + 1);
-	if (source->scatter_key && source->length > VB_CQE_BYTES)
-		memcpy(vb_cq_payload(queue_mem, to, to_position),
-		       vb_cq_payload(queue_mem, from, position), source->length);
+
 	if (from->stamps)
 		*vb_cq_stamp(queue_mem, to, to_position) = *vb_cq_stamp(queue_mem, from, position);
 }
@@ -134,7 +137,7 @@ static int move_to_new_rings(struct vb_cq *cq, int capacity)
 		move_receive(cq->hca->mem_ref.queue_mem, &layout, position, shared, position);
 	for (uint32_t i = 0; i < vb_load(&cq->send_count); i++)
 		bigger.sends[i] = *send_at(cq, i);
-	vb_arena_free(&cq->hca->arena, cq->entries, ring_bytes(cq->mask));
+	vb_arena_free(&cq->hca->arena, cq->entries, ring_bytes(cq));
 	free(cq->sends);
 
 	cq->entries = bigger.entries;
@@ -142,7 +145,7 @@ static int move_to_new_rings(struct vb_cq *cq, int capacity)
 	cq->send_head = 0;
 	cq->capacity = cq->mask = shared->capacity = shared->mask = bigger.mask;
 	shared->entries = layout.entries;
-	shared->payloads = layout.payloads;
+
 	shared->stamps = layout.stamps;
 	set_head(cq, head);
 	return 0;
@@ -269,12 +272,8 @@ static void take_receive(struct vb_cq *cq, uint32_t position, struct ibv_wc *wc,
 	const struct vb_queue_mem *queue_mem = cq->hca->mem_ref.queue_mem;
 	const struct vb_cqe *cqe = &cq->entries[position & cq->mask];
 
-	if (cqe->scatter_key && vb_key_is_live(queue_mem, cqe->scatter_key))
-		vb_copy_in_order(vb_pointer(cqe->scatter_addr),
-				 cqe->length <= VB_CQE_BYTES
-					 ? (const char *)cqe->bytes
-					 : vb_cq_payload(queue_mem, cq->shared, position),
-				 cqe->length);
+	if (cqe->scatter_key)
+		vb_scatter_take(cq->hca, cqe);
 	*wc = (struct ibv_wc){
 		.wr_id = cqe->wr_id,
 		.status = cqe->status,
@@ -294,8 +293,7 @@ static void take_receive(struct vb_cq *cq, uint32_t position, struct ibv_wc *wc,
 		*stamp = cq->stamped ? *vb_cq_stamp(queue_mem, cq->shared, position) : 0;
 }
 
-/* Without the lock. The last two tests rule out a `next` and a `head` that do not belong together.
- */
+/* Without the lock. The last two tests rule out a `next` and a `head` of different moments. */
 static bool surely_empty(const struct vb_cq *cq)
 {
 	uint32_t head = vb_load_acquire(&cq->head);
@@ -303,6 +301,32 @@ static bool surely_empty(const struct vb_cq *cq)
 	return !vb_load_acquire(&cq->send_count) &&
 	       vb_load_acquire(&vb_load_acquire(&cq->next)->ready) != head + 1 &&
 	       vb_load_acquire(&cq->lock.state) == VB_SPIN_FREE && vb_load(&cq->head) == head;
+}
+
+static void scatter_early(struct vb_cq *cq, uint32_t key)
+{
+	vb_spin_lock(&cq->lock);
+	count_waiting(cq);
+	for (uint32_t position = vb_load(&cq->head); position != cq->arrived; position++) {
+		if (cq->entries[position & cq->mask].scatter_key == key)
+			vb_scatter_early(cq->hca, &cq->entries[position & cq->mask]);
+	}
+	vb_spin_unlock(&cq->lock);
+}
+
+void vb_cqs_scatter_early(struct vb_hca *hca)
+{
+	uint32_t key = vb_load(&hca->leaving_key);
+
+	if (!key)
+		return;
+	vb_list_for_each(node, &hca->cqs) {
+		struct vb_cq *cq = vb_container_of(node, struct vb_cq, link);
+
+		if (!surely_empty(cq))
+			scatter_early(cq, key);
+	}
+	vb_store_release(&hca->leaving_key, 0);
 }
 
 int vb_cq_poll(struct vb_cq *cq, int most, struct ibv_wc *wc, vb_time *stamps)

@@ -36,6 +36,7 @@ struct vb_cq {
 	struct vb_send_cqe *sends;
 	struct vb_cq_shared *shared;
 	struct vb_hca *hca;
+	struct vb_list link;
 	uint32_t users;
 	bool overrun_announced;
 	bool haunted; /* a zombie QP refers to `shared`, which is therefore never freed */
@@ -47,11 +48,20 @@ struct vb_cq_attr {
 	bool stamped, ignore_overrun;
 };
 
-/* These three run under the device's lock. */
+/* Two for each QP. */
+static inline uint32_t vb_max_cqs(const struct vb_queue_mem *queue_mem)
+{
+	return 2 * queue_mem->qp_slots;
+}
+
+/* These four run under the device's lock. */
 int vb_cq_init(struct vb_cq *cq, struct vb_hca *hca, const struct vb_cq_attr *attr);
 int vb_cq_resize(struct vb_cq *cq, int capacity);
 /* -EBUSY while a QP uses it. */
 int vb_cq_fini(struct vb_cq *cq);
+/* After vb_mr_revoke, once responders have left: lands the messages that have come for the region.
+ */
+void vb_cqs_scatter_early(struct vb_hca *hca);
 
 /* Returns how many it took. `stamps` may be NULL. */
 int vb_cq_poll(struct vb_cq *cq, int most, struct ibv_wc *wc, vb_time *stamps);

@@ -1,6 +1,5 @@
 #include "core/hca.h"
 
-#include "core/lock.h"
 #include "core/qp.h"
 #include "util/log.h"
 
@@ -38,6 +37,11 @@ static void lay_out(struct vb_hca *hca, struct vb_queue_mem *queue_mem, uint64_t
 	used += queue_mem->key_slots * sizeof(struct vb_key);
 	queue_mem->qps = (vb_offset)(used / VB_CACHE_LINE);
 	used += queue_mem->qp_slots * sizeof(struct vb_qp_shared);
+	/* At most a quarter in all, and 32 KiB each at the full size. */
+	queue_mem->payload_bytes = (uint32_t)vb_pow2_ceil(size / 8 / queue_mem->qp_slots + 1);
+	used = vb_align_up(used, queue_mem->payload_bytes);
+	queue_mem->payloads = (vb_offset)(used / VB_CACHE_LINE);
+	used += (uint64_t)queue_mem->qp_slots * queue_mem->payload_bytes;
 	hca->arena = (struct vb_arena){ .queue_mem = queue_mem, .used = used };
 	hca->key_inverse = inverse_of_odd(queue_mem->key_multiplier);
 }
@@ -50,6 +54,7 @@ int vb_hca_init(struct vb_hca *hca, uint64_t size)
 	if (size < 256 * 1024)
 		return vb_fail(EFBIG, "a device needs 256 KiB of shared memory; raise 'ulimit -f'");
 	lay_out(hca, queue_mem, size);
+	vb_list_init(&hca->cqs);
 	vb_list_init(&hca->windows);
 	vb_list_init(&hca->zombies);
 	if (!hca->active_mtu)
@@ -69,7 +74,10 @@ int vb_hca_init(struct vb_hca *hca, uint64_t size)
 
 void vb_hca_fini(struct vb_hca *hca)
 {
-	vb_hca_reap_zombies(hca, true);
+	struct vb_list *zombie;
+
+	while ((zombie = vb_list_pop(&hca->zombies)))
+		free(zombie);
 	vb_slots_fini(&hca->key_slots);
 	vb_slots_fini(&hca->qp_slots);
 	free(hca->qps);
@@ -83,65 +91,6 @@ struct vb_qp *vb_hca_find_qp(const struct vb_hca *hca, uint32_t qpn)
 	return qp && qp->qpn == qpn ? qp : NULL;
 }
 
-static unsigned pop_lowest_bit(uint64_t *bits)
-{
-	unsigned bit = (unsigned)__builtin_ctzll(*bits);
-
-	*bits &= *bits - 1;
-	return bit;
-}
-
-static bool process_event_word(struct vb_hca *hca, size_t word)
-{
-	struct vb_queue_mem *queue_mem = hca->mem_ref.queue_mem;
-	uint64_t bits = atomic_exchange(&queue_mem->attention[word], 0), left = 0;
-
-	while (bits) {
-		unsigned bit = pop_lowest_bit(&bits);
-		struct vb_qp *qp = hca->qps[(word * 64 + bit) & (queue_mem->qp_slots - 1)];
-
-		if (qp && !vb_qp_process_events(qp))
-			left |= UINT64_C(1) << bit;
-	}
-	if (left) {
-		atomic_fetch_or(&queue_mem->attention[word], left);
-		atomic_fetch_or(&queue_mem->attention_summary[word / 64], UINT64_C(1) << word % 64);
-	}
-	return !left;
-}
-
-bool vb_hca_process_events(struct vb_hca *hca)
-{
-	struct vb_queue_mem *queue_mem = hca->mem_ref.queue_mem;
-	bool done = true;
-
-	for (size_t i = 0; i < VB_LEN(queue_mem->attention_summary); i++) {
-		uint64_t words;
-
-		if (!vb_load(&queue_mem->attention_summary[i]))
-			continue;
-		words = atomic_exchange(&queue_mem->attention_summary[i], 0);
-		while (words)
-			done &= process_event_word(hca, i * 64 + pop_lowest_bit(&words));
-	}
-	return done;
-}
-
-/* A process that died inside a QP left the lock held, whatever else it had yet to do. */
-void vb_hca_on_peer_exit(struct vb_hca *hca)
-{
-	struct vb_queue_mem_ref *mem_ref = &hca->mem_ref;
-
-	for (uint32_t slot = 0; slot < hca->qp_slots.used; slot++) {
-		struct vb_qp *qp = hca->qps[slot];
-		vb_process_id holder = qp ? vb_lock_holder(vb_load(&qp->shared->lock)) : 0;
-
-		if (holder && holder != mem_ref->self && !mem_ref->ops->alive(mem_ref, holder))
-			vb_queue_mem_ref_call_owner(mem_ref, qp->shared);
-	}
-	vb_hca_reap_zombies(hca, false);
-}
-
 int vb_path_init(struct vb_path *path, struct vb_hca *hca, const struct ibv_ah_attr *attr)
 {
 	if (attr->port_num != VB_PORT)
@@ -150,9 +99,8 @@ int vb_path_init(struct vb_path *path, struct vb_hca *hca, const struct ibv_ah_a
 	/* A newcomer's first mistake; but a test of bad addresses may make it often. */
 	if (hca->kind == VB_KIND_ROCE && !attr->is_global) {
 		if (!hca->warned_of_gid)
-			vb_warn("RoCE addresses need a GID: set is_global, which for the pingpongs "
-				"is "
-				"'-g 0'");
+			vb_warn("RoCE addresses need a GID: set is_global, which for the "
+				"pingpongs is '-g 0'");
 		hca->warned_of_gid = true;
 		return -EINVAL;
 	}

@@ -36,16 +36,14 @@ struct vb_hca_ops {
 	void (*event)(struct vb_hca *hca, const struct vb_event *event);
 	/* The oldest request of `qp` is about to complete with an error. Under the QP's lock. */
 	void (*failed)(struct vb_hca *hca, struct vb_qp *qp, enum ibv_wc_status status);
-	/* Waits for a peer that is inside `qp`; if it is stuck, cuts it off so that it writes no
-	 * more. */
+	/* Waits for a peer inside `qp`; if it is stuck, cuts it off so that it writes no more. */
 	void (*evict)(struct vb_hca *hca, struct vb_qp_shared *qp);
 };
 
 #define VB_PKEYS 16
 
 struct vb_hca {
-	/* Set by the owner before vb_hca_init. `mem_ref.queue_mem` is zeroed, page-aligned memory.
-	 */
+	/* Set by the owner before vb_hca_init. The queue memory is zeroed and page-aligned. */
 	struct vb_queue_mem_ref mem_ref;
 	const struct vb_hca_ops *ops;
 	enum vb_kind kind;
@@ -60,10 +58,11 @@ struct vb_hca {
 	struct vb_arena arena;
 	struct vb_slots key_slots, qp_slots;
 	uint32_t key_inverse;
-	uint32_t srq_count;
+	uint32_t pd_count, ah_count, cq_count, srq_count;
+	_Atomic uint32_t leaving_key; /* from vb_mr_revoke to vb_cqs_scatter_early */
 	bool warned_of_gid;
 	struct vb_qp **qps; /* by slot */
-	struct vb_list windows;
+	struct vb_list cqs, windows;
 	struct vb_list zombies; /* see vb_qp_fini */
 };
 
@@ -73,16 +72,6 @@ void vb_hca_fini(struct vb_hca *hca);
 
 /* Under the device's lock. NULL if there is no such QP. */
 struct vb_qp *vb_hca_find_qp(const struct vb_hca *hca, uint32_t qpn);
-
-/*
- * Under the device's lock: announces events, and flushes QPs that a responder has put in error.
- * Returns false if a stopped peer is in the way; then call it again a little later.
- */
-bool vb_hca_process_events(struct vb_hca *hca);
-
-/* Under the device's lock, after a process on this host has died. Then call vb_hca_process_events.
- */
-void vb_hca_on_peer_exit(struct vb_hca *hca);
 
 static inline void vb_hca_count(struct vb_hca *hca, enum vb_counter counter, uint64_t amount)
 {

@@ -23,7 +23,9 @@ enum vb_kind {
 #define VB_MAX_MESSAGE (UINT32_C(1) << 31)
 #define VB_KEY_INDEX_BITS 18
 #define VB_MAX_KEYS (1 << VB_KEY_INDEX_BITS)
-#define VB_MAX_SRQS 65536
+
+#define VB_MAX_PDS (1 << 20)
+#define VB_MAX_AHS (1 << 20)
 #define VB_GRH_BYTES 40
 #define VB_PORT 1
 #define VB_DEFAULT_PKEY 0xffff

@@ -140,6 +140,8 @@ int vb_mr_revoke(struct vb_mr *mr)
 {
 	if (vb_mr_has_window(mr))
 		return vb_refuse(EBUSY, "a memory window is still bound to the region");
+	if (mr->entry->access & IBV_ACCESS_LOCAL_WRITE)
+		vb_store(&mr->pd->hca->leaving_key, vb_load(&mr->entry->key));
 	/* A full fence: a responder either sees this, or is seen to hold its lock. */
 	atomic_store(&mr->entry->key, 0);
 	return 0;

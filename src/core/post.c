@@ -2,6 +2,9 @@
 #include "core/sq.h"
 
 #include "core/access.h"
+#include "core/events.h"
+#include "util/assert.h"
+#include "util/log.h"
 
 #include <errno.h>
 
@@ -64,7 +67,7 @@ static void set_length(const struct vb_qp *qp, struct vb_wqe *wqe, uint64_t leng
 {
 	bool fits = length <= VB_MAX_MESSAGE;
 
-	if (qp->type == IBV_QPT_UD)
+	if (wqe->request.op == VB_OP_SEND && qp->type == IBV_QPT_UD)
 		fits = length <= vb_mtu_bytes(qp->hca->active_mtu);
 	else if (vb_unlikely(vb_op_is_atomic(wqe->request.op)))
 		fits = length == sizeof(uint64_t);
@@ -77,7 +80,7 @@ int vb_wqe_set_sges(const struct vb_qp *qp, struct vb_wqe *wqe, const struct ibv
 {
 	uint64_t length = 0;
 
-	if (vb_unlikely(count > qp->attr.cap.max_send_sge))
+	if (vb_unlikely(count > qp->attr.cap.max_send_sge || wqe->is_inline))
 		return -EINVAL;
 	for (size_t i = 0; i < count; i++) {
 		wqe->sge[i] = sges[i];
@@ -92,7 +95,7 @@ int vb_wqe_add_inline(const struct vb_qp *qp, struct vb_wqe *wqe, const void *da
 {
 	uint32_t used = wqe->request.length;
 
-	if (vb_unlikely(wqe->request.op > VB_OP_WRITE ||
+	if (vb_unlikely(wqe->request.op > VB_OP_WRITE || wqe->sge_count ||
 			length > qp->attr.cap.max_inline_data - used))
 		return -EINVAL;
 	vb_copy_in_order((char *)wqe->sge + used, data, length);
@@ -180,9 +183,12 @@ static int fill(const struct vb_qp *qp, struct vb_wqe *wqe, const struct ibv_sen
 	return set_data(qp, wqe, wr);
 }
 
-bool vb_sq_commit(struct vb_qp *qp, uint32_t count)
+/* Makes `count` prepared slots real. Returns whether vb_sq_push must follow. */
+static bool commit(struct vb_qp *qp, uint32_t count)
 {
 	enum ibv_qp_state state = vb_qp_state(qp);
+
+	vb_assert_held(&qp->lock);
 
 	qp->sq.tail += count;
 	if (vb_likely(state == IBV_QPS_RTS))
@@ -209,61 +215,93 @@ void vb_sq_push(struct vb_qp *qp)
 		vb_queue_mem_ref_call_owner(&qp->hca->mem_ref, qp->shared);
 }
 
-VB_OUT_OF_LINE static void signal_write(struct vb_qp *qp, const struct ibv_send_wr *wr)
+VB_COLD static int await_batch(struct vb_qp *qp, bool *favoured)
 {
-	struct vb_wqe *wqe = vb_sq_at(&qp->sq, qp->sq.head - 1);
+	uint32_t rounds = 0;
 
-	wqe->wr_id = wr->wr_id;
-	wqe->request.length = wr->sg_list->length;
-	wqe->wc_opcode = IBV_WC_RDMA_WRITE;
-	vb_cq_push_send(qp, wqe, IBV_WC_SUCCESS);
+	while (qp->sq.batch_owner) {
+		bool own = qp->sq.batch_owner == __builtin_thread_pointer();
+
+		vb_spin_unlock_often(&qp->lock, *favoured);
+		if (own)
+			return vb_refuse(EINVAL, "this thread has a batch open on QP %#x", qp->qpn);
+		vb_backoff(&rounds);
+		*favoured = vb_spin_lock_often(&qp->lock);
+	}
+	return 0;
 }
 
-bool vb_sq_write_now(struct vb_qp *qp, const struct ibv_send_wr *wr)
+/* Takes the QP's lock at a moment when no batch has the slots after the tail. */
+static int lock_tail(struct vb_qp *qp, bool *favoured)
 {
-	struct vb_sq *sq = &qp->sq;
-	bool favoured, done;
+	*favoured = vb_spin_lock_often(&qp->lock);
+	return vb_unlikely(qp->sq.batch_owner) ? await_batch(qp, favoured) : 0;
+}
 
-	if (!wr || wr->opcode != IBV_WR_RDMA_WRITE || wr->next || wr->num_sge != 1 ||
-	    ((wr->send_flags & IBV_SEND_INLINE) &&
-	     wr->sg_list->length > qp->attr.cap.max_inline_data))
-		return false;
-	vb_sq_warm(sq, IBV_WR_RDMA_WRITE, wr->wr.rdma.remote_addr);
-	favoured = vb_spin_lock_often(&qp->lock);
-	done = vb_qp_state(qp) == IBV_QPS_RTS && sq->head == sq->tail && has_room(qp, 0) &&
-	       qp->ops->write_now && qp->ops->write_now(qp, wr);
-	if (done) {
-		sq->head = sq->started = ++sq->tail;
-		vb_tally(&qp->shared->stats.requests, 1);
-		vb_tally(&qp->shared->stats.bytes, wr->sg_list->length);
-		if (sq->signal_all || (wr->send_flags & IBV_SEND_SIGNALED))
-			signal_write(qp, wr);
-	}
+int vb_sq_start_batch(struct vb_qp *qp)
+{
+	bool favoured;
+	int err = lock_tail(qp, &favoured);
+
+	if (vb_unlikely(err))
+		return err;
+	qp->sq.batch_owner = __builtin_thread_pointer();
 	vb_spin_unlock_often(&qp->lock, favoured);
-	return done;
+	return 0;
+}
+
+int vb_sq_end_batch(struct vb_qp *qp, uint32_t count, bool *push)
+{
+	bool favoured = vb_spin_lock_often(&qp->lock);
+	bool reset = count && vb_qp_state(qp) < IBV_QPS_RTS;
+
+	qp->sq.batch_owner = NULL;
+	*push = count && !reset && commit(qp, count);
+	vb_spin_unlock_often(&qp->lock, favoured);
+	return vb_unlikely(reset) ? -EINVAL : 0;
+}
+
+static int add(struct vb_qp *qp, uint32_t pending, const struct ibv_send_wr *wr, unsigned opcode)
+{
+	struct vb_wqe *wqe;
+	int err = vb_sq_prepare(qp, pending, wr->wr_id, opcode, wr->send_flags, &wqe);
+
+	return vb_unlikely(err) ? err : fill(qp, wqe, wr);
+}
+
+VB_FLATTEN VB_OUT_OF_LINE static int add_any(struct vb_qp *qp, uint32_t pending,
+					     const struct ibv_send_wr *wr)
+{
+	return add(qp, pending, wr, wr->opcode);
 }
 
 int vb_sq_post(struct vb_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad, bool *push)
 {
 	uint32_t count = 0;
 	bool favoured;
-	int err = 0;
+	int err;
 
-	if (vb_likely(wr))
-		vb_sq_warm(&qp->sq, wr->opcode, wr->wr.rdma.remote_addr);
-	favoured = vb_spin_lock_often(&qp->lock);
-	for (; wr; wr = wr->next, count++) {
-		struct vb_wqe *wqe;
-
-		err = vb_sq_prepare(qp, count, wr->wr_id, wr->opcode, wr->send_flags, &wqe);
-		if (vb_likely(!err))
-			err = fill(qp, wqe, wr);
+	*push = false;
+	if (vb_unlikely(!wr))
+		return 0;
+	vb_sq_warm(&qp->sq, wr->opcode, wr->wr.rdma.remote_addr);
+	err = lock_tail(qp, &favoured);
+	if (vb_unlikely(err)) {
+		*bad = wr;
+		return err;
+	}
+	do {
+		/* With a constant opcode, most of `add` is decided by the compiler. */
+		err = vb_likely(wr->opcode == IBV_WR_RDMA_WRITE)
+			      ? add(qp, count, wr, IBV_WR_RDMA_WRITE)
+			      : add_any(qp, count, wr);
 		if (vb_unlikely(err)) {
 			*bad = wr;
 			break;
 		}
-	}
-	*push = count && vb_sq_commit(qp, count);
+		count++;
+	} while (vb_unlikely(wr = wr->next));
+	*push = count && commit(qp, count);
 	vb_spin_unlock_often(&qp->lock, favoured);
 	return err;
 }

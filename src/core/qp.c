@@ -1,7 +1,7 @@
-/* A QP's life: making, emptying and destroying it, and what its owner does for responders. */
+/* A QP's life: making, emptying and destroying it. */
 #include "core/qp.h"
 
-#include "core/receive.h"
+#include "core/scatter.h"
 #include "core/sq.h"
 #include "util/log.h"
 
@@ -20,7 +20,7 @@
 	(UNRELIABLE_OPS | OP(RDMA_READ) | OP(ATOMIC_CMP_AND_SWP) | OP(ATOMIC_FETCH_AND_ADD))
 #define PERSISTENCE_OPS (UINT32_C(1) << VB_WR_FLUSH | UINT32_C(1) << VB_WR_ATOMIC_WRITE)
 
-/* What is left of a QP that a stopped peer is still inside. */
+/* What is left of a QP that a stopped peer is still inside. vb_hca_fini frees it by its link. */
 struct zombie {
 	struct vb_list link;
 	struct vb_qp_shared *shared;
@@ -146,7 +146,7 @@ int vb_qp_init(struct vb_qp *qp, struct vb_pd *pd, const struct vb_qp_attr *attr
 		.pd = pd,
 		.sq = { .signal_all = attr->signal_all, .next_completion = qp, .last_written = qp },
 	};
-	vb_hca_reap_zombies(hca, false);
+	vb_hca_reap_zombies(hca);
 	err = operations_of(hca->kind, attr->type, &qp->sq.operations);
 	if (!err)
 		err = init_queues(qp, attr);
@@ -176,8 +176,7 @@ static bool lock_patiently(struct vb_qp *qp)
 	return false;
 }
 
-/* Once the QP has stopped receiving: waits for a peer that is inside it without the lock. */
-static void end_rkey_cache(struct vb_qp *qp)
+void vb_qp_end_rkey_cache(struct vb_qp *qp)
 {
 	if (!vb_load(&qp->shared->has_rkey_cache))
 		return;
@@ -212,12 +211,14 @@ bool vb_qp_empty(struct vb_qp *qp)
 		if (qp->rq.shared)
 			vb_rq_discard(&qp->rq);
 		vb_unlock(&qp->shared->lock);
-		end_rkey_cache(qp);
+		vb_qp_end_rkey_cache(qp);
 	}
 	vb_cq_forget_qp(qp->send_cq, qp);
 	if (qp->recv_cq != qp->send_cq)
 		vb_cq_forget_qp(qp->recv_cq, qp);
 	vb_store(&qp->sq.freed, qp->sq.tail);
+	if (locked)
+		vb_scatter_reset(qp->hca->mem_ref.queue_mem, qp->shared);
 	return locked;
 }
 
@@ -243,7 +244,7 @@ static void leave_zombie(struct vb_qp *qp)
 	vb_list_append(&qp->hca->zombies, &zombie->link);
 }
 
-void vb_hca_reap_zombies(struct vb_hca *hca, bool all)
+void vb_hca_reap_zombies(struct vb_hca *hca)
 {
 	struct vb_queue_mem_ref *mem_ref = &hca->mem_ref;
 
@@ -251,14 +252,13 @@ void vb_hca_reap_zombies(struct vb_hca *hca, bool all)
 		struct zombie *zombie = vb_container_of(node, struct zombie, link);
 		vb_process_id holder = vb_lock_holder(vb_load(&zombie->shared->lock));
 
-		if (!all) {
-			if ((holder && mem_ref->ops->alive(mem_ref, holder)) ||
-			    !vb_responder_lock(mem_ref, zombie->shared))
-				continue;
-			forget_held(zombie->shared);
-			vb_unlock(&zombie->shared->lock);
-			release_slot(hca, zombie->shared, &zombie->rq);
-		}
+		if ((holder && mem_ref->ops->alive(mem_ref, holder)) ||
+		    !vb_responder_lock(mem_ref, zombie->shared))
+			continue;
+		forget_held(zombie->shared);
+		vb_scatter_reset(mem_ref->queue_mem, zombie->shared);
+		vb_unlock(&zombie->shared->lock);
+		release_slot(hca, zombie->shared, &zombie->rq);
 		vb_list_remove(node);
 		free(zombie);
 	}
@@ -285,12 +285,7 @@ void vb_qp_fini(struct vb_qp *qp)
 	free(qp->sq.entries);
 }
 
-void vb_qp_break(struct vb_qp *qp, int event)
-{
-	vb_qp_shared_break(&qp->hca->mem_ref, qp->shared, event);
-}
-
-VB_COLD static bool settle_receives(struct vb_qp *qp)
+VB_COLD bool vb_qp_settle_receives(struct vb_qp *qp)
 {
 	struct vb_queue_mem_ref *mem_ref = &qp->hca->mem_ref;
 	bool settled;
@@ -314,60 +309,9 @@ int vb_qp_post_recv(struct vb_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr
 	else
 		*bad = wr;
 	vb_spin_unlock(&qp->rq.lock);
-	if (vb_unlikely(state == IBV_QPS_ERR) && !settle_receives(qp))
+	if (vb_unlikely(state == IBV_QPS_ERR) && !vb_qp_settle_receives(qp))
 		vb_queue_mem_ref_call_owner(&qp->hca->mem_ref, qp->shared);
 	return err;
-}
-
-static enum ibv_qp_state process_send_events(struct vb_qp *qp)
-{
-	enum ibv_qp_state state, from;
-
-	vb_spin_lock(&qp->lock);
-	state = vb_qp_state(qp);
-	from = qp->told;
-	qp->told = state;
-	if (state != from && qp->ops)
-		qp->ops->changed(qp, from);
-	if (state == IBV_QPS_ERR || state == IBV_QPS_SQE)
-		vb_sq_flush(qp);
-	vb_spin_unlock(&qp->lock);
-	return state;
-}
-
-static void announce(struct vb_qp *qp, enum ibv_event_type type)
-{
-	/* The program knows of neither. */
-	if (qp->shared->type != VB_QPT_XRC_SRQ && !qp->shared->stands_for)
-		vb_hca_announce(qp->hca, (struct vb_event){ .type = type, .qp = qp });
-}
-
-bool vb_qp_process_events(struct vb_qp *qp)
-{
-	enum ibv_qp_state state;
-	uint32_t events;
-	bool settled;
-
-	/* Flushed requests tell the program that its buffers are its own again. */
-	if (vb_qp_state(qp) == IBV_QPS_ERR)
-		end_rkey_cache(qp);
-	state = process_send_events(qp);
-
-	/* A poster that has not seen the error is done once we have had its lock. */
-	vb_spin_lock(&qp->rq.lock);
-	vb_spin_unlock(&qp->rq.lock);
-	settled = settle_receives(qp);
-
-	vb_cq_announce_overrun(qp->send_cq);
-	vb_cq_announce_overrun(qp->recv_cq);
-	vb_srq_announce_limit(qp->srq);
-	for (events = atomic_exchange(&qp->shared->events, 0); events; events &= events - 1)
-		announce(qp, (enum ibv_event_type)__builtin_ctz(events));
-	if (settled && state == IBV_QPS_ERR && qp->srq && !qp->last_wqe_announced) {
-		qp->last_wqe_announced = true;
-		announce(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
-	}
-	return settled;
 }
 
 void vb_xrc_srq_fini(struct vb_qp *slot)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/cq.h"
+#include "core/receive.h"
 #include "core/rq.h"
 
 /*
@@ -23,9 +24,6 @@ struct vb_qp_ops {
 	void (*changed)(struct vb_qp *qp, enum ibv_qp_state from);
 	/* The QP is being reset or destroyed: forget it. */
 	void (*detach)(struct vb_qp *qp);
-	/* Optional, and under the QP's lock alone: does a whole WRITE of one SGE that has not been
-	 * queued, or does nothing and returns false. */
-	bool (*write_now)(struct vb_qp *qp, const struct ibv_send_wr *wr);
 };
 
 /* Positions count up for ever: freed <= head <= started <= tail. */
@@ -40,6 +38,7 @@ struct vb_sq {
 	uint8_t retries_left, rnr_retries_left;
 	bool signal_all;
 	bool announce_drain;
+	const void *batch_owner; /* a thread: see vb_sq_start_batch */
 
 	/* What a transport expects the next request to write to: see vb_sq_warm. */
 	const void *_Atomic next_completion, *_Atomic last_written;
@@ -60,9 +59,8 @@ struct vb_qp {
 	struct vb_srq *srq;
 	struct vb_rq rq;
 	struct vb_path path;
-	struct ibv_qp_attr
-		attr; /* what is in force, `cap` included; for the state see vb_qp_state */
-	enum ibv_qp_state told; /* the state that the transport knows of */
+	struct ibv_qp_attr attr; /* what is in force; for the state see vb_qp_state */
+	enum ibv_qp_state told;	 /* the state that the transport knows of */
 	bool last_wqe_announced;
 };
 
@@ -101,14 +99,21 @@ void vb_xrc_srq_fini(struct vb_qp *slot);
  * queues.
  */
 #define VB_NO_EVENT (-1)
-void vb_qp_break(struct vb_qp *qp, int event);
+static inline void vb_qp_break(struct vb_qp *qp, int event)
+{
+	vb_qp_shared_break(&qp->hca->mem_ref, qp->shared, event);
+}
 
 /* Needs no lock. */
 int vb_qp_post_recv(struct vb_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 
 /* Within core/. */
-bool vb_qp_process_events(struct vb_qp *qp); /* vb_hca_process_events for one QP */
+
 void vb_qp_reset_attributes(struct vb_qp *qp);
 /* Stops all traffic and drops all requests. False if a stopped peer is still inside. */
 bool vb_qp_empty(struct vb_qp *qp);
-void vb_hca_reap_zombies(struct vb_hca *hca, bool all);
+/* Once the QP has stopped receiving: waits for a peer that is inside it without the lock. */
+void vb_qp_end_rkey_cache(struct vb_qp *qp);
+/* Delivers a completion that was left over, and flushes a QP in error. False if it must wait. */
+bool vb_qp_settle_receives(struct vb_qp *qp);
+void vb_hca_reap_zombies(struct vb_hca *hca);

@@ -1,4 +1,5 @@
 /* The QP state machine and its attributes: IBTA volume 1, sections 10.3 and 11.2.5.2. */
+#include "core/events.h"
 #include "core/receive.h"
 #include "core/sq.h"
 #include "util/log.h"

@@ -65,8 +65,7 @@ struct vb_extent_shared {
 	uint64_t addr, length;
 };
 
-#define VB_CQE_BYTES 16		    /* of a SEND that fit in the completion's own cache line */
-#define VB_SCATTER_TO_CQE_BYTES 256 /* of a SEND that a completion can carry in all */
+#define VB_CQE_BYTES 16 /* of a SEND that fit in the completion's own cache line */
 
 /* A receive completion. */
 struct vb_cqe {
@@ -75,15 +74,17 @@ struct vb_cqe {
 	uint64_t wr_id;
 	uint32_t length, immediate;
 	uint8_t status, opcode, flags, sl;
-	uint32_t scatter_key; /* if not 0, the poller copies the message to carried_addr */
-	uint64_t scatter_addr;
+	uint32_t scatter_key;  /* if not 0, the poller copies the message to `scatter_addr` */
+	uint64_t scatter_addr; /* 0 once that has been done */
 	union {
 		uint32_t source_qpn; /* UD */
-		uint32_t
-			consumed; /* others: its queue's head, which saves the owner a look at it */
+		uint32_t consumed;   /* others: the head of its receive queue */
 	};
 	uint16_t slid, pkey_index;
-	uint8_t bytes[VB_CQE_BYTES];
+	union {
+		uint8_t bytes[VB_CQE_BYTES];
+		uint32_t payload; /* or where a longer message lies in its QP's payload ring */
+	};
 };
 static_assert(sizeof(struct vb_cqe) == VB_CACHE_LINE, "a completion is one cache line");
 
@@ -101,8 +102,8 @@ struct vb_cq_shared {
 	vb_offset filler; /* the QP whose completion is being written */
 	uint32_t capacity, mask;
 	vb_offset entries;
-	vb_offset payloads; /* VB_SCATTER_TO_CQE_BYTES for each entry */
-	vb_offset stamps;   /* a time for each entry, if the program wants them */
+
+	vb_offset stamps; /* a time for each entry, if the program wants them */
 	bool ignore_overrun;
 
 	alignas(VB_CACHE_LINE) _Atomic uint32_t head;
@@ -152,7 +153,6 @@ struct vb_held_recv {
 	vb_offset rq, cq;
 	vb_offset next_cqe; /* the entry after the last one delivered */
 	struct ibv_sge sge[VB_MAX_SGE];
-	uint8_t payload[VB_SCATTER_TO_CQE_BYTES];
 };
 
 enum vb_copy_method {
@@ -194,7 +194,8 @@ struct vb_qp_shared {
 	/* The responder: whoever holds `lock`. */
 	alignas(VB_CACHE_LINE) vb_shared_lock lock;
 	uint32_t expected_psn;
-	uint32_t expected_offset; /* within a message that comes by ring */
+	uint32_t expected_offset;		  /* within a message that comes by ring */
+	uint32_t payload_tail, payload_head_seen; /* of its payload ring: see core/scatter.h */
 	bool established;
 	_Atomic uint32_t events; /* 1 << enum ibv_event_type, for the owner to announce */
 	_Atomic uint64_t receives;
@@ -208,6 +209,8 @@ struct vb_qp_shared {
 		_Atomic uint64_t length;
 	} copy[2];
 
+	alignas(VB_CACHE_LINE) _Atomic uint32_t payload_head; /* the poller */
+
 	alignas(VB_CACHE_LINE) struct vb_qp_stats stats;
 };
 
@@ -215,11 +218,13 @@ struct vb_queue_mem {
 	uint64_t size;
 	vb_process_id owner;
 	uint32_t key_multiplier;
-	vb_offset keys, qps;
+	vb_offset keys, qps, payloads;
+	uint32_t payload_bytes;		      /* for each QP slot; a power of two */
 	uint32_t key_slots, qp_slots;	      /* powers of two */
 	_Atomic uint32_t keys_used, qps_used; /* no slot from here on was ever used */
 	vb_offset transport;		      /* the shared-memory transport's own block */
-	atomic_bool has_pd_peers;	      /* see core/mem_op.h */
+	atomic_bool ignores_packets; /* it has UD QPs, but no socket: see device/datagram.c */
+	atomic_bool has_pd_peers;    /* see core/mem_op.h */
 
 	/* Changes after any key, extent or QP has lost a right. */
 	alignas(VB_CACHE_LINE) _Atomic uint64_t epoch;

@@ -169,8 +169,7 @@ static void publish(struct vb_queue_mem_ref *mem_ref, struct vb_cq_shared *cq,
 	struct vb_cqe *cqe = cqe_at(queue_mem, cq, tail);
 
 	cq->filler = vb_queue_mem_offset(queue_mem, qp);
-	if (held->cqe.scatter_key && held->cqe.length > VB_CQE_BYTES)
-		memcpy(vb_cq_payload(queue_mem, cq, tail), held->payload, held->cqe.length);
+
 	if (vb_unlikely(cq->stamps))
 		*vb_cq_stamp(queue_mem, cq, tail) = mem_ref->ops->now(mem_ref);
 	vb_cqe_copy(cqe, &held->cqe);

@@ -51,13 +51,6 @@ void vb_qp_shared_break(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *q
 void vb_qp_shared_raise(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp,
 			enum ibv_event_type event);
 
-static inline char *vb_cq_payload(const struct vb_queue_mem *queue_mem,
-				  const struct vb_cq_shared *cq, uint32_t position)
-{
-	return (char *)vb_queue_mem_at(queue_mem, cq->payloads) +
-	       (size_t)(position & cq->mask) * VB_SCATTER_TO_CQE_BYTES;
-}
-
 static inline vb_time *vb_cq_stamp(const struct vb_queue_mem *queue_mem,
 				   const struct vb_cq_shared *cq, uint32_t position)
 {

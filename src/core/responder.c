@@ -233,6 +233,12 @@ static enum vb_resp_status locate_receive(struct vb_responder *responder, uint32
 		if (!responder->cause)
 			return VB_OK;
 	}
+	/* Anybody can send a datagram, so one that is too long costs not even the receive request.
+	 */
+	if (responder->cause == VB_CAUSE_TOO_LONG && responder->qp->type == IBV_QPT_UD) {
+		vb_count(responder->mem_ref->queue_mem, VB_COUNTER_BAD_LENGTH, 1);
+		return VB_DROP;
+	}
 	if (responder->cause == VB_CAUSE_TOO_LONG)
 		return fail_receive(responder, VB_INVALID_REQUEST, IBV_WC_LOC_LEN_ERR);
 	return fail_receive(responder, VB_OPERATION_ERROR, IBV_WC_LOC_PROT_ERR);
@@ -359,15 +365,6 @@ enum vb_resp_status vb_responder_begin_whole(struct vb_responder *responder,
 	    !vb_responder_forwards(responder, request))
 		return locate_receive(responder, 0, request->length, spans, only_check);
 	return resp_status;
-}
-
-void *vb_responder_scatter_to_cqe(struct vb_responder *responder, const struct vb_span *span)
-{
-	struct vb_held_recv *held = &responder->qp->held;
-
-	held->cqe.scatter_key = span->key;
-	held->cqe.scatter_addr = span->addr;
-	return span->length <= VB_CQE_BYTES ? held->cqe.bytes : held->payload;
 }
 
 static enum vb_resp_status complete_receive(struct vb_responder *responder,
@@ -508,8 +505,7 @@ enum vb_resp_status vb_responder_take(struct vb_responder *responder,
 						  : resp_status;
 }
 
-/* RoCE has no LIDs or service levels. ConnectX reports this in `sl` instead, and UCX relies on it.
- */
+/* RoCE has no service levels. ConnectX reports this in `sl` instead, and UCX relies on it. */
 static uint8_t roce_packet_type(const struct vb_origin *origin)
 {
 	enum {

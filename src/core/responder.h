@@ -19,8 +19,7 @@ struct vb_responder {
 	struct vb_queue_mem_ref *mem_ref;
 	struct vb_qp_shared *qp;
 	enum vb_cause cause; /* of the latest error */
-	/* Set by a caller that lacks the owner's device's lock, and so cannot reach its PD peers.
-	 */
+	/* Set by a caller without the owner's device's lock, which cannot reach its PD peers. */
 	bool is_initiator;
 	bool needs_owner; /* that is why the latest step gave VB_BUSY */
 };
@@ -134,12 +133,6 @@ enum vb_resp_status vb_responder_datagram(struct vb_responder *responder,
 /* `begin` for a datagram that the caller places itself, VB_GRH_BYTES into the buffer. */
 enum vb_resp_status vb_responder_begin_datagram(struct vb_responder *responder,
 						const struct vb_origin *origin);
-
-/*
- * Lets a whole SEND, located at one span of at most VB_SCATTER_TO_CQE_BYTES, travel inside its
- * completion. Returns where to put it before `finish`.
- */
-void *vb_responder_scatter_to_cqe(struct vb_responder *responder, const struct vb_span *span);
 
 /* The GRH of a UD message with `length` bytes of payload; for IPv4, its IP header at byte 20. */
 void vb_grh_build(uint8_t grh[VB_GRH_BYTES], enum vb_kind kind, const struct vb_path *path,

@@ -126,8 +126,8 @@ int vb_srq_init(struct vb_srq *srq, struct vb_pd *pd, struct ibv_srq_attr *attr)
 	*srq = (struct vb_srq){ .pd = pd };
 	if (!attr->max_wr)
 		return vb_refuse(EINVAL, "an SRQ needs room for at least one request");
-	if (pd->hca->srq_count == VB_MAX_SRQS)
-		return vb_refuse(ENOMEM, "all %d SRQs are in use", VB_MAX_SRQS);
+	if (pd->hca->srq_count == vb_max_srqs(pd->hca->mem_ref.queue_mem))
+		return vb_refuse(ENOMEM, "all %u SRQs are in use", pd->hca->srq_count);
 	err = vb_rq_init(&srq->rq, pd, attr->max_wr, attr->max_sge);
 	if (err)
 		return err;

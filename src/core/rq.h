@@ -21,6 +21,11 @@ struct vb_srq {
 	bool haunted; /* as for a CQ */
 };
 
+static inline uint32_t vb_max_srqs(const struct vb_queue_mem *queue_mem)
+{
+	return queue_mem->qp_slots;
+}
+
 /* Needs no lock. On failure `*bad` is the first request that was not posted. */
 int vb_srq_post(struct vb_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 

@@ -91,8 +91,7 @@ enum ibv_wc_status vb_wqe_scatter(const struct vb_qp *qp, const struct vb_wqe *w
 /* The request at `head` has succeeded. Refills the retry counts. */
 void vb_sq_complete(struct vb_qp *qp);
 
-/* The request at `head` has failed. The QP goes to ERR (UC and UD: SQE), and the rest is flushed.
- */
+/* The request at `head` has failed. The QP goes to ERR (UC, UD: SQE), and the rest is flushed. */
 void vb_sq_fail(struct vb_qp *qp, enum ibv_wc_status status);
 
 /* The status for one of the three statuses that are errors. */
@@ -111,9 +110,8 @@ static inline void vb_sq_refill_retries(struct vb_qp *qp)
 
 /*
  * Posting. vb_sq_prepare fills the slot `pending` places after the tail from an opcode (enum
- * ibv_wr_opcode) and IBV_SEND_* flags; the caller adds the remote fields of `request`, then the
- * data. vb_sq_commit makes `count` slots real. It returns true if the caller must next drop the
- * QP's lock and call vb_sq_push under the device's.
+ * ibv_wr_opcode) and IBV_SEND_* flags; the caller adds the remote fields of `request`, then either
+ * SGEs or inline data. These need the QP's lock, or a batch.
  */
 int vb_sq_prepare(struct vb_qp *qp, uint32_t pending, uint64_t wr_id, unsigned opcode,
 		  unsigned flags, struct vb_wqe **wqe);
@@ -124,7 +122,14 @@ void vb_wqe_set_datagram(const struct vb_qp *qp, struct vb_wqe *wqe, const struc
 			 uint32_t qpn, uint32_t qkey);
 int vb_wqe_set_bind(const struct vb_qp *qp, struct vb_wqe *wqe, const struct ibv_mw *mw,
 		    uint32_t rkey, const struct ibv_mw_bind_info *info);
-bool vb_sq_commit(struct vb_qp *qp, uint32_t count);
+
+/*
+ * A batch keeps the slots after the tail for the calling thread. No lock is held meanwhile, so
+ * the thread may call any other verb. Its end makes `count` slots real, and sets `*push` if
+ * vb_sq_push must follow. Neither is called with the QP's lock.
+ */
+int vb_sq_start_batch(struct vb_qp *qp);
+int vb_sq_end_batch(struct vb_qp *qp, uint32_t count, bool *push);
 
 /*
  * Needs no lock. The peer is probably spinning on the cache line that a request will write, and
@@ -138,7 +143,7 @@ static inline void vb_sq_warm(const struct vb_sq *sq, unsigned opcode, uint64_t 
 		vb_prefetch_write(vb_load(&sq->last_written));
 }
 
-/* Takes the QP's lock, and has the transport send. */
+/* Under the device's lock: takes the QP's, and has the transport send. */
 void vb_sq_push(struct vb_qp *qp);
 
 /* An address handle is an ibv_ah with a path behind it. */
@@ -153,12 +158,6 @@ struct vb_ah {
  * vb_sq_push must follow, which may be so even on failure.
  */
 int vb_sq_post(struct vb_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad, bool *push);
-
-/*
- * To try before vb_sq_post. Queueing costs as much as a small WRITE itself, so a lone one that
- * finds the queue empty is offered to the transport as it is. False if nothing was done.
- */
-bool vb_sq_write_now(struct vb_qp *qp, const struct ibv_send_wr *wr);
 
 /* Within core/. */
 void vb_sq_flush(struct vb_qp *qp);

@@ -181,29 +181,84 @@ static bool expects_packets(const struct vb_device *device)
 	return device->nic.hca.kind == VB_KIND_ROCE && device->nic.config->netdev[0];
 }
 
-static int listen_for_packets(struct vb_device *device)
-{
-	int err = vb_transport_open(device, VB_TRANSPORT_ROCE);
-	struct vb_transport *packets = device->transports[VB_TRANSPORT_ROCE];
-
-	return err ? err : packets->ops->listen(packets);
-}
-
 static int join_group(struct vb_device *device, struct vb_qp *qp, const struct vb_addr *group)
 {
+	struct vb_transport *packets = device->transports[VB_TRANSPORT_ROCE];
+
+	return packets->ops->join(packets, qp, group);
+}
+
+static int listen_for_packets(struct vb_device *device)
+{
+	const struct vb_host *host = device->nic.host;
 	int err = vb_transport_open(device, VB_TRANSPORT_ROCE);
 	struct vb_transport *packets = device->transports[VB_TRANSPORT_ROCE];
 
-	return err ? err : packets->ops->join(packets, qp, group);
+	if (!err)
+		err = packets->ops->listen(packets);
+	for (uint32_t i = 0; !err && i < vb_load_acquire(&host->attachments_used); i++) {
+		const struct vb_attachment *member = &host->attachments[i];
+		struct vb_qp *qp = vb_hca_find_qp(&device->nic.hca, vb_load_acquire(&member->qpn));
+
+		if (qp)
+			err = join_group(device, qp, &member->group);
+	}
+	device->takes_datagram_packets = !err;
+	return err;
+}
+
+/* A socket costs every poll of a CQ a system call, so there is none until packets may come. */
+static int listen_if_need_be(struct vb_device *device)
+{
+	atomic_bool *ignoring = &device->nic.hca.mem_ref.queue_mem->ignores_packets;
+	int err;
+
+	if (device->takes_datagram_packets || device->nic.hca.kind != VB_KIND_ROCE)
+		return 0;
+	/* A full fence: we see a process that has --wire, or it sees this. */
+	atomic_store(ignoring, true);
+	if (!expects_packets(device))
+		return 0;
+	err = listen_for_packets(device);
+	vb_store_release(ignoring, false);
+	return err;
+}
+
+void vb_datagram_process_events(struct vb_device *device)
+{
+	if (vb_load(&device->nic.hca.mem_ref.queue_mem->ignores_packets))
+		listen_if_need_be(device);
+}
+
+/* Before a process with --wire sends: those that began earlier open their sockets. */
+static void alert_receivers(struct vb_device *device)
+{
+	vb_time deadline = vb_now() + PATIENCE;
+
+	for (uint32_t slot = 0; slot < VB_SLOTS; slot++) {
+		struct vb_peer *peer = vb_device_is_wired(device, slot)
+					       ? NULL
+					       : vb_peer_get(device->nic.ipc, slot);
+		atomic_bool *ignoring = peer ? &peer->mem_ref.queue_mem->ignores_packets : NULL;
+		uint32_t rounds = 0;
+
+		if (peer && atomic_load(ignoring))
+			peer->mem_ref.ops->wake_owner(&peer->mem_ref);
+		while (peer && atomic_load(ignoring) && vb_peer_alive(peer) && vb_now() < deadline)
+			vb_backoff(&rounds);
+		vb_peer_put(peer);
+	}
 }
 
 int vb_datagram_connect(struct vb_device *device, struct vb_qp *qp)
 {
-	int err = expects_packets(device) ? listen_for_packets(device) : 0;
+	int err = listen_if_need_be(device);
 	struct sender *sender = err ? NULL : malloc(sizeof(*sender));
 
 	if (!sender)
 		return err ? err : -ENOMEM;
+	if (device->nic.config->wire)
+		alert_receivers(device);
 	*sender = (struct sender){ .device = device, .qp = qp, .timer.fire = retry };
 	qp->ops = &qp_ops;
 	qp->transport_data = sender;
@@ -217,8 +272,10 @@ int vb_datagram_attach(struct vb_device *device, struct vb_qp *qp, const struct 
 	if (qp->type != IBV_QPT_UD || !vb_addr_is_multicast(group))
 		return vb_refuse(EINVAL,
 				 "only a UD QP can be attached, and only to a multicast GID");
-	err = vb_hub_client_attach(device->nic.client, qp->qpn, group);
-	if (err < 0 || !expects_packets(device))
+	err = listen_if_need_be(device);
+	if (!err)
+		err = vb_hub_client_attach(device->nic.client, qp->qpn, group);
+	if (err < 0 || !device->takes_datagram_packets)
 		return VB_MIN(err, 0);
 	err = join_group(device, qp, group);
 	if (err)

@@ -21,3 +21,6 @@ int vb_datagram_detach(struct vb_device *device, struct vb_qp *qp, const struct 
 
 /* Copies out one group that the QP is attached to, if there is any. */
 bool vb_datagram_group_of(const struct vb_device *device, uint32_t qpn, struct vb_addr *group);
+
+/* The doorbell has rung: perhaps a process with --wire is about to send datagrams. */
+void vb_datagram_process_events(struct vb_device *device);

@@ -1,6 +1,8 @@
 /* Opening and closing a device, and what it does when the hub or a peer rings its doorbell. */
 #include "device/device.h"
 
+#include "core/events.h"
+#include "device/datagram.h"
 #include "device/explain.h"
 #include "device/faults.h"
 #include "device/route.h"
@@ -16,7 +18,7 @@
 #include <unistd.h>
 
 /* Address space only: pages cost nothing until they are touched. */
-#define QUEUE_MEM_BYTES (UINT64_C(4) << 30)
+#define QUEUE_MEM_BYTES (UINT64_C(8) << 30)
 
 /* How soon to try again when a stopped peer keeps a QP from being flushed. */
 #define EVENTS_AGAIN (20 * VB_MS)
@@ -93,6 +95,7 @@ static void doorbell_rang(struct vb_watch *watch, uint32_t events VB_UNUSED)
 	if (exited)
 		vb_hca_on_peer_exit(&nic->hca);
 	vb_transports_process_events(device, exited);
+	vb_datagram_process_events(device);
 	nudged = vb_ipc_process_events(nic->ipc, exited);
 	if (nudged || exited)
 		device->ops->news(device, nudged);

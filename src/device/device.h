@@ -35,6 +35,7 @@ struct vb_device {
 	uint64_t queue_mem_bytes;
 	struct vb_watch doorbell;
 	struct vb_timer events_again;
+	bool takes_datagram_packets;
 	uint32_t departures; /* of the host's, as last acted on */
 
 	_Atomic vb_time explained_at; /* the second in which failures were last explained */

@@ -44,9 +44,11 @@ static int withdraw(struct vb_mr *mr)
 {
 	int err = vb_mr_revoke(mr);
 
-	if (!err)
-		vb_extents_remove(mr, VB_OWN_THREADS);
-	return err;
+	if (err)
+		return err;
+	vb_extents_remove(mr, VB_OWN_THREADS);
+	vb_cqs_scatter_early(mr->pd->hca);
+	return 0;
 }
 
 int vb_region_register(struct vb_mr *mr, struct vb_pd *pd, const struct vb_region *region)

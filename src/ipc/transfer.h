@@ -3,6 +3,7 @@
 
 #include "core/access.h"
 #include "core/responder.h"
+#include "core/scatter.h"
 #include "ipc/peer.h"
 
 enum vb_moved {
@@ -91,13 +92,16 @@ static inline enum vb_moved vb_transfer_send(const struct vb_transfer *transfer,
 					     const struct vb_spans *local)
 {
 	const struct vb_span *span = remote->span;
+	void *place = NULL;
 
-	if (remote->count != 1 || span->length > VB_SCATTER_TO_CQE_BYTES ||
-	    (span->length > VB_CQE_BYTES && vb_peer_route_address(transfer->route, span)) ||
-	    vb_unlikely(vb_queue_mem_key(responder->mem_ref->queue_mem, span->key)->access &
-			IBV_ACCESS_ON_DEMAND))
+	if (remote->count == 1 &&
+	    (span->length <= VB_CQE_BYTES || !vb_peer_route_address(transfer->route, span)))
+		place = vb_scatter_reserve(responder->mem_ref->queue_mem, responder->qp, span);
+	if (!place)
 		return vb_transfer_run(transfer, remote, local);
-	vb_spans_read(local, vb_responder_scatter_to_cqe(responder, span));
-	vb_stats_note(transfer->stats, VB_COPY_MAPPED, span->length);
+	vb_spans_read(local, place);
+	vb_stats_note(transfer->stats,
+		      span->length <= VB_SCATTER_BYTES ? VB_COPY_MAPPED : VB_COPY_RING,
+		      span->length);
 	return VB_MOVED;
 }

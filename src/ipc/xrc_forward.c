@@ -1,5 +1,6 @@
 #include "ipc/xrc_forward.h"
 
+#include "core/events.h"
 #include "core/receive.h"
 #include "ipc/rpc.h"
 

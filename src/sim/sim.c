@@ -1,5 +1,6 @@
 #include "sim/sim.h"
 
+#include "core/events.h"
 #include "util/bytes.h"
 
 #include <errno.h>

@@ -18,21 +18,27 @@ enum level {
 	LEVEL_DEBUG,
 };
 
+static _Atomic enum level chosen_level;
+
 static enum level current_level(void)
 {
-	static _Atomic enum level level;
 
-	if (vb_load(&level) == LEVEL_UNREAD) {
+	if (vb_load(&chosen_level) == LEVEL_UNREAD) {
 		const char *text = getenv("VERBENA_LOG");
 
 		if (text && strcasecmp(text, "off") == 0)
-			vb_store(&level, LEVEL_OFF);
+			vb_store(&chosen_level, LEVEL_OFF);
 		else if (text && strcasecmp(text, "debug") == 0)
-			vb_store(&level, LEVEL_DEBUG);
+			vb_store(&chosen_level, LEVEL_DEBUG);
 		else
-			vb_store(&level, LEVEL_WARN);
+			vb_store(&chosen_level, LEVEL_WARN);
 	}
-	return vb_load(&level);
+	return vb_load(&chosen_level);
+}
+
+void vb_log_never_off(void)
+{
+	vb_store(&chosen_level, VB_MAX(current_level(), LEVEL_WARN));
 }
 
 VB_PRINTF(3, 0) static void emit(enum level level, int err, const char *format, va_list args)

@@ -18,6 +18,9 @@ void vb_debug(const char *format, ...) VB_PRINTF(1, 2);
 /* Refuses a call that programs use to probe: explains at debug level, and returns -err. */
 #define vb_refuse(err, ...) (vb_debug(__VA_ARGS__), -(err))
 
+/* For the command: VERBENA_LOG=off is meant for the library, and hides none of its own errors. */
+void vb_log_never_off(void);
+
 int vb_log_failure(int err, const char *format, ...) VB_PRINTF(2, 3);
 
 /* Never 0, even if a failed call left errno so. */

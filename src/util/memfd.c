@@ -37,10 +37,23 @@ int vb_memfd_create(const char *name, uint64_t size)
 
 void *vb_memfd_map(int fd, uint64_t size)
 {
-	void *map = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, 0);
+	size_t page = (size_t)getpagesize();
+	void *first = mmap(NULL, page, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, 0);
+	void *map;
 
-	if (map == MAP_FAILED)
+	if (first == MAP_FAILED)
 		return NULL;
+	/* After mlockall(MCL_FUTURE) a new mapping is filled in, but not what an unlocked one
+	 * gains. */
+	syscall(SYS_munlock, first, page);
+	map = vb_pointer((uint64_t)syscall(SYS_mremap, first, page, size, MREMAP_MAYMOVE));
+	if (map == MAP_FAILED) {
+		int err = errno;
+
+		munmap(first, page);
+		errno = err;
+		return NULL;
+	}
 	/* A core dump would fill in every hole. */
 	syscall(SYS_madvise, map, size, MADV_DONTDUMP);
 	return map;

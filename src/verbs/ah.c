@@ -1,5 +1,6 @@
 /* Address handles. */
 #include "util/bytes.h"
+#include "util/log.h"
 #include "verbs/exports.h"
 
 #define IPV4_AT 20
@@ -15,6 +16,7 @@ struct verbs_ah {
 static int destroy_ah(struct vb_object *object)
 {
 	((struct verbs_ah *)object->memory)->ah.pd->users--;
+	object->device->nic.hca.ah_count--;
 	return 0;
 }
 
@@ -30,6 +32,8 @@ VB_EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *ibv_pd, struct ibv_ah_attr
 		return NULL;
 	if (device->nic.hca.kind == VB_KIND_IWARP)
 		err = -EOPNOTSUPP;
+	else if (device->nic.hca.ah_count == VB_MAX_AHS)
+		err = vb_refuse(ENOMEM, "all %d address handles are in use", VB_MAX_AHS);
 	else
 		err = VB_IS_VALID(pd, device) ? vb_path_init(&ah->ah.path, &device->nic.hca, attr)
 					      : -EINVAL;
@@ -38,6 +42,7 @@ VB_EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *ibv_pd, struct ibv_ah_attr
 					   vb_object_add(&ah->object, context, ah, destroy_ah) };
 		ah->ah.pd = pd->pd;
 		pd->pd->users++;
+		device->nic.hca.ah_count++;
 	}
 	return vb_object_finish(context, ah, err);
 }

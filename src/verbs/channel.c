@@ -2,8 +2,14 @@
 #include "util/log.h"
 #include "verbs/exports.h"
 
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
+
+#define SHORT_WAIT (50 * VB_US)
+#define SHORT_WAITS_BEFORE_WATCHING 2
 
 static int destroy_channel(struct vb_object *object)
 {
@@ -97,16 +103,44 @@ static struct vb_verbs_cq *take_event(struct vb_verbs_channel *channel)
 	return cq;
 }
 
+/*
+ * Falling asleep and being woken take many times as long as a message. So a thread whose latest
+ * waits were short first watches for a while, as a hypervisor's halt polling does.
+ */
+static void watch_briefly(struct vb_verbs_channel *channel, vb_time began)
+{
+	struct pollfd event = { channel->ibv.fd, POLLIN, 0 };
+
+	if (fcntl(event.fd, F_GETFL) & O_NONBLOCK)
+		return;
+	/* The sender may need this processor. */
+	while (poll(&event, 1, 0) == 0 && vb_now() - began < SHORT_WAIT)
+		sched_yield();
+}
+
+static bool await_event(struct vb_verbs_channel *channel)
+{
+	uint32_t streak = vb_load(&channel->short_waits);
+	vb_time began = vb_now();
+	uint64_t one;
+
+	if (streak >= SHORT_WAITS_BEFORE_WATCHING)
+		watch_briefly(channel, began);
+	if (read(channel->ibv.fd, &one, sizeof(one)) != sizeof(one))
+		return false;
+	vb_store(&channel->short_waits, vb_now() - began < SHORT_WAIT ? streak + 1 : 0);
+	return true;
+}
+
 VB_EXPORT int ibv_get_cq_event(struct ibv_comp_channel *ibv, struct ibv_cq **event_cq,
 			       void **cq_context)
 {
 	struct vb_verbs_channel *channel = vb_channel_of(ibv);
-	uint64_t one;
 
 	if (vb_positive_errno(vb_verb_check(channel->object.device, __func__)))
 		return -1;
 	vb_stop_assisting(channel->object.device);
-	while (read(ibv->fd, &one, sizeof(one)) == sizeof(one)) {
+	while (await_event(channel)) {
 		struct vb_verbs_cq *cq = take_event(channel);
 
 		if (cq) {

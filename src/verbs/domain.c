@@ -27,6 +27,7 @@ static int destroy_pd(struct vb_object *object)
 	if (pd_is_used(object))
 		return vb_refuse(EBUSY, "a PD is still used by %u objects",
 				 pd->own.users + pd->users);
+	object->device->nic.hca.pd_count--;
 	return 0;
 }
 
@@ -43,6 +44,7 @@ static void init_pd(struct vb_verbs_pd *pd, struct ibv_context *context)
 {
 	pd->ibv = (struct ibv_pd){ context, pd->object.handle };
 	pd->pd = &pd->own;
+	pd->object.device->nic.hca.pd_count++;
 	vb_pd_init(pd->pd, &pd->object.device->nic.hca, pd->object.handle);
 }
 
@@ -52,6 +54,9 @@ VB_EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 
 	if (!pd)
 		return NULL;
+	if (vb_context_of(context)->device->nic.hca.pd_count >= VB_MAX_PDS)
+		return vb_object_finish(context, pd,
+					vb_refuse(ENOMEM, "all %d PDs are in use", VB_MAX_PDS));
 	vb_object_add(&pd->object, context, pd, destroy_pd);
 	pd->object.sharing = &pd_sharing;
 	init_pd(pd, context);

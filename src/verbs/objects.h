@@ -55,6 +55,7 @@ struct vb_verbs_channel {
 	struct vb_ipc_channel ipc;
 	pthread_mutex_t lock; /* `cqs` */
 	struct vb_list cqs;
+	_Atomic uint32_t short_waits; /* in a row, in ibv_get_cq_event */
 };
 
 struct vb_verbs_cq {
@@ -102,7 +103,7 @@ struct vb_verbs_qp {
 	struct vb_wqe *wqe;
 	uint32_t pending;
 	int wr_error;
-	bool favoured;		/* how the QP's lock was taken */
+
 	uint32_t wr_operations; /* as vb_sq.operations; 0 if the QP is not extended */
 
 	/* Set for a receiving XRC QP, whose `qp` is unused: see xrc_target.h. */

@@ -15,28 +15,20 @@ static int check(struct vb_verbs_qp *qp, const char *verb)
 	return vb_unlikely(qp->xrcd != NULL) ? -EINVAL : vb_verb_check(qp->object.device, verb);
 }
 
-VB_FLATTEN VB_OUT_OF_LINE static int queue_sends(struct vb_verbs_qp *qp, struct ibv_send_wr *wr,
-						 struct ibv_send_wr **bad)
-{
-	bool must_push;
-	int err = vb_sq_post(&qp->qp, wr, bad, &must_push);
-
-	if (must_push)
-		push(qp);
-	return vb_positive_errno(err);
-}
-
 VB_FLATTEN static int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr,
 				struct ibv_send_wr **bad)
 {
 	struct vb_verbs_qp *qp = vb_qp_of(ibv);
 	int err = check(qp, "ibv_post_send");
+	bool must_push = false;
 
-	if (vb_unlikely(err)) {
+	if (vb_unlikely(err))
 		*bad = wr;
-		return vb_positive_errno(err);
-	}
-	return vb_sq_write_now(&qp->qp, wr) ? 0 : queue_sends(qp, wr, bad);
+	else
+		err = vb_sq_post(&qp->qp, wr, bad, &must_push);
+	if (must_push)
+		push(qp);
+	return vb_positive_errno(err);
 }
 
 VB_FLATTEN static int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr,
@@ -79,29 +71,37 @@ static void wr_start(struct ibv_qp_ex *ex)
 {
 	struct vb_verbs_qp *qp = vb_qp_of(ex);
 	int err = check(qp, "ibv_post_send");
-
 	/* In a forked child the lock may be held by a thread that no longer exists. */
-	qp->favoured = qp->object.device->nic.inherited || vb_spin_lock_often(&qp->qp.lock);
+	int busy = qp->object.device->nic.inherited ? err : vb_sq_start_batch(&qp->qp);
+
 	qp->wqe = NULL;
 	qp->pending = 0;
-	qp->wr_error = err;
+	qp->wr_error = err ? err : busy;
+}
+
+static int end_batch(struct vb_verbs_qp *qp, uint32_t count)
+{
+	bool must_push = false;
+	int err =
+		qp->object.device->nic.inherited ? 0 : vb_sq_end_batch(&qp->qp, count, &must_push);
+
+	if (must_push)
+		push(qp);
+	return err;
 }
 
 static void wr_abort(struct ibv_qp_ex *ex)
 {
-	vb_spin_unlock_often(&vb_qp_of(ex)->qp.lock, vb_qp_of(ex)->favoured);
+	end_batch(vb_qp_of(ex), 0);
 }
 
-static int wr_complete(struct ibv_qp_ex *ex)
+VB_FLATTEN static int wr_complete(struct ibv_qp_ex *ex)
 {
 	struct vb_verbs_qp *qp = vb_qp_of(ex);
 	int err = qp->wr_error;
-	bool must_push = !err && qp->pending && vb_sq_commit(&qp->qp, qp->pending);
+	int ended = end_batch(qp, err ? 0 : qp->pending);
 
-	vb_spin_unlock_often(&qp->qp.lock, qp->favoured);
-	if (must_push)
-		push(qp);
-	return vb_positive_errno(err);
+	return vb_positive_errno(err ? err : ended);
 }
 
 static void note(struct vb_verbs_qp *qp, int err)

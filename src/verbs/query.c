@@ -11,7 +11,7 @@
 #define LINK_SPEED_IN_100_MBITS 1000
 #define PHYSICAL_DISABLED 3
 #define PHYSICAL_LINK_UP 5
-#define MANY (1 << 24)
+
 #define CLOCK_KHZ 1000000
 
 /* Reads the port, and leaves the device unlocked. */
@@ -54,16 +54,16 @@ static void describe_device(struct ibv_context *context, const struct vb_port *p
 				    IBV_DEVICE_MEM_WINDOW_TYPE_2B,
 		.max_sge = VB_MAX_SGE,
 		.max_sge_rd = VB_MAX_SGE,
-		.max_cq = MANY,
+		.max_cq = (int)vb_max_cqs(queue_mem),
 		.max_cqe = VB_MAX_CQE,
 		.max_mr = (int)queue_mem->key_slots - 1,
-		.max_pd = MANY,
+		.max_pd = VB_MAX_PDS,
 		.max_qp_rd_atom = VB_MAX_RD_ATOMIC,
 		.max_res_rd_atom = VB_MAX_RD_ATOMIC * (int)queue_mem->qp_slots,
 		.max_qp_init_rd_atom = VB_MAX_INIT_RD_ATOMIC,
 		.atomic_cap = IBV_ATOMIC_HCA,
 		.max_mw = (int)queue_mem->key_slots - 1,
-		.max_srq = VB_MAX_SRQS,
+		.max_srq = (int)vb_max_srqs(queue_mem),
 		.max_srq_wr = VB_MAX_WR,
 		.max_srq_sge = VB_MAX_SGE,
 		.max_pkeys = port->pkey_count,
@@ -75,7 +75,7 @@ static void describe_device(struct ibv_context *context, const struct vb_port *p
 	attr->device_cap_flags |= IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_XRC;
 	if (kind_of(context) == VB_KIND_IB)
 		attr->device_cap_flags |= IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR;
-	attr->max_ah = MANY;
+	attr->max_ah = VB_MAX_AHS;
 	attr->max_mcast_grp = attr->max_mcast_qp_attach = VB_MAX_ATTACHMENTS;
 	attr->max_total_mcast_qp_attach = VB_MAX_ATTACHMENTS;
 }

@@ -79,6 +79,11 @@ silently=(env VERBENA_LOG=off "$verbena" run)
 expect_refusal 1 'missing.yaml.*No such file' "${silently[@]}" --faults missing.yaml true
 expect_refusal 127 "cannot run 'no-such-program'" "${silently[@]}" no-such-program
 expect_output off "${silently[@]}" printenv VERBENA_LOG
+silenced=(env VERBENA_LOG=off "$verbena")
+expect_refusal 1 'missing.yaml.*No such file' "${silenced[@]}" env --faults missing.yaml
+expect_refusal 1 'Not a directory' "${silenced[@]}" stat --dir bad.yaml
+expect_refusal 1 'Not a directory' "${silenced[@]}" fault --dir bad.yaml cut all
+expect_refusal 1 'missing/disk.*No such file' "${silenced[@]}" nvme serve missing/disk
 
 cp "$verbena" alone
 expect_refusal 1 'cannot find libverbena-preload.so' ./alone run true

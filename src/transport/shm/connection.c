@@ -164,7 +164,7 @@ static void detach(struct vb_qp *qp)
 }
 
 static const struct vb_qp_ops qp_ops = {
-	.write_now = vb_shm_write_now,
+
 	.try_send = vb_shm_try_send,
 	.send = send_requests,
 	.changed = changed,

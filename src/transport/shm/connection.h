@@ -46,7 +46,7 @@ struct vb_outcome {
 /* direct.c, under the QP's lock. */
 
 /* For struct vb_qp_ops. */
-bool vb_shm_write_now(struct vb_qp *qp, const struct ibv_send_wr *wr);
+
 bool vb_shm_try_send(struct vb_qp *qp);
 
 /*

@@ -161,21 +161,21 @@ VB_FLATTEN VB_OUT_OF_LINE static bool try_without_rkey_cache(struct vb_qp *qp)
 	       vb_shm_run_queue(connection, false, &stuck);
 }
 
-/* `data` is the request's one SGE, or else its inline bytes. */
-static bool take_rkey_cache(struct vb_qp *qp, const struct vb_request *request,
-			    const struct ibv_sge *data, bool is_inline)
+static bool take_rkey_cache(struct vb_qp *qp, const struct vb_wqe *wqe)
 {
 	const struct vb_shm_connection *connection = qp->transport_data;
-	struct vb_span local = { .addr = data->addr };
+	const struct vb_request *request = &wqe->request;
+	struct vb_span local = { .addr = (uintptr_t)wqe->sge };
 	char *there;
 
 	if (!(connection->rkey_cache.operations & 1u << request->op) ||
-	    !suits_rkey_cache(request) ||
+	    !suits_rkey_cache(request) || wqe->status != IBV_WC_SUCCESS ||
 	    connection->route.changes != connection->rkey_cache.route_changes ||
 	    vb_load(&connection->shm->port_down))
 		return false;
-	if (!is_inline &&
-	    vb_key_check(&qp->hca->mem_ref, vb_local_access(qp, request->op), data, &local))
+	if (!wqe->is_inline &&
+	    (wqe->sge_count != 1 ||
+	     vb_key_check(&qp->hca->mem_ref, vb_local_access(qp, request->op), wqe->sge, &local)))
 		return false;
 	there = vb_rkey_cache_take(&connection->rkey_cache, connection->route.peer, request,
 				   vb_pointer(local.addr));
@@ -189,34 +189,12 @@ static bool take_rkey_cache(struct vb_qp *qp, const struct vb_request *request,
 	return true;
 }
 
-static bool take_rkey_cache_for_head(struct vb_qp *qp)
-{
-	const struct vb_wqe *wqe = vb_sq_at(&qp->sq, qp->sq.head);
-	struct ibv_sge bytes = { .addr = (uintptr_t)wqe->sge };
-
-	return qp->sq.head == qp->sq.started && wqe->status == IBV_WC_SUCCESS &&
-	       (wqe->is_inline || wqe->sge_count == 1) &&
-	       take_rkey_cache(qp, &wqe->request, wqe->is_inline ? &bytes : wqe->sge,
-			       wqe->is_inline);
-}
-
-VB_FLATTEN bool vb_shm_write_now(struct vb_qp *qp, const struct ibv_send_wr *wr)
-{
-	struct vb_request request = {
-		.op = VB_OP_WRITE,
-		.length = wr->sg_list->length,
-		.rkey = wr->wr.rdma.rkey,
-		.addr = wr->wr.rdma.remote_addr,
-	};
-
-	return take_rkey_cache(qp, &request, wr->sg_list, wr->send_flags & IBV_SEND_INLINE);
-}
-
 VB_FLATTEN bool vb_shm_try_send(struct vb_qp *qp)
 {
-	while (take_rkey_cache_for_head(qp)) {
+	while (qp->sq.head == qp->sq.started &&
+	       take_rkey_cache(qp, vb_sq_at(&qp->sq, qp->sq.head))) {
 		vb_sq_complete(qp);
-		if (qp->sq.head == vb_sq_limit(qp))
+		if (qp->sq.head == qp->sq.tail)
 			return true;
 	}
 	return try_without_rkey_cache(qp);

@@ -118,14 +118,18 @@ static void datagram_longer_than_the_mtu_fails(void)
 	expect_no_completion(there);
 }
 
-static void receive_needs_room_for_the_header(void)
+static void datagram_that_does_not_fit_is_dropped(void)
 {
 	open_pair();
 	fill(here, 0, 100, 1);
 	post_receive(there, 2, 0, GRH_BYTES + 99);
 	perform(here, work_for(here, IBV_WR_SEND, 100));
-	expect_completion(there, 2, IBV_WC_LOC_LEN_ERR);
-	expect_bytes(there, GRH_BYTES + 99, 100, 0);
+	expect_no_completion(there);
+	expect_bytes(there, 0, 300, 0);
+	perform(here, work_for(here, IBV_WR_SEND, 99));
+	assert_int_equal(expect_completion(there, 2, IBV_WC_SUCCESS).byte_len, GRH_BYTES + 99);
+	expect_bytes(there, GRH_BYTES, 99, 1);
+	assert_int_equal(query(there).qp_state, IBV_QPS_RTS);
 }
 
 static void one_qp_reaches_many(void)
@@ -221,7 +225,7 @@ const struct test_case datagram_cases[] = {
 	CASE(wrong_qkey_or_qp_is_dropped, ON_UD),
 	CASE(controlled_qkey_means_the_senders, ON_UD),
 	CASE(datagram_longer_than_the_mtu_fails, ON_UD),
-	CASE(receive_needs_room_for_the_header, ON_UD),
+	CASE(datagram_that_does_not_fit_is_dropped, ON_UD),
 	CASE(one_qp_reaches_many, ON_UD),
 	CASE(multicast_reaches_each_member_once, ON_UD),
 	CASE(multicast_arguments_are_checked, ON_UD),

@@ -1,6 +1,7 @@
 /* One end of an iWARP connection, on the real core, with no socket, thread or clock. */
 #pragma once
 
+#include "core/events.h"
 #include "transport/iwarp/proto/conn.h"
 
 #define RIG_BYTES (512 * 1024)

@@ -348,7 +348,7 @@ void rig_post(struct vb_qp *qp, struct work work)
 	struct vb_wqe *wqe;
 	bool push;
 
-	vb_spin_lock(&qp->lock);
+	must(vb_sq_start_batch(qp) == 0);
 	must(vb_sq_prepare(qp, 0, work.id, work.opcode, work.flags, &wqe) == 0);
 	wqe->request.addr = work.remote;
 	wqe->request.rkey = host_at(&qp->path.dest)->mr.key ^ work.wrong_bits;
@@ -360,8 +360,7 @@ void rig_post(struct vb_qp *qp, struct work work)
 	must(vb_wqe_set_sges(qp, wqe, sges, 2) == 0);
 	if (qp->type == IBV_QPT_UD)
 		vb_wqe_set_datagram(qp, wqe, &qp->path, qp->attr.dest_qp_num, RIG_QKEY);
-	push = vb_sq_commit(qp, 1);
-	vb_spin_unlock(&qp->lock);
+	must(vb_sq_end_batch(qp, 1, &push) == 0);
 	if (push)
 		vb_sq_push(qp);
 }

@@ -1,6 +1,7 @@
 /* A few hosts with real engines, joined by a network that misbehaves on demand, in virtual time. */
 #pragma once
 
+#include "core/events.h"
 #include "transport/roce/proto/headers.h"
 #include "transport/roce/proto/roce.h"
 
