@@ -236,9 +236,7 @@ static void alert_receivers(struct vb_device *device)
 	vb_time deadline = vb_now() + PATIENCE;
 
 	for (uint32_t slot = 0; slot < VB_SLOTS; slot++) {
-		struct vb_peer *peer = vb_device_is_wired(device, slot)
-					       ? NULL
-					       : vb_peer_get(device->nic.ipc, slot);
+		struct vb_peer *peer = vb_peer_get(device->nic.ipc, slot);
 		atomic_bool *ignoring = peer ? &peer->mem_ref.queue_mem->ignores_packets : NULL;
 		uint32_t rounds = 0;
 

@@ -64,12 +64,11 @@ void vb_shm_fill_ring(struct vb_shm_connection *connection)
 		;
 }
 
-void vb_shm_take_answer(struct vb_shm_connection *connection, const struct vb_record *record)
+bool vb_shm_take_answer(struct vb_shm_connection *connection, const struct vb_record *record)
 {
 	struct vb_qp *qp = connection->qp;
 	const struct vb_wqe *wqe = vb_sq_at(&qp->sq, qp->sq.head);
-	struct vb_outcome outcome = { record->resp_status, record->rnr_timer, record->responder_mtu,
-				      false };
+	struct vb_outcome outcome = vb_outcome_of(record);
 	bool last = record->offset + record->length == ring_data_length(&wqe->request);
 	bool lost = outcome.resp_status == VB_DROP && qp->type == IBV_QPT_UC;
 
@@ -82,13 +81,9 @@ void vb_shm_take_answer(struct vb_shm_connection *connection, const struct vb_re
 						record->length);
 		if (status != IBV_WC_SUCCESS) {
 			vb_sq_fail(qp, status);
-			return;
+			return true;
 		}
 	}
-	if ((!last && (outcome.resp_status == VB_OK || lost)) ||
-	    vb_shm_conclude(connection, &wqe->request, outcome))
-		return;
-	connection->rewound = true;
-	connection->offset = 0;
-	vb_shm_wait_and_retry(connection, outcome);
+	return (!last && (outcome.resp_status == VB_OK || lost)) ||
+	       vb_shm_conclude(connection, &wqe->request, outcome);
 }

@@ -37,7 +37,7 @@ static bool start_wait(struct vb_shm_connection *connection, struct vb_outcome o
 	return true;
 }
 
-void vb_shm_wait_and_retry(struct vb_shm_connection *connection, struct vb_outcome outcome)
+static void wait_and_retry(struct vb_shm_connection *connection, struct vb_outcome outcome)
 {
 	vb_time now = vb_now(), next;
 	bool same = connection->wait == wait_for(outcome.resp_status);
@@ -89,7 +89,7 @@ static void send_requests(struct vb_qp *qp)
 		vb_shm_fill_ring(connection);
 	}
 	if (!connection->in_ring && vb_list_empty(&connection->starved))
-		vb_shm_wait_and_retry(connection, stuck);
+		wait_and_retry(connection, stuck);
 }
 
 static void retry(struct vb_timer *timer, vb_time now VB_UNUSED)
@@ -126,8 +126,11 @@ void vb_connection_answered(struct vb_shm *shm, const struct vb_record *record)
 	connection->in_ring--;
 	if (!vb_sq_has(qp, qp->sq.head))
 		connection->rewound = true;
-	if (!connection->rewound)
-		vb_shm_take_answer(connection, record);
+	if (!connection->rewound && !vb_shm_take_answer(connection, record)) {
+		connection->rewound = true;
+		connection->offset = 0;
+		wait_and_retry(connection, vb_outcome_of(record));
+	}
 	if (!connection->in_ring && !(connection->rewound && connection->timer.armed))
 		send_requests(qp);
 	vb_spin_unlock(&qp->lock);

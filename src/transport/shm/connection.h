@@ -43,6 +43,12 @@ struct vb_outcome {
 	bool needs_ring;
 };
 
+static inline struct vb_outcome vb_outcome_of(const struct vb_record *record)
+{
+	return (struct vb_outcome){ record->resp_status, record->rnr_timer, record->responder_mtu,
+				    false };
+}
+
 /* direct.c, under the QP's lock. */
 
 /* For struct vb_qp_ops. */
@@ -59,9 +65,8 @@ bool vb_shm_run_queue(struct vb_shm_connection *connection, bool locked, struct 
 bool vb_shm_conclude(struct vb_shm_connection *connection, const struct vb_request *request,
 		     struct vb_outcome outcome);
 
-/* The rest need the device's lock too. connection.c: */
-void vb_shm_wait_and_retry(struct vb_shm_connection *connection, struct vb_outcome outcome);
-
-/* by_ring.c: */
+/* by_ring.c, under the device's lock too. */
 void vb_shm_fill_ring(struct vb_shm_connection *connection);
-void vb_shm_take_answer(struct vb_shm_connection *connection, const struct vb_record *record);
+
+/* False if the request was refused for now, and must be tried again. */
+bool vb_shm_take_answer(struct vb_shm_connection *connection, const struct vb_record *record);

@@ -201,8 +201,7 @@ void vb_rings_drop(struct vb_shm *shm, bool all)
 		/* Only the hub's word will do: until then, the peer may still write to the ring. */
 		if (!all && vb_host_alive(shm->ipc->host, peer->id))
 			continue;
-		/* A peer that outlives us goes on serving what we sent, so that ring stays whole.
-		 */
+		/* A peer that outlives us goes on serving what we sent, so that ring stays. */
 		if (!all) {
 			abandon(shm, peer);
 			vb_arena_free(&shm->hca->arena, peer->out, sizeof(*peer->out));
