@@ -14,7 +14,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define MAX_OPTIONS 32
+#define MAX_OPTIONS 64
 
 const struct vb_device_option vb_device_options[] = {
 	{ "device", "VERBENA_DEVICE", true, true,
@@ -22,10 +22,17 @@ const struct vb_device_option vb_device_options[] = {
 	{ "netdev", "VERBENA_NETDEV", true, true,
 	  "  --netdev IF                 reach other hosts through IF; without it nothing off\n"
 	  "                              this host can connect. RoCE and iWARP authenticate\n"
-	  "                              nobody and encrypt nothing: use a network you trust\n" },
+	  "                              nobody and encrypt nothing: use a network you trust.\n"
+	  "                              Repeat it for a device on each of several\n" },
 	{ "address", "VERBENA_ADDRESS", true, true,
 	  "  --address IP                the device's address (default: IF's first IPv4\n"
-	  "                              address, else 127.0.0.1)\n" },
+	  "                              address, else 127.0.0.1); may be repeated too\n" },
+	{ "devices", "VERBENA_DEVICES", true, true,
+	  "  --devices N                 N devices on loopback, at 127.0.0.1, 127.1.0.1 and so\n"
+	  "                              on (default 1, at most 16)\n" },
+	{ "name", "VERBENA_NAME", true, true,
+	  "  --name NAME                 what the device is called (default verbena0); repeat\n"
+	  "                              it to name verbena1 and those after it\n" },
 	{ "dir", "VERBENA_DIR", true, true,
 	  "  --dir DIRECTORY             the runtime directory; two directories are two hosts\n"
 	  "                              (default /tmp/verbena-UID)\n" },
@@ -152,6 +159,30 @@ static int next_code(const struct vb_usage *usage, const struct option *all, int
 	return code;
 }
 
+static bool holds_list(const char *variable)
+{
+	return strcmp(variable, "VERBENA_PRELOAD") == 0 ||
+	       strcmp(variable, "VERBENA_NETDEV") == 0 ||
+	       strcmp(variable, "VERBENA_ADDRESS") == 0 || strcmp(variable, "VERBENA_NAME") == 0;
+}
+
+/* A list on the command line replaces the environment's, and grows with each repetition. */
+static void set_variable(unsigned option, const char *value)
+{
+	static bool given[VB_LEN(vb_device_options)];
+	const char *variable = vb_device_options[option].variable, *so_far = getenv(variable);
+	char *list = NULL;
+
+	if (given[option] && so_far && *so_far && *value && holds_list(variable) &&
+	    asprintf(&list, "%s,%s", so_far, value) < 0) {
+		vb_fail(ENOMEM, "cannot set %s", variable);
+		exit(1);
+	}
+	setenv(variable, list ? list : value, 1);
+	free(list);
+	given[option] = true;
+}
+
 int vb_next_option(const struct vb_usage *usage, int argc, char **argv)
 {
 	struct option all[MAX_OPTIONS];
@@ -159,8 +190,7 @@ int vb_next_option(const struct vb_usage *usage, int argc, char **argv)
 
 	list_options(usage, all);
 	while ((code = next_code(usage, all, argc, argv)) >= VB_OPTION_DEVICE_BASE)
-		setenv(vb_device_options[code - VB_OPTION_DEVICE_BASE].variable,
-		       optarg ? optarg : "1", 1);
+		set_variable((unsigned)(code - VB_OPTION_DEVICE_BASE), optarg ? optarg : "1");
 	if (code == 'h') {
 		print_help(usage);
 		exit(0);

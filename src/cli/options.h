@@ -24,7 +24,7 @@ const struct vb_device_option *vb_device_option_find(const char *word);
 
 enum vb_option_set {
 	VB_OPTIONS_OWN, /* only the command's own */
-	VB_OPTIONS_HUB, /* also --dir, --device, --netdev and --address */
+	VB_OPTIONS_HUB, /* also --dir, --device, --devices, --netdev, --address and --name */
 	VB_OPTIONS_RUN, /* also all of those of `verbena run` */
 };
 

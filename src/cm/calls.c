@@ -100,7 +100,7 @@ void vb_cm_release(struct vb_cm_conn *conn, vb_time now)
 	struct vb_cm_msg reject = { .reason = VB_CM_CONSUMER_REJECT };
 
 	if (conn->state == VB_CM_AWAIT_REP)
-		reject = vb_cm_timeout_reject(conn->cm);
+		reject = vb_cm_timeout_reject(conn);
 	if (vb_cm_reject(conn, &reject, now) < 0)
 		vb_cm_disconnect(conn, now);
 	vb_cm_adopt(conn, now);

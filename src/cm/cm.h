@@ -55,7 +55,8 @@ struct vb_cm_conn {
 	struct vb_cm_route route;
 
 	void *owner;
-	bool patient; /* repeat only at the specification's pace, and take the first refusal */
+	uint64_t guid; /* of this end's device */
+	bool patient;  /* repeat only at the specification's pace, and take the first refusal */
 
 	struct vb_cm *cm;
 	bool passive, released;
@@ -92,7 +93,6 @@ struct vb_cm {
 	const struct vb_cm_ops *ops;
 	struct vb_timers *timers;
 	struct vb_random random;
-	uint64_t guid;
 
 	uint32_t connections, pending, orphan_count;
 	uint32_t leaving;    /* released connections that still repeat a DREQ */

@@ -152,7 +152,7 @@ void vb_cm_send(struct vb_cm_conn *conn, struct vb_cm_msg *msg)
 	msg->transaction = conn->transaction;
 	msg->local_id = conn->local_id;
 	msg->remote_id = conn->remote_id;
-	msg->guid = conn->cm->guid;
+	msg->guid = conn->guid;
 	conn->sent_kind = msg->kind;
 	vb_cm_build(msg, conn->sent);
 	vb_cm_repeat(conn);
@@ -188,18 +188,18 @@ void vb_cm_answer_disconnect(struct vb_cm_conn *conn, vb_time now)
 	vb_cm_finish(conn, VB_CM_TIME_WAIT, now);
 }
 
-struct vb_cm_msg vb_cm_timeout_reject(const struct vb_cm *cm)
+struct vb_cm_msg vb_cm_timeout_reject(const struct vb_cm_conn *conn)
 {
 	/* The GUID lets a peer find a request that it has not answered, so whose ID we lack. */
 	return (struct vb_cm_msg){ .kind = VB_CM_REJ,
 				   .reason = VB_CM_TIMEOUT,
-				   .info = cm->guid,
-				   .info_length = sizeof(cm->guid) };
+				   .info = conn->guid,
+				   .info_length = sizeof(conn->guid) };
 }
 
 static void give_up(struct vb_cm_conn *conn, vb_time now)
 {
-	struct vb_cm_msg reject = vb_cm_timeout_reject(conn->cm);
+	struct vb_cm_msg reject = vb_cm_timeout_reject(conn);
 
 	if (conn->state == VB_CM_AWAIT_DREP) {
 		vb_cm_finish(conn, VB_CM_TIME_WAIT, now);

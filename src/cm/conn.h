@@ -44,7 +44,7 @@ void vb_cm_await(struct vb_cm_conn *conn, enum vb_cm_state state, vb_time now);
 void vb_cm_answer_disconnect(struct vb_cm_conn *conn, vb_time now);
 
 /* The REJ with which one side says that it has stopped waiting. */
-struct vb_cm_msg vb_cm_timeout_reject(const struct vb_cm *cm);
+struct vb_cm_msg vb_cm_timeout_reject(const struct vb_cm_conn *conn);
 
 void vb_cm_announce(struct vb_cm_conn *conn, enum vb_cm_event event, const struct vb_cm_msg *msg);
 

@@ -56,16 +56,44 @@ static void read_port(struct vb_device *device)
 	struct vb_hca *hca = &device->nic.hca;
 
 	device->nic.port_version = vb_load_acquire(&device->nic.host->port_version);
-	vb_host_port(device->nic.host, port);
+	vb_host_port(device->nic.host, old.index, port);
 	hca->active_mtu = port->active_mtu;
 	hca->pkey_count = VB_MIN(port->pkey_count, VB_PKEYS);
 	memcpy(hca->pkeys, port->pkeys, sizeof(hca->pkeys));
 	if (!old.guid)
 		return;
+	if (old.removals != port->removals) {
+		vb_device_fail(device, "its interface has been deleted");
+		return;
+	}
 	if (old.up != port->up)
 		announce(device, port->up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
 	if (memcmp(old.gids, port->gids, sizeof(old.gids)) != 0)
 		announce(device, IBV_EVENT_GID_CHANGE);
+}
+
+/* The first reading announces nothing. */
+static int find_port(struct vb_device *device)
+{
+	struct vb_port *port = &device->nic.port;
+	int err = vb_hub_client_port(device->nic.client, port);
+
+	if (err)
+		return vb_fail(-err, "cannot open %s", vb_device_name(device));
+	port->guid = 0;
+	read_port(device);
+	if (port->absent)
+		return vb_fail(ENODEV, "cannot open %s, whose interface %s has been deleted",
+			       vb_device_name(device), port->netdev);
+	return 0;
+}
+
+static void hub_went(struct vb_watch *watch, uint32_t events VB_UNUSED)
+{
+	struct vb_device *device = vb_container_of(watch, struct vb_device, hub_watch);
+
+	vb_loop_unwatch(device->nic.loop, watch);
+	vb_device_fail(device, "its hub process has died");
 }
 
 static void process_qp_events(struct vb_timer *timer, vb_time now)
@@ -146,6 +174,9 @@ int vb_device_open(struct vb_device *device)
 	struct vb_hca *hca = &nic->hca;
 	int err;
 
+	nic->config = &device->config;
+	nic->host = vb_hub_client_host(nic->client);
+	device->hub_watch = (struct vb_watch){ vb_hub_client_fd(nic->client), hub_went };
 	device->departures = vb_load(&nic->host->departures);
 	device->events_again.fire = process_qp_events;
 	device->doorbell.ready = doorbell_rang;
@@ -163,12 +194,15 @@ int vb_device_open(struct vb_device *device)
 	if (err)
 		return err;
 	vb_extents_open(nic->ipc);
-	read_port(device);
+	err = find_port(device);
 
 	/* Peers on the host use it whether or not a QP of ours has chosen it. */
-	err = vb_transport_open(device, VB_TRANSPORT_SHM);
+	if (!err)
+		err = vb_transport_open(device, VB_TRANSPORT_SHM);
 	if (!err)
 		err = vb_faults_open(device);
+	if (!err)
+		err = vb_loop_watch(nic->loop, &device->hub_watch, EPOLLRDHUP);
 	return err ? err : vb_loop_watch(nic->loop, &device->doorbell, EPOLLIN);
 }
 
@@ -184,6 +218,7 @@ void vb_device_close(struct vb_device *device)
 	if (nic->ipc)
 		vb_ipc_close(nic->ipc);
 	vb_timer_cancel(&nic->loop->timers, &device->events_again);
+	vb_loop_unwatch(nic->loop, &device->hub_watch);
 	if (device->doorbell.fd >= 0) {
 		vb_loop_unwatch(nic->loop, &device->doorbell);
 		close(device->doorbell.fd);

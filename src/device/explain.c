@@ -148,7 +148,7 @@ void vb_device_fail(struct vb_device *device, const char *reason)
 
 	if (atomic_exchange(&device->dead, true))
 		return;
-	vb_warn("%s has failed: %s", VB_DEVICE_NAME, reason);
+	vb_warn("%s has failed: %s", vb_device_name(device), reason);
 	vb_hca_announce(hca, (struct vb_event){ .type = IBV_EVENT_DEVICE_FATAL });
 	for (uint32_t slot = 0; slot < hca->qp_slots.used; slot++) {
 		if (hca->qps[slot])

@@ -1,6 +1,5 @@
 #include "device/process.h"
 
-#include "device/explain.h"
 #include "device/route.h"
 #include "device/worker.h"
 #include "memory/extents.h"
@@ -13,80 +12,80 @@
 #define EXIT_PATIENCE_US 100000
 
 struct vb_process {
-	struct vb_device device;
+	struct vb_device *devices[VB_MAX_DEVICES]; /* changed under both locks */
 	struct vb_loop loop;
-	struct vb_hub_client *client;
-	struct vb_watch hub_watch;
 	struct vb_worker worker;
-	uint32_t users;
 };
+
+#define for_each_device(device, process)                                                           \
+	for (struct vb_device **place = (process)->devices, *device;                               \
+	     place < (process)->devices + VB_MAX_DEVICES; place++)                                 \
+		if ((device = *place))
 
 static pthread_mutex_t current_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct vb_process *current;
 
-static void hub_went(struct vb_watch *watch, uint32_t events VB_UNUSED)
+static int begin_process(void)
 {
-	struct vb_process *process = vb_container_of(watch, struct vb_process, hub_watch);
+	struct vb_process *process = calloc(1, sizeof(*process));
+	int err = process ? vb_loop_init(&process->loop) : -ENOMEM;
 
-	vb_loop_unwatch(&process->loop, watch);
-	vb_device_fail(&process->device, "its hub process has died");
-}
-
-static void destroy(struct vb_process *process)
-{
-	if (process->client) {
-		vb_loop_lock(&process->loop);
-		vb_device_close(&process->device);
-		vb_loop_unlock(&process->loop);
-		vb_hub_client_close(process->client);
-	}
-	vb_loop_fini(&process->loop);
-	free(process);
-}
-
-static int open_device(struct vb_process *process, const struct vb_config *config)
-{
-	struct vb_nic *nic = &process->device.nic;
-	int err;
-
-	nic->loop = &process->loop;
-	nic->client = process->client;
-	nic->host = vb_hub_client_host(process->client);
-	nic->config = config;
-	process->hub_watch = (struct vb_watch){ vb_hub_client_fd(process->client), hub_went };
-
-	vb_loop_lock(&process->loop);
-	err = vb_device_open(&process->device);
-	if (!err)
-		err = vb_loop_watch(&process->loop, &process->hub_watch, EPOLLRDHUP);
-	vb_loop_unlock(&process->loop);
-	process->worker = (struct vb_worker){ .loop = &process->loop, .ipc = nic->ipc };
-	return err;
-}
-
-static int create(struct vb_process **created, const struct vb_device_ops *ops)
-{
-	const struct vb_config *config = vb_config_get();
-	struct vb_process *process = config ? calloc(1, sizeof(*process)) : NULL;
-	int err;
-
-	if (!process)
-		return vb_negative_errno(errno);
-	err = vb_loop_init(&process->loop);
 	if (err) {
 		free(process);
 		return err;
 	}
-	process->device.ops = ops;
-	err = vb_hub_client_open(&process->client, config);
+	process->worker.loop = &process->loop;
+	current = process;
+	return 0;
+}
+
+static void end_process_if_idle(void)
+{
+	if (!current || current->worker.device_count)
+		return;
+	vb_loop_fini(&current->loop);
+	free(current);
+	current = NULL;
+}
+
+static void destroy_device(struct vb_device *device)
+{
+	if (device->nic.client) {
+		vb_loop_lock(&current->loop);
+		current->devices[device->config.device] = NULL;
+		vb_device_close(device);
+		for_each_device(other, current) {
+			vb_extents_open(other->nic.ipc);
+		}
+		vb_loop_unlock(&current->loop);
+		vb_hub_client_close(device->nic.client);
+	}
+	free(device);
+}
+
+static int create_device(unsigned index, const struct vb_device_ops *ops)
+{
+	const struct vb_config *config = vb_config_get();
+	struct vb_device *device = config ? calloc(1, sizeof(*device)) : NULL;
+	int err;
+
+	if (!device)
+		return vb_negative_errno(errno);
+	device->config = *config;
+	vb_config_select(&device->config, index);
+	device->ops = ops;
+	device->nic.loop = &current->loop;
+	err = vb_hub_client_open(&device->nic.client, &device->config);
+	if (!err) {
+		vb_loop_lock(&current->loop);
+		current->devices[index] = device;
+		err = vb_device_open(device);
+		vb_loop_unlock(&current->loop);
+	}
 	if (!err)
-		err = open_device(process, config);
-	if (!err)
-		err = vb_worker_start(&process->worker);
+		err = vb_worker_add(&current->worker, device->nic.ipc);
 	if (err)
-		destroy(process);
-	else
-		*created = process;
+		destroy_device(device);
 	return err;
 }
 
@@ -116,8 +115,10 @@ static void after_fork_in_child(void)
 	vb_extents_forked();
 	if (!process)
 		return;
-	vb_device_disown(&process->device);
-	vb_hub_client_close(process->client);
+	for_each_device(device, process) {
+		vb_device_disown(device);
+		vb_hub_client_close(device->nic.client);
+	}
 	vb_loop_fini(&process->loop);
 }
 
@@ -127,23 +128,33 @@ static void set_up_process(void)
 	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
-int vb_device_get(struct vb_device **device, const struct vb_device_ops *ops)
+static int get_device(struct vb_device **device, unsigned index, const struct vb_device_ops *ops)
+{
+	int err = current ? 0 : begin_process();
+
+	if (!err && !current->devices[index])
+		err = create_device(index, ops);
+	else if (!err && vb_load(&current->devices[index]->dead))
+		err = vb_fail(EIO, "%s has failed; close it everywhere before opening it again",
+			      vb_device_name(current->devices[index]));
+	if (err) {
+		end_process_if_idle();
+		return err;
+	}
+	*device = current->devices[index];
+	(*device)->users++;
+	return 0;
+}
+
+int vb_device_get(struct vb_device **device, unsigned index, const struct vb_device_ops *ops)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	int cancel_state, err = 0;
+	int cancel_state, err;
 
 	pthread_once(&once, set_up_process);
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	pthread_mutex_lock(&current_lock);
-	if (!current)
-		err = create(&current, ops);
-	else if (vb_load(&current->device.dead))
-		err = vb_fail(EIO, "%s has failed; close it everywhere before opening it again",
-			      VB_DEVICE_NAME);
-	if (!err) {
-		current->users++;
-		*device = &current->device;
-	}
+	err = get_device(device, index, ops);
 	pthread_mutex_unlock(&current_lock);
 	pthread_setcancelstate(cancel_state, NULL);
 	return err;
@@ -157,10 +168,10 @@ void vb_device_put(struct vb_device *device)
 		return;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	pthread_mutex_lock(&current_lock);
-	if (!--current->users) {
-		vb_worker_stop(&current->worker);
-		destroy(current);
-		current = NULL;
+	if (!--device->users) {
+		vb_worker_remove(&current->worker, device->nic.ipc);
+		destroy_device(device);
+		end_process_if_idle();
 	}
 	pthread_mutex_unlock(&current_lock);
 	pthread_setcancelstate(cancel_state, NULL);
@@ -174,7 +185,9 @@ int vb_process_take_over(const struct vb_handover *handover, int fd)
 	pthread_mutex_lock(&current_lock);
 	if (current) {
 		vb_loop_lock(&current->loop);
-		qp = vb_hca_find_qp(&current->device.nic.hca, handover->qpn);
+		for_each_device(device, current) {
+			qp = qp ? qp : vb_hca_find_qp(&device->nic.hca, handover->qpn);
+		}
 		if (qp)
 			err = vb_route_take_over(qp, handover, fd);
 		vb_loop_unlock(&current->loop);
@@ -227,6 +240,8 @@ __attribute__((destructor)) static void flush_at_exit(void)
 		;
 	if (!process)
 		return;
-	vb_device_flush(&process->device);
+	for_each_device(device, process) {
+		vb_device_flush(device);
+	}
 	unlock_current();
 }

@@ -1,13 +1,13 @@
 /*
- * What a process has once, from its first open device to its last: the hub's client, the worker
- * thread and its loop, and what fork and exit do to them. Call these with no lock held.
+ * What a process has once, from its first open device to its last: the worker thread and its
+ * loop, the list of devices, and what fork and exit do to them. Call these with no lock held.
  */
 #pragma once
 
 #include "device/device.h"
 
-/* The process's device, opened for its first user and closed after its last. */
-int vb_device_get(struct vb_device **device, const struct vb_device_ops *ops);
+/* One of `config.devices`, opened for its first user and closed after its last. */
+int vb_device_get(struct vb_device **device, unsigned index, const struct vb_device_ops *ops);
 void vb_device_put(struct vb_device *device);
 
 /*

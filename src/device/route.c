@@ -2,6 +2,7 @@
 
 #include "device/datagram.h"
 #include "device/transports.h"
+#include "hub/protocol/routing.h"
 #include "util/log.h"
 
 #include <errno.h>
@@ -11,8 +12,7 @@ static enum vb_transport_id choose(const struct vb_device *device, const struct 
 {
 	if (qp->hca->kind == VB_KIND_IWARP)
 		return VB_TRANSPORT_IWARP;
-	/* An InfiniBand LID that is not ours leads nowhere, and the QP finds that out by retrying.
-	 */
+	/* A LID that is not this host's leads nowhere, and the QP finds that out by retrying. */
 	if (qp->hca->kind == VB_KIND_IB ||
 	    (qp->path.local && !vb_device_is_wired(device, vb_qpn_slot(qp->attr.dest_qp_num))))
 		return VB_TRANSPORT_SHM;
@@ -22,11 +22,14 @@ static enum vb_transport_id choose(const struct vb_device *device, const struct 
 int vb_route_connect(struct vb_hca *hca, struct vb_qp *qp)
 {
 	struct vb_device *device = vb_device_of(hca);
-	enum vb_transport_id id = choose(device, qp);
+	enum vb_transport_id id;
 	int err;
 
 	if (qp->type == IBV_QPT_UD)
 		return vb_datagram_connect(device, qp);
+	qp->path.local &=
+		vb_path_reaches_slot(device, &qp->path, vb_qpn_slot(qp->attr.dest_qp_num));
+	id = choose(device, qp);
 	err = vb_transport_open(device, id);
 	return err ? err : device->transports[id]->ops->connect(device->transports[id], qp);
 }
@@ -43,20 +46,47 @@ int vb_route_take_over(struct vb_qp *qp, const struct vb_handover *handover, int
 	return err;
 }
 
+/* The index of the host's port that a path leads to, or -1. */
+static int find_owner(const struct vb_nic *nic, const struct vb_path *path)
+{
+	unsigned by_lid = path->dlid - 1u;
+
+	if (nic->hca.kind != VB_KIND_IB)
+		return vb_port_has_gid(&nic->port, &path->dest)
+			       ? nic->port.index
+			       : vb_host_find_port(nic->host, &path->dest);
+	if (by_lid >= vb_load_acquire(&nic->host->port_count) ||
+	    (path->global && !vb_port_has_gid(&nic->host->ports[by_lid], &path->dest)))
+		return -1;
+	return (int)by_lid;
+}
+
+/* Linux looks for the next hop as a QP enters RTR, and as an address handle is made. */
+static int check_route(const struct vb_port *port, const struct vb_path *path)
+{
+	const struct vb_addr *dest = &path->dest;
+
+	/* The transport explains a source of the wrong family. */
+	if (vb_addr_is_multicast(dest) || vb_addr_is_ipv4(dest) != vb_addr_is_ipv4(&path->source) ||
+	    vb_routing_reaches(port, &path->source, dest))
+		return 0;
+	vb_warn(VB_NO_ROUTE, vb_addr_format(dest).text, port->netdev);
+	return -ENETUNREACH;
+}
+
 int vb_route_resolve(struct vb_hca *hca, const struct ibv_ah_attr *attr, struct vb_path *path)
 {
-	const struct vb_port *port = &vb_device_of(hca)->nic.port;
+	const struct vb_nic *nic = &vb_device_of(hca)->nic;
+	const struct vb_port *port = &nic->port;
 	unsigned index = path->global ? attr->grh.sgid_index : 0;
+	int owner;
 
 	if (index >= port->gid_count || vb_addr_is_any(&port->gids[index]))
 		return vb_refuse(index < VB_GIDS ? ENODATA : EINVAL, "there is no GID %u", index);
 	path->source = port->gids[index];
 	path->slid = port->lid;
-	if (hca->kind == VB_KIND_IB) {
-		path->local = path->dlid == port->lid &&
-			      (!path->global || vb_port_has_gid(port, &path->dest));
-		return 0;
-	}
-	path->local = vb_port_has_gid(port, &path->dest);
-	return 0;
+	owner = find_owner(nic, path);
+	path->local = owner >= 0;
+	path->port = path->local ? (uint8_t)owner : port->index;
+	return path->local ? 0 : check_route(port, path);
 }

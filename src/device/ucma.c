@@ -86,6 +86,28 @@ int vb_ucma_open(int flags)
 	return fd;
 }
 
+void vb_ucma_set_device_failed(unsigned device, bool failed)
+{
+	struct vb_cm_device_state state = { (uint8_t)device, failed };
+	struct vb_call call = { .type = VB_CM_DEVICE_STATE,
+				.request = &state,
+				.request_size = sizeof(state) };
+
+	if (hub_client)
+		vb_hub_client_call(hub_client, &call);
+}
+
+/* Unlike fstat, whose hook disguises a channel. */
+uint64_t vb_ucma_inode(int fd)
+{
+	struct stat status;
+
+	if (fd < 0 || fstatat(fd, "", &status, AT_EMPTY_PATH) < 0 ||
+	    !vb_ucma_is_channel(status.st_mode))
+		return 0;
+	return status.st_ino;
+}
+
 bool vb_ucma_is_channel(mode_t mode)
 {
 	return mode == (S_IFIFO | VB_CHANNEL_MODE);

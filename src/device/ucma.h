@@ -5,9 +5,14 @@
 
 #include <sys/types.h>
 
-/* Opens an event channel. Of `flags`, O_CLOEXEC and O_NONBLOCK count. A negative errno on failure.
- */
+/* Opens an event channel, or returns a negative errno. O_CLOEXEC and O_NONBLOCK count. */
 int vb_ucma_open(int flags);
+
+/*
+ * A device has failed in this process, so its ids get RDMA_CM_EVENT_DEVICE_REMOVAL and no new one
+ * gets it; or it has been closed since, and may be used again.
+ */
+void vb_ucma_set_device_failed(unsigned device, bool failed);
 
 /* Whether a file of this `st_mode` is an event channel. */
 bool vb_ucma_is_channel(mode_t mode);

@@ -12,15 +12,6 @@
 #define MISC_MAJOR 10
 #define RDMA_CM_MINOR 121
 
-uint64_t vb_ucma_inode(int fd)
-{
-	struct stat status;
-
-	if (VB_NEXT(fstat)(fd, &status) < 0 || !vb_ucma_is_channel(status.st_mode))
-		return 0;
-	return status.st_ino;
-}
-
 /* Writing to the read end of a pipe fails, so no write that succeeds pays for a check. */
 VB_EXPORT ssize_t write(int fd, const void *data, size_t size)
 {

@@ -1,10 +1,13 @@
 /* The device list, and contexts. */
+#include "device/ucma.h"
+#include "hub/protocol/sysfs.h"
 #include "util/log.h"
 #include "verbs/exports.h"
 #include "verbs/sharing.h"
 #include "verbs/xrc_target.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -12,20 +15,12 @@
 #define COMPLETION_VECTORS 16
 
 /* Vendors' libraries read what follows an ibv_device, to see whether it is theirs. */
-static struct {
+static struct listed_device {
 	struct ibv_device ibv;
 	char zeroes[512];
-} the_device = {
-	.ibv = {
-		.node_type = IBV_NODE_CA,
-		.transport_type = IBV_TRANSPORT_IB,
-		.name = VB_DEVICE_NAME,
-		.dev_name = "uverbs0",
-		.dev_path = "/sys/class/infiniband_verbs/uverbs0",
-		.ibdev_path = "/sys/class/infiniband/" VB_DEVICE_NAME,
-	},
-};
+} listed_devices[VB_MAX_DEVICES];
 
+/* Of all devices. */
 static struct vb_list contexts = { &contexts, &contexts };
 
 struct vb_list *vb_contexts(void)
@@ -38,13 +33,32 @@ static void forget_parents_contexts(void)
 	vb_list_init(&contexts);
 }
 
-static void describe_device(void)
+static void describe_devices(void)
 {
-	if (vb_config_get()->kind == VB_KIND_IWARP) {
-		the_device.ibv.node_type = IBV_NODE_RNIC;
-		the_device.ibv.transport_type = IBV_TRANSPORT_IWARP;
+	const struct vb_config *config = vb_config_get();
+	bool iwarp = config->kind == VB_KIND_IWARP;
+
+	for (unsigned i = 0; i < config->device_count; i++) {
+		struct ibv_device *ibv = &listed_devices[i].ibv;
+		const char *name = config->devices[i].name;
+
+		ibv->node_type = iwarp ? IBV_NODE_RNIC : IBV_NODE_CA;
+		ibv->transport_type = iwarp ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB;
+		strcpy(ibv->name, name);
+		sprintf(ibv->dev_name, VB_UVERBS_PREFIX "%u", i);
+		sprintf(ibv->dev_path, "/sys/class/infiniband_verbs/" VB_UVERBS_PREFIX "%u", i);
+		sprintf(ibv->ibdev_path, "/sys/class/infiniband/%s", name);
 	}
 	pthread_atfork(NULL, NULL, forget_parents_contexts);
+}
+
+/* Its place in `config.devices`, or -ENODEV. */
+static int index_of(const struct ibv_device *device)
+{
+	for (int i = 0; i < VB_MAX_DEVICES; i++)
+		if (device == &listed_devices[i].ibv && *device->name)
+			return i;
+	return -ENODEV;
 }
 
 /* False, with errno set, if the options are wrong. */
@@ -52,17 +66,25 @@ static bool prepare_process(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-	return vb_config_get() && pthread_once(&once, describe_device) == 0;
+	return vb_config_get() && pthread_once(&once, describe_devices) == 0;
+}
+
+static bool has_lost_netdev(const struct vb_device_config *device)
+{
+	return *device->netdev && !if_nametoindex(device->netdev) && errno == ENODEV;
 }
 
 VB_EXPORT struct ibv_device **ibv_get_device_list(int *count)
 {
-	struct ibv_device **list = prepare_process() ? calloc(2, sizeof(*list)) : NULL;
+	struct ibv_device **list =
+		prepare_process() ? calloc(VB_MAX_DEVICES + 1, sizeof(*list)) : NULL;
+	int found = 0;
 
+	for (unsigned i = 0; list && i < vb_config_get()->device_count; i++)
+		if (!has_lost_netdev(&vb_config_get()->devices[i]))
+			list[found++] = &listed_devices[i].ibv;
 	if (count)
-		*count = list != NULL;
-	if (list)
-		list[0] = &the_device.ibv;
+		*count = found;
 	return list;
 }
 
@@ -82,15 +104,22 @@ VB_EXPORT int ibv_get_device_index(struct ibv_device *device VB_UNUSED)
 	return -1;
 }
 
-VB_EXPORT __be64 ibv_get_device_guid(struct ibv_device *device VB_UNUSED)
+VB_EXPORT __be64 ibv_get_device_guid(struct ibv_device *device)
 {
+	int index = index_of(device);
+	struct vb_config *config = index < 0 ? NULL : malloc(sizeof(*config));
+	struct vb_port port = { 0 };
 	struct vb_hub_client *link;
-	struct vb_port port;
 
-	if (vb_hub_client_open(&link, vb_config_get()) < 0)
+	if (!config)
 		return 0;
-	vb_host_port(vb_hub_client_host(link), &port);
-	vb_hub_client_close(link);
+	*config = *vb_config_get();
+	vb_config_select(config, (unsigned)index);
+	if (vb_hub_client_open(&link, config) == 0) {
+		vb_hub_client_port(link, &port);
+		vb_hub_client_close(link);
+	}
+	free(config);
 	return port.guid;
 }
 
@@ -103,8 +132,15 @@ static void answer(struct vb_hca *hca, vb_process_id asker, void *asked)
 			       : vb_xrc_target_answer(vb_device_of(hca), asker, call);
 }
 
+static void announce(struct vb_device *device, const struct vb_event *event)
+{
+	vb_events_announce(device, event);
+	if (event->type == IBV_EVENT_DEVICE_FATAL)
+		vb_ucma_set_device_failed(device->config.device, true);
+}
+
 static const struct vb_device_ops device_ops = {
-	.announce = vb_events_announce,
+	.announce = announce,
 	.answer = answer,
 	.news = vb_xrc_targets_process_events,
 };
@@ -117,22 +153,36 @@ enum origin {
 
 static int bind_to_device(struct vb_context *context, enum origin origin)
 {
-	int err = vb_device_get(&context->device, &device_ops);
+	int index = index_of(context->verbs.context.device);
+	int err = vb_device_get(&context->device, (unsigned)index, &device_ops);
 
 	if (err)
 		return err;
 	vb_list_init(&context->objects);
 	vb_list_init(&context->events);
 	vb_loop_lock(context->device->nic.loop);
-	/* A child that has outlived its parent's hub can still use the context, only not share it.
-	 */
+	/* A child that has outlived its parent's hub can use the context, only not share it. */
 	if (!vb_sharing_join(context, origin == OPENED) && origin == IMPORTED)
-		err = vb_fail(ENODEV, "a context of another host or device cannot be imported");
+		err = -ENODEV;
 	else
 		vb_list_append(&contexts, &context->link);
 	vb_loop_unlock(context->device->nic.loop);
 	if (err)
 		vb_device_put(context->device);
+	return err;
+}
+
+/* Its file knows the device as the host does, so each of ours is asked in turn. */
+static int bind_import(struct vb_context *context)
+{
+	int err = -ENODEV;
+
+	for (unsigned i = 0; err == -ENODEV && i < vb_config_get()->device_count; i++) {
+		context->verbs.context.device = &listed_devices[i].ibv;
+		err = bind_to_device(context, IMPORTED);
+	}
+	if (err == -ENODEV)
+		return vb_fail(ENODEV, "a context of another host or device cannot be imported");
 	return err;
 }
 
@@ -184,7 +234,7 @@ static void fill_ops(struct verbs_context *verbs)
 }
 
 /* Owns `cmd_fd` if it succeeds. */
-static struct ibv_context *open_context(int cmd_fd, enum origin origin)
+static struct ibv_context *open_context(struct ibv_device *device, int cmd_fd, enum origin origin)
 {
 	struct vb_context *context = calloc(1, sizeof(*context));
 	struct ibv_context *ibv;
@@ -193,7 +243,7 @@ static struct ibv_context *open_context(int cmd_fd, enum origin origin)
 	if (!context)
 		return NULL;
 	ibv = &context->verbs.context;
-	ibv->device = &the_device.ibv;
+	ibv->device = device;
 	ibv->cmd_fd = cmd_fd;
 	err = vb_sharing_map_file(context);
 	ibv->async_fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE);
@@ -201,9 +251,9 @@ static struct ibv_context *open_context(int cmd_fd, enum origin origin)
 	pthread_mutex_init(&ibv->mutex, NULL);
 	fill_ops(&context->verbs);
 	if (!err && ibv->async_fd < 0)
-		err = vb_fail(errno, "cannot open %s", VB_DEVICE_NAME);
+		err = vb_fail(errno, "cannot open %s", device->name);
 	if (!err)
-		err = bind_to_device(context, origin);
+		err = origin == IMPORTED ? bind_import(context) : bind_to_device(context, origin);
 	if (!err)
 		return ibv;
 	ibv->cmd_fd = -1;
@@ -216,12 +266,12 @@ VB_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 	struct ibv_context *context;
 	int fd, err;
 
-	if (device != &the_device.ibv)
+	if (index_of(device) < 0)
 		return vb_null_with_errno(-ENODEV);
 	fd = vb_sharing_create_file();
 	if (fd < 0)
-		return vb_null_with_errno(vb_fail(-fd, "cannot open %s", VB_DEVICE_NAME));
-	context = open_context(fd, OPENED);
+		return vb_null_with_errno(vb_fail(-fd, "cannot open %s", device->name));
+	context = open_context(device, fd, OPENED);
 	err = context ? vb_verb_check(vb_context_of(context)->device, __func__) : -errno;
 	if (!err)
 		return context;
@@ -234,7 +284,7 @@ VB_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 
 VB_EXPORT struct ibv_context *ibv_import_device(int cmd_fd)
 {
-	return prepare_process() ? open_context(cmd_fd, IMPORTED) : NULL;
+	return prepare_process() ? open_context(&listed_devices[0].ibv, cmd_fd, IMPORTED) : NULL;
 }
 
 /* Another open context with the same identity. Under the lock. */
@@ -260,6 +310,22 @@ static void bequeath(struct vb_context *context, struct vb_context *heir)
 	}
 }
 
+static bool has_contexts(const struct vb_device *device)
+{
+	vb_list_for_each(node, &contexts) {
+		if (vb_container_of(node, struct vb_context, link)->device == device)
+			return true;
+	}
+	return false;
+}
+
+static void end_use(struct vb_device *device)
+{
+	vb_xrc_targets_end(device);
+	if (vb_load(&device->dead))
+		vb_ucma_set_device_failed(device->config.device, false);
+}
+
 VB_EXPORT int ibv_close_device(struct ibv_context *ibv)
 {
 	struct vb_context *context = vb_context_of(ibv), *heir;
@@ -276,8 +342,8 @@ VB_EXPORT int ibv_close_device(struct ibv_context *ibv)
 		}
 		vb_events_forget(context, NULL);
 		vb_list_remove(&context->link);
-		if (vb_list_empty(&contexts))
-			vb_xrc_targets_end(device);
+		if (!has_contexts(device))
+			end_use(device);
 		vb_loop_unlock(device->nic.loop);
 		vb_device_put(device);
 	}

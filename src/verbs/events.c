@@ -49,9 +49,12 @@ void vb_events_announce(struct vb_device *device, const struct vb_event *event)
 		vb_events_enqueue(srq->object.context, &srq->object, out);
 	} else {
 		out.element.port_num = event->type == IBV_EVENT_DEVICE_FATAL ? 0 : VB_PORT;
-		vb_list_for_each(node, vb_contexts())
-			vb_events_enqueue(vb_container_of(node, struct vb_context, link), NULL,
-					  out);
+		vb_list_for_each(node, vb_contexts()) {
+			struct vb_context *context = vb_container_of(node, struct vb_context, link);
+
+			if (context->device == device)
+				vb_events_enqueue(context, NULL, out);
+		}
 	}
 }
 

@@ -23,7 +23,7 @@ static int read_port(struct ibv_context *context, const char *verb, uint32_t num
 
 	if (err)
 		return err;
-	vb_host_port(device->nic.host, port);
+	vb_host_port(device->nic.host, device->nic.port.index, port);
 	vb_verb_unlock(device);
 	return number == VB_PORT ? 0 : -EINVAL;
 }

@@ -129,7 +129,6 @@ static void host_start(struct host *host)
 	host->cm.ops = &ops;
 	host->cm.timers = &host->world->timers;
 	host->cm.random.state = vb_random_next(&host->world->random);
-	host->cm.guid = host->addr.bytes[15];
 	host->listening = true;
 	vb_cm_init(&host->cm);
 }

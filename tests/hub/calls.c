@@ -161,7 +161,7 @@ static void the_default_port_is_up_with_its_address_four_times(void **state VB_U
 	struct vb_hub_client *client = open_link();
 	struct vb_port port;
 
-	vb_host_port(vb_hub_client_host(client), &port);
+	vb_hub_client_port(client, &port);
 	assert_true(port.up);
 	assert_int_equal(port.active_mtu, IBV_MTU_4096);
 	assert_string_equal(port.netdev, "lo");
@@ -178,8 +178,8 @@ static void another_loopback_address_is_another_host(void **state VB_UNUSED)
 
 	assert_true(vb_addr_parse(&config.address, "127.0.0.2"));
 	second = open_link();
-	vb_host_port(vb_hub_client_host(first), &one);
-	vb_host_port(vb_hub_client_host(second), &other);
+	vb_hub_client_port(first, &one);
+	vb_hub_client_port(second, &other);
 	assert_int_not_equal(hub_pid(first), hub_pid(second));
 	assert_int_not_equal(one.guid, other.guid);
 	assert_false(vb_port_has_gid(&other, &one.gids[0]));
@@ -195,7 +195,7 @@ static void an_infiniband_port_has_a_lid_and_partitions(void **state VB_UNUSED)
 
 	config.kind = VB_KIND_IB;
 	client = open_link();
-	vb_host_port(vb_hub_client_host(client), &port);
+	vb_hub_client_port(client, &port);
 	assert_int_not_equal(port.lid, 0);
 	assert_true(vb_addr_is_link_local(&port.gids[0]));
 	assert_memory_equal(port.gids[0].bytes + 8, &port.guid, 8);

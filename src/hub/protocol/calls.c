@@ -97,3 +97,13 @@ int vb_hub_client_processes(struct vb_hub_client *client,
 
 	return vb_hub_client_call(client, &call);
 }
+
+int vb_hub_client_port(struct vb_hub_client *client, struct vb_port *port)
+{
+	int index = vb_hub_client_call(client, &(struct vb_call){ .type = VB_HOST_PORT });
+
+	memset(port, 0, sizeof(*port));
+	if (index >= 0)
+		vb_host_port(vb_hub_client_host(client), (unsigned)index, port);
+	return VB_MIN(index, 0);
+}

@@ -15,6 +15,14 @@ enum {
 	VB_CM_RESIGNAL,
 	/* The uint32_t first handle of interest; as many vb_cma_connection as fit. */
 	VB_CM_LIST,
+	/* A vb_cm_device_state. */
+	VB_CM_DEVICE_STATE,
+};
+
+/* One of the caller's devices has failed in its process, or has been closed and may open again. */
+struct vb_cm_device_state {
+	uint8_t device;
+	bool failed;
 };
 
 /* As enum rdma_cm_event_type, whose header clashes with the kernel's. */
@@ -113,5 +121,5 @@ struct vb_cma_connection {
 	uint32_t qpn, remote_qpn; /* 0 if not known */
 };
 
-/* Returns how many ids the hub has, or a negative errno. The caller frees `*list`. */
+/* Returns how many ids the link's device has, or a negative errno. The caller frees `*list`. */
 int vb_hub_client_connections(struct vb_hub_client *client, struct vb_cma_connection **list);

@@ -5,30 +5,12 @@
 #include "util/units.h"
 
 #include <errno.h>
-#include <ifaddrs.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <unistd.h>
 
 #define invalid(...) (vb_warn(__VA_ARGS__), -EINVAL)
-
-static const char *const kind_names[] = { "roce", "ib", "iwarp" };
-
-const char *vb_kind_name(enum vb_kind kind)
-{
-	return kind_names[kind];
-}
-
-bool vb_kind_parse(enum vb_kind *kind, const char *text)
-{
-	for (size_t i = 0; i < VB_LEN(kind_names); i++)
-		if (strcasecmp(text, kind_names[i]) == 0) {
-			*kind = (enum vb_kind)i;
-			return true;
-		}
-	return false;
-}
 
 /* An empty variable counts as unset. */
 static const char *variable(const char *name)
@@ -124,70 +106,6 @@ static int load_ack_timeout(struct vb_config *config)
 		       text);
 }
 
-static int load_netdev(struct vb_config *config)
-{
-	const char *text = variable("VERBENA_NETDEV");
-	unsigned index = text && strlen(text) < IF_NAMESIZE ? if_nametoindex(text) : 0;
-
-	if (text && !(index && if_indextoname(index, config->netdev)))
-		return invalid("--netdev (VERBENA_NETDEV): there is no interface '%s'; "
-			       "'ip link' lists them",
-			       text);
-	return 0;
-}
-
-/* How good a default an address is: IPv4, then IPv6, then link-local IPv6. */
-static int rank(const struct vb_addr *addr)
-{
-	return vb_addr_is_ipv4(addr) ? 3 : vb_addr_is_link_local(addr) ? 1 : 2;
-}
-
-/* Checks the address if it was `given`, and otherwise chooses one. */
-static int match_interface(struct vb_config *config, bool given)
-{
-	struct ifaddrs *all;
-	int best = 0;
-
-	if (getifaddrs(&all) < 0)
-		return vb_fail(errno, "cannot list this host's addresses");
-	for (struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
-		struct vb_addr addr;
-
-		if (!vb_interface_address(entry, config->netdev, &addr))
-			continue;
-		if (given ? vb_addr_equal(&addr, &config->address) : rank(&addr) > best) {
-			config->address = addr;
-			best = rank(&addr);
-		}
-	}
-	freeifaddrs(all);
-	if (best)
-		return 0;
-	if (given)
-		return invalid("--address (VERBENA_ADDRESS): %s is not an address of %s; "
-			       "'ip address' lists them",
-			       vb_addr_format(&config->address).text,
-			       *config->netdev ? config->netdev : "this host");
-	return invalid("--netdev (VERBENA_NETDEV): %s has no IP address; add one with "
-		       "'ip address add'",
-		       config->netdev);
-}
-
-static int load_address(struct vb_config *config)
-{
-	const char *text = variable("VERBENA_ADDRESS");
-	struct vb_addr *address = &config->address;
-
-	if (!vb_addr_parse(address, text ? text : "127.0.0.1") || vb_addr_is_any(address) ||
-	    vb_addr_is_multicast(address))
-		return invalid("--address (VERBENA_ADDRESS) must be a unicast IP address, not '%s'",
-			       text);
-	/* All of 127/8 is local, though lo lists one address. */
-	if (vb_addr_is_loopback(address) && (!*config->netdev || strcmp(config->netdev, "lo") == 0))
-		return 0;
-	return match_interface(config, text != NULL);
-}
-
 static int settle_wire(struct vb_config *config)
 {
 	if (config->kind != VB_KIND_IB) {
@@ -209,8 +127,8 @@ int vb_config_load(struct vb_config *config)
 	memset(config, 0, sizeof(*config));
 	err = load_choices(config);
 	err = err ? err : load_ack_timeout(config);
-	err = err ? err : load_netdev(config);
-	err = err ? err : load_address(config);
+	err = err ? err : vb_config_load_devices(config);
+	config->zero_copy &= config->device_count == 1;
 	err = err ? err : load_path(config->faults, "VERBENA_FAULTS");
 	err = err ? err : load_path(config->capture, "VERBENA_CAPTURE");
 	err = err ? err : load_path(config->dir, "VERBENA_DIR");
@@ -235,15 +153,4 @@ const struct vb_config *vb_config_get(void)
 	if (err)
 		errno = -err;
 	return first;
-}
-
-bool vb_interface_address(const struct ifaddrs *entry, const char *netdev, struct vb_addr *addr)
-{
-	size_t length = strlen(netdev);
-
-	/* An address may carry a label such as "eth0:1". */
-	if (length && (strcspn(entry->ifa_name, ":") != length ||
-		       memcmp(entry->ifa_name, netdev, length) != 0))
-		return false;
-	return entry->ifa_addr && vb_addr_from_socket(addr, NULL, entry->ifa_addr);
 }

@@ -8,7 +8,7 @@
 /* A hub that died while writing must not hang us; the link reports its death. */
 #define PATIENCE_US 1000000
 
-void vb_host_port(const struct vb_host *host, struct vb_port *port)
+void vb_host_port(const struct vb_host *host, unsigned index, struct vb_port *port)
 {
 	uint32_t rounds = 0, slept = 0;
 
@@ -16,7 +16,7 @@ void vb_host_port(const struct vb_host *host, struct vb_port *port)
 		/* Pairs with the release that ends the hub's write. */
 		uint32_t version = vb_load_acquire(&host->port_version);
 
-		*port = host->port;
+		*port = host->ports[index];
 		atomic_thread_fence(memory_order_acquire);
 		if (version % 2 == 0 && vb_load(&host->port_version) == version)
 			return;
@@ -30,6 +30,19 @@ bool vb_port_has_gid(const struct vb_port *port, const struct vb_addr *addr)
 		if (vb_addr_equal(&port->gids[i], addr))
 			return !vb_addr_is_any(addr);
 	return false;
+}
+
+int vb_host_find_port(const struct vb_host *host, const struct vb_addr *addr)
+{
+	int found = -1;
+
+	for (int i = (int)vb_load_acquire(&host->port_count) - 1; i >= 0; i--) {
+		if (vb_addr_equal(&host->ports[i].address, addr) && !vb_addr_is_any(addr))
+			return i;
+		if (vb_port_has_gid(&host->ports[i], addr))
+			found = i;
+	}
+	return found;
 }
 
 static bool table_fits(vb_offset start, uint32_t used, uint32_t slots, size_t entry, size_t size)

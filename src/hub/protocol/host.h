@@ -2,19 +2,25 @@
 #pragma once
 
 #include "core/queue_mem_ref.h"
+#include "hub/protocol/config.h"
 
-#include <net/if.h>
-
-#define VB_DEVICE_NAME "verbena0"
 #define VB_VENDOR_ID 0x02fe00 /* a locally administered OUI */
 #define VB_PART_ID 1
 #define VB_GIDS 32
+/* Programs of one host may each name other devices. A set of ports fits in 32 bits. */
+#define VB_MAX_PORTS 32
 #define VB_MAX_ATTACHMENTS 1024
 
-/* The device's one port. Read it with vb_host_port. */
+/* A device's one port, by which the hub knows the device. Read it with vb_host_port. */
 struct vb_port {
-	uint64_t guid; /* big-endian; of the node and the port */
+	uint64_t guid;			 /* big-endian; of the node and the port */
+	uint8_t index;			 /* in vb_host.ports */
+	char name[VB_DEVICE_NAME_BYTES]; /* what the latest program to come calls the device */
+	struct vb_addr address; /* the device's own; all zeroes while its interface lacks it */
 	bool up;
+	bool pinned;	   /* what it sends to other hosts must leave by its interface */
+	bool absent;	   /* its interface has been deleted */
+	uint32_t removals; /* how often that has happened */
 	enum ibv_mtu active_mtu;
 	uint16_t lid;		  /* 0 unless InfiniBand */
 	char netdev[IF_NAMESIZE]; /* "lo" without --netdev */
@@ -25,9 +31,11 @@ struct vb_port {
 	uint16_t pkeys[16];
 };
 
+/* A process has a slot for each device that it has open. */
 struct vb_host_process {
 	_Atomic vb_process_id id; /* 0 once it has gone */
 	bool wire;		  /* it runs with --wire, so its peers must use the wire too */
+	uint8_t port;		  /* the index of its device's */
 };
 
 /* A QP in a multicast group. */
@@ -44,8 +52,9 @@ struct vb_host {
 
 	/* After changing either, the hub rings every client's doorbell. */
 	_Atomic uint32_t departures;
-	_Atomic uint32_t port_version; /* odd while `port` is being written */
-	struct vb_port port;
+	_Atomic uint32_t port_version; /* odd while `ports` is being written */
+	_Atomic uint32_t port_count;
+	struct vb_port ports[VB_MAX_PORTS];
 	_Atomic uint32_t faults_version; /* changes with the fabric's state */
 
 	_Atomic uint32_t attachments_used; /* no entry from here on is in use */
@@ -62,7 +71,10 @@ static inline bool vb_host_alive(const struct vb_host *host, vb_process_id id)
 }
 
 /* Takes a consistent copy. */
-void vb_host_port(const struct vb_host *host, struct vb_port *port);
+void vb_host_port(const struct vb_host *host, unsigned index, struct vb_port *port);
+
+/* The index of the port that has `addr` as its own address, or else as a GID; -1 if none has. */
+int vb_host_find_port(const struct vb_host *host, const struct vb_addr *addr);
 
 /* Whether `addr` is one of the port's GIDs. */
 bool vb_port_has_gid(const struct vb_port *port, const struct vb_addr *addr);

@@ -6,7 +6,7 @@
 #include <sys/uio.h>
 
 /* Raise it with any change to a call of any service, or to what processes share in memory. */
-#define VB_PROTOCOL_VERSION 3
+#define VB_PROTOCOL_VERSION 4
 
 #define VB_EXPLANATION_BYTES 504
 
@@ -31,6 +31,8 @@ enum vb_host_call {
 	VB_HOST_DETACH,			 /* vb_group_request */
 	VB_HOST_COUNTERS,		 /* returns VB_COUNTER_COUNT totals */
 	VB_HOST_PROCESSES,		 /* returns a vb_process_info for each, the hub first */
+	VB_HOST_PORT,			 /* returns the index of the link's port */
+	VB_HOST_SELECT, /* a visitor's uint32_t index of a port, for its later calls */
 };
 
 struct vb_hello {

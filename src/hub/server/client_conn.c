@@ -1,54 +1,20 @@
 /* Connections: the hello, and passing each call to its service. */
 #include "hub/server/internal.h"
 #include "util/log.h"
-#include "util/memfd.h"
 
 #include <errno.h>
 #include <poll.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #define SERVICE_MASK (~UINT32_C(0xff))
 #define OUT_OF_FILES "the hub has run out of descriptors; raise the hard limit of 'ulimit -n'"
 
-int vb_hub_explain(struct vb_client *client, int err, const char *format, ...)
-{
-	char *text = vb_client_conn_of(client)->explanation;
-	va_list args;
-	size_t length;
-
-	va_start(args, format);
-	vsnprintf(text, VB_EXPLANATION_BYTES, format, args);
-	va_end(args);
-	length = strlen(text);
-	if (err)
-		snprintf(text + length, VB_EXPLANATION_BYTES - length, ": %s", strerror(err));
-	return -err;
-}
-
-static void ring(struct vb_client *client)
-{
-	if (client->id)
-		vb_eventfd_signal(vb_client_conn_of(client)->doorbell_fd);
-}
-
-void vb_hub_ring(struct vb_hub *hub, struct vb_client *client)
-{
-	if (client) {
-		ring(client);
-		return;
-	}
-	vb_list_for_each(node, &hub->clients)
-		ring(vb_container_of(node, struct vb_client, link));
-}
-
 /* Tells the services that come before `end`. */
 static void announce_leaving(struct vb_hub_state *state, struct vb_client *client,
 			     const struct vb_hub_service *end)
 {
-	for (struct vb_hub_service *service = state->services; service != end;
+	for (struct vb_hub_service *service = vb_hub_services(); service != end;
 	     service = service->next)
 		if (service->client_left)
 			service->client_left(&state->hub, client);
@@ -68,29 +34,9 @@ void vb_client_conn_close(struct vb_client_conn *conn)
 	vb_hub_consider_leaving(state);
 }
 
-static int adopt_netdev(struct vb_hub_state *state, struct vb_client *client)
-{
-	struct vb_config *config = &state->hub.config;
-	const char *wanted = client->config.netdev;
-
-	if (!*wanted || strcmp(wanted, config->netdev) == 0)
-		return 0;
-	if (*config->netdev) {
-		vb_hub_explain(client, 0,
-			       "the device at %s already runs with --netdev %s, not %s; "
-			       "use that, or another --address",
-			       vb_addr_format(&config->address).text, config->netdev, wanted);
-		return -EBUSY;
-	}
-	memcpy(config->netdev, wanted, IF_NAMESIZE);
-	return vb_port_follow(state) ? vb_hub_explain(client, EPERM, "cannot follow %s", wanted)
-				     : 0;
-}
-
 static int announce_coming(struct vb_hub_state *state, struct vb_client *client)
 {
-	vb_for_each_service(service, state)
-	{
+	vb_for_each_service(service) {
 		int err = service->client_came ? service->client_came(&state->hub, client) : 0;
 
 		if (err) {
@@ -101,12 +47,11 @@ static int announce_coming(struct vb_hub_state *state, struct vb_client *client)
 	return 0;
 }
 
-/* A hub that merely lingers makes way, so that an earlier program's --netdev is not inherited. */
+/* A hub that merely lingers makes way, so that an earlier program's devices are not inherited. */
 static bool should_make_way(struct vb_hub_state *state, const struct vb_hello *hello)
 {
 	return state->on_demand && !hello->visitor && vb_list_empty(&state->hub.clients) &&
-	       strncmp(hello->config.netdev, state->hub.config.netdev, IF_NAMESIZE) != 0 &&
-	       !vb_hub_is_busy(state);
+	       vb_devices_differ(state, &hello->config) && !vb_hub_is_busy(state);
 }
 
 static int serve_hello(struct vb_hub_state *state, struct vb_serve *call)
@@ -117,7 +62,8 @@ static int serve_hello(struct vb_hub_state *state, struct vb_serve *call)
 	int err;
 
 	if (call->type != VB_HOST_HELLO || call->request_size != sizeof(*hello) ||
-	    hello->version != VB_PROTOCOL_VERSION || hello->layout != VB_LAYOUT) {
+	    hello->version != VB_PROTOCOL_VERSION || hello->layout != VB_LAYOUT ||
+	    hello->config.device_count > VB_MAX_DEVICES || hello->config.device >= VB_MAX_DEVICES) {
 		vb_hub_explain(client, 0,
 			       "the running hub (pid %d, Verbena %s) is from another version; "
 			       "let its programs end, or use another VERBENA_DIR",
@@ -135,7 +81,7 @@ static int serve_hello(struct vb_hub_state *state, struct vb_serve *call)
 		client->config.netdev[0] = client->config.faults[0] = client->config.capture[0] = 0;
 		client->config.wire = false;
 	}
-	err = adopt_netdev(state, client);
+	err = vb_devices_attach(state, client);
 	err = err ? err : announce_coming(state, client);
 	if (err)
 		return err;
@@ -150,9 +96,10 @@ static int dispatch(struct vb_hub_state *state, struct vb_serve *call)
 {
 	if (!vb_client_conn_of(call->client)->greeted)
 		return serve_hello(state, call);
-	vb_for_each_service(service, state) if (service->base == (call->type & SERVICE_MASK) &&
-						service->serve) return service->serve(&state->hub,
-										      call);
+	vb_for_each_service(service) {
+		if (service->base == (call->type & SERVICE_MASK) && service->serve)
+			return service->serve(&state->hub, call);
+	}
 	return -EOPNOTSUPP;
 }
 

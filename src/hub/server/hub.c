@@ -13,38 +13,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* How long a hub outlives its last client, so that a script's next command finds it. */
-#define LINGER (250 * VB_MS)
 /* How long `verbena hub` waits for one that was started on demand to leave. */
-#define HUB_LOCK_WAIT (4 * LINGER)
+#define HUB_LOCK_WAIT (4 * VB_HUB_LINGER)
 
 static struct vb_hub_state the_hub;
-
-/* Services start in the order of their numbers, however they were linked. */
-void vb_hub_register(struct vb_hub_service *service)
-{
-	struct vb_hub_service **place = &the_hub.services;
-
-	while (*place && (*place)->base < service->base)
-		place = &(*place)->next;
-	service->next = *place;
-	*place = service;
-}
-
-bool vb_hub_is_busy(struct vb_hub_state *state)
-{
-	vb_for_each_service(service,
-			    state) if (service->busy && service->busy(&state->hub)) return true;
-	return false;
-}
-
-void vb_hub_consider_leaving(struct vb_hub_state *state)
-{
-	bool alone = vb_list_empty(&state->hub.clients) && vb_list_empty(&state->strangers);
-
-	vb_timer_set(&state->hub.loop.timers, &state->idle,
-		     alone && state->on_demand ? vb_now() + LINGER : VB_NEVER);
-}
 
 static void idle_expired(struct vb_timer *timer, vb_time now VB_UNUSED)
 {
@@ -116,12 +88,11 @@ static void stop_services(struct vb_hub *hub, struct vb_hub_service *service,
 
 static int start_services(struct vb_hub_state *state)
 {
-	vb_for_each_service(service, state)
-	{
+	vb_for_each_service(service) {
 		int err = service->start ? service->start(&state->hub) : 0;
 
 		if (err) {
-			stop_services(&state->hub, state->services, service);
+			stop_services(&state->hub, vb_hub_services(), service);
 			return err;
 		}
 	}
@@ -134,7 +105,7 @@ static int start(struct vb_hub_state *state)
 	int err = share_host(state);
 
 	state->listener = (struct vb_watch){ state->hub_lock.listen_fd, knocked };
-	err = err ? err : vb_port_follow(state);
+	err = err ? err : vb_devices_start(state);
 	err = err ? err : vb_loop_watch(&state->hub.loop, &state->listener, EPOLLIN);
 	return err ? err : start_services(state);
 }
@@ -207,7 +178,7 @@ static void serve(struct vb_hub_state *state)
 	while (!state->leaving)
 		vb_loop_wait(&state->hub.loop);
 	dismiss_all(&state->hub.clients);
-	stop_services(&state->hub, state->services, NULL);
+	stop_services(&state->hub, vb_hub_services(), NULL);
 }
 
 int vb_hub_run(const struct vb_config *config, bool on_demand)

@@ -10,14 +10,21 @@
 
 #include <sys/types.h>
 
+/* A device. The first client to name it brings it into being, and it stays while the hub does. */
+struct vb_hub_port {
+	struct vb_port *shared;		/* the hub alone writes it, so it reads it without a copy */
+	struct vb_device_config config; /* that client's; a later one may add a `netdev` */
+	uint64_t counters[VB_COUNTER_COUNT]; /* the hub's own, and those of departed processes */
+	bool held_down;
+};
+
 struct vb_hub {
 	struct vb_loop loop;
-	struct vb_config
-		config; /* of the client that started it; `netdev` may be set by a later one */
+	struct vb_config config; /* what counts is its directory, kind and vb_config_host */
+	struct vb_hub_port ports[VB_MAX_PORTS]; /* as many as `host->port_count` */
 	struct vb_host *host;
 	struct vb_list clients;
-	uint64_t counters[VB_COUNTER_COUNT]; /* the hub's own, and those of departed processes */
-	struct vb_fault_filter filter;	     /* for the faults of the packets that the hub sends */
+	struct vb_fault_filter filter; /* for the faults of the packets that the hub sends */
 };
 
 /* One link. */
@@ -28,7 +35,19 @@ struct vb_client {
 	vb_process_id id;	 /* 0 unless it has joined */
 	struct vb_config config; /* its own options */
 	bool visitor; /* a command that came by vb_hub_client_visit, whose options mean nothing */
+	struct vb_hub_port *ports[VB_MAX_DEVICES]; /* for each of `config.devices` */
+	struct vb_hub_port *port;		   /* the one that the link stands for */
+	uint32_t failed_ports; /* those whose device has failed in its process */
 };
+
+#define vb_for_each_port(port, hub)                                                                \
+	for (struct vb_hub_port *port = (hub)->ports;                                              \
+	     port < (hub)->ports + vb_load(&(hub)->host->port_count); port++)
+
+static inline uint32_t vb_port_bit(const struct vb_hub_port *port)
+{
+	return UINT32_C(1) << port->shared->index;
+}
 
 /* A call being served. The reply goes out when the handler returns. */
 struct vb_serve {
@@ -55,6 +74,7 @@ struct vb_hub_service {
 	/* A new link, with its options known. An error refuses it: say why with vb_hub_explain. */
 	int (*client_came)(struct vb_hub *hub, struct vb_client *client);
 	void (*client_left)(struct vb_hub *hub, struct vb_client *client);
+	/* Any of them, or their number. */
 	void (*port_changed)(struct vb_hub *hub);
 	/* True keeps a hub without clients alive a little longer, say to repeat a disconnect. */
 	bool (*busy)(struct vb_hub *hub);
@@ -80,11 +100,17 @@ int vb_hub_explain(struct vb_client *client, int err, const char *format, ...) V
 /* Rings the doorbell of one joined client, or of all if it is NULL. */
 void vb_hub_ring(struct vb_hub *hub, struct vb_client *client);
 
-/* Holds the port down whatever its interface does, or lets it follow the interface again. */
-void vb_hub_hold_port_down(struct vb_hub *hub, bool down);
+/* The port that has this address, or NULL. */
+struct vb_hub_port *vb_hub_find_port(struct vb_hub *hub, const struct vb_addr *addr);
+
+/* Whether it is one of the client's devices. */
+bool vb_client_has_port(const struct vb_client *client, const struct vb_hub_port *port);
+
+/* Holds a port down whatever its interface does, or lets it follow the interface again. */
+void vb_hub_hold_port_down(struct vb_hub *hub, struct vb_hub_port *port, bool down);
 
 /*
  * Serves until a signal, or if `on_demand` until the last client has gone; then it reports to
- * the process that started it as control/spawn.c expects. Returns 0 or a negative errno.
+ * the process that started it as hub/protocol/spawn.c expects. Returns 0 or a negative errno.
  */
 int vb_hub_run(const struct vb_config *config, bool on_demand);

@@ -5,6 +5,9 @@
 #include "hub/protocol/rundir.h"
 #include "hub/server/hub.h"
 
+/* How long a hub outlives its last client, so that a script's next command finds it. */
+#define VB_HUB_LINGER (250 * VB_MS)
+
 /* A hub's hold on its name in the runtime directory. */
 struct vb_hub_lock {
 	int dir_fd, lock_fd, listen_fd;
@@ -24,7 +27,6 @@ struct vb_client_conn {
 
 struct vb_hub_state {
 	struct vb_hub hub;
-	struct vb_hub_service *services;
 	struct vb_hub_lock hub_lock;
 	int host_fd;
 	int spare_fd; /* given up to turn a client away when descriptors have run out */
@@ -35,8 +37,6 @@ struct vb_hub_state {
 
 	struct vb_client_conn *slots[VB_SLOTS];
 	uint32_t last_slot, serial;
-
-	bool held_down;
 };
 
 static inline struct vb_hub_state *vb_hub_state(struct vb_hub *hub)
@@ -49,15 +49,16 @@ static inline struct vb_client_conn *vb_client_conn_of(struct vb_client *client)
 	return vb_container_of(client, struct vb_client_conn, client);
 }
 
-#define vb_for_each_service(service, state)                                                        \
-	for (struct vb_hub_service *service = (state)->services; service; service = service->next)
+#define vb_for_each_service(service)                                                               \
+	for (struct vb_hub_service *service = vb_hub_services(); service; service = service->next)
 
-/* hub lock.c. Wins the election and listens. -EEXIST, unreported, if another hub has won. */
+/* hub_lock.c. Wins the election and listens. -EEXIST, unreported, if another hub has won. */
 int vb_hub_lock_take(struct vb_hub_lock *hub_lock, const struct vb_config *config);
 void vb_hub_lock_release(struct vb_hub_lock *hub_lock);
 void vb_remove_tree(int dir_fd, const char *name);
 
-/* hub.c */
+/* services.c */
+struct vb_hub_service *vb_hub_services(void);
 bool vb_hub_is_busy(struct vb_hub_state *state);
 void vb_hub_consider_leaving(struct vb_hub_state *state);
 
@@ -68,7 +69,21 @@ void vb_client_conn_reject(int fd);
 
 /* processes.c */
 void vb_processes_forget(struct vb_hub_state *state, struct vb_client_conn *conn);
-void vb_processes_count(struct vb_hub_state *state, uint64_t totals[VB_COUNTER_COUNT]);
+void vb_processes_count(struct vb_hub_state *state, const struct vb_hub_port *port,
+			uint64_t totals[VB_COUNTER_COUNT]);
 
-/* port.c. Publishes the port, and follows `config.netdev` if there is one. */
-int vb_port_follow(struct vb_hub_state *state);
+/* port.c */
+
+/* Describes every port anew, and tells services and clients if one has changed. */
+void vb_ports_refresh(struct vb_hub_state *state);
+/* From now on does that whenever an interface changes. */
+int vb_ports_follow(struct vb_hub_state *state);
+
+/* devices.c */
+
+/* Finds or makes a port for each of the client's devices. Explains a failure to it. */
+int vb_devices_attach(struct vb_hub_state *state, struct vb_client *client);
+/* Makes those of the hub's own options. */
+int vb_devices_start(struct vb_hub_state *state);
+/* Whether the hub has ports, and they are not exactly these devices. */
+bool vb_devices_differ(struct vb_hub_state *state, const struct vb_config *config);

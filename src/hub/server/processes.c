@@ -49,7 +49,9 @@ static int join(struct vb_hub_state *state, struct vb_serve *call)
 		return -EINVAL;
 	slot = next_free_slot(state);
 	if (!slot) {
-		vb_hub_explain(client, 0, "%d processes have the device open, which is the limit",
+		vb_hub_explain(client, 0,
+			       "%d processes have the host's devices open, which is the limit; one "
+			       "counts once for each of its devices",
 			       USABLE_SLOTS);
 		return -ENOMEM;
 	}
@@ -58,6 +60,7 @@ static int join(struct vb_hub_state *state, struct vb_serve *call)
 	client->id = ++state->serial << 8 | slot;
 	state->slots[slot] = conn;
 	state->hub.host->processes[slot].wire = client->config.wire;
+	state->hub.host->processes[slot].port = client->port->shared->index;
 	vb_store_release(&state->hub.host->processes[slot].id, client->id);
 	reply_with_id(call, client->id);
 	return 0;
@@ -197,11 +200,12 @@ static void add_counters(const struct vb_client_conn *conn, uint64_t totals[VB_C
 	munmap((void *)queue_mem, size);
 }
 
-void vb_processes_count(struct vb_hub_state *state, uint64_t totals[VB_COUNTER_COUNT])
+void vb_processes_count(struct vb_hub_state *state, const struct vb_hub_port *port,
+			uint64_t totals[VB_COUNTER_COUNT])
 {
-	memcpy(totals, state->hub.counters, sizeof(state->hub.counters));
+	memcpy(totals, port->counters, sizeof(port->counters));
 	for (size_t slot = 0; slot < VB_SLOTS; slot++)
-		if (state->slots[slot])
+		if (state->slots[slot] && state->slots[slot]->client.port == port)
 			add_counters(state->slots[slot], totals);
 }
 
@@ -214,7 +218,7 @@ static int list_processes(struct vb_hub_state *state, struct vb_serve *call)
 	for (size_t slot = 0; slot < VB_SLOTS; slot++) {
 		const struct vb_client_conn *conn = state->slots[slot];
 
-		if (!conn)
+		if (!conn || conn->client.port != call->client->port)
 			continue;
 		list[count].id = conn->client.id;
 		list[count].pid = conn->client.pid;
@@ -243,9 +247,21 @@ void vb_processes_forget(struct vb_hub_state *state, struct vb_client_conn *conn
 	vb_store_release(&host->departures, vb_load(&host->departures) + 1);
 	vb_hub_ring(&state->hub, NULL);
 
-	add_counters(conn, state->hub.counters);
+	add_counters(conn, conn->client.port->counters);
 	close(conn->queue_mem_fd);
 	close(conn->doorbell_fd);
+}
+
+static int select_port(struct vb_hub *hub, struct vb_serve *call)
+{
+	const uint32_t *index = call->request;
+
+	if (call->request_size != sizeof(*index) || !call->client->visitor)
+		return -EINVAL;
+	if (*index >= vb_load(&hub->host->port_count))
+		return -ENOENT;
+	call->client->port = &hub->ports[*index];
+	return 0;
 }
 
 static int serve(struct vb_hub *hub, struct vb_serve *call)
@@ -265,11 +281,15 @@ static int serve(struct vb_hub *hub, struct vb_serve *call)
 	case VB_HOST_DETACH:
 		return serve_group(hub->host, call);
 	case VB_HOST_COUNTERS:
-		vb_processes_count(state, call->reply);
-		call->reply_size = sizeof(hub->counters);
+		vb_processes_count(state, call->client->port, call->reply);
+		call->reply_size = sizeof(hub->ports->counters);
 		return 0;
 	case VB_HOST_PROCESSES:
 		return list_processes(state, call);
+	case VB_HOST_PORT:
+		return call->client->port->shared->index;
+	case VB_HOST_SELECT:
+		return select_port(hub, call);
 	default:
 		return -EOPNOTSUPP;
 	}

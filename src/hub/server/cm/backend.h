@@ -18,6 +18,7 @@ struct vb_endpoint {
 struct vb_cma_id {
 	struct vb_hub *hub;
 	struct vb_client *client; /* has the program's options; use it with vb_hub_explain */
+	struct vb_hub_port *port; /* of its device; the client's first until it has one */
 	void *backend_data;
 
 	uint16_t port_space; /* RDMA_PS_* */
@@ -77,12 +78,15 @@ void vb_cma_register(struct vb_cma_backend *backend);
 struct vb_cma_id *vb_cma_spawn(struct vb_cma_id *listener, const struct vb_endpoint *local,
 			       const struct vb_endpoint *remote);
 
+/* The port of the client's device that has this address and still works, or NULL. */
+struct vb_hub_port *vb_cma_find_device(const struct vb_client *client, const struct vb_addr *addr);
+
 /* Queues an event for the program. `param` may be NULL. It never calls the backend. */
 void vb_cma_report(struct vb_cma_id *id, enum vb_cma_event_type type, int status,
 		   const struct rdma_ucm_conn_param *param);
 
 /*
- * Has the id's process call vb_iwarp_take_over, and takes `fd`. From within `accept`, that
+ * Has the id's process call vb_process_take_over, and takes `fd`. From within `accept`, that
  * happens before rdma_accept returns; otherwise, as the program reads the id's next
  * VB_CMA_ESTABLISHED.
  */

@@ -363,6 +363,8 @@ static int find_id(struct command *command, const struct handler *handler)
 		return -ENOENT;
 	if (command->id->channel != command->channel)
 		return -EINVAL;
+	if (command->id->removed && handler->run != destroy_id)
+		return -ENXIO;
 	return handler->needs_connection && command->id->state < VB_ID_CONNECTING ? -EINVAL : 0;
 }
 

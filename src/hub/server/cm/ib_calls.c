@@ -38,7 +38,8 @@ static void put_path(struct vb_cm_msg *msg, const struct vb_id *id)
 
 	msg->local_gid = route->sgid;
 	msg->remote_gid = route->dgid;
-	msg->local_lid = msg->remote_lid = ib ? vb_id_port(id)->lid : PERMISSIVE_LID;
+	msg->local_lid = ib ? vb_id_port(id)->lid : PERMISSIVE_LID;
+	msg->remote_lid = ib ? vb_id_dlid(id) : PERMISSIVE_LID;
 	msg->subnet_local = ib;
 	msg->pkey = route->pkey;
 	msg->mtu = route->mtu;
@@ -140,7 +141,7 @@ static int ib_listen(struct vb_cma_id *cma)
 		return 0;
 	if (vb_addr_is_any(bound))
 		return vb_gsi_open(cma->hub, cma->client, NULL);
-	if (!vb_port_has_gid(&cma->hub->host->port, bound))
+	if (!vb_port_has_gid(cma->port->shared, bound))
 		return 0;
 	return vb_gsi_open(cma->hub, cma->client, bound);
 }

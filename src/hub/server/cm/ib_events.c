@@ -10,10 +10,11 @@ void vb_ib_attach(struct vb_id *id, struct vb_ib_conn *link, struct vb_cm_conn *
 {
 	*link = (struct vb_ib_conn){
 		.conn = conn,
-		.rq_psn = vb_random_next(&vb_ib_manager()->random) & VB_PSN_MASK,
+		.rq_psn = vb_random_next(&conn->cm->random) & VB_PSN_MASK,
 	};
 	id->cma.backend_data = link;
 	conn->owner = id;
+	conn->guid = be64toh(vb_id_port(id)->guid);
 	conn->patient = id->cma.client->config.strict_recovery;
 }
 
@@ -28,14 +29,17 @@ static uint8_t copy_private(uint8_t *to, const struct vb_cm_msg *msg)
 	return size;
 }
 
-/* Takes in a REQ or a REP. What the peer will initiate, we must respond to, and so on. */
+/*
+ * Takes in a REQ or a REP. What the peer will initiate, we must respond to, and so on, as far
+ * as the device can: a program may hand these numbers straight to rdma_accept.
+ */
 static void report_offer(struct vb_id *id, enum vb_cma_event_type type, const struct vb_cm_msg *msg)
 {
 	struct vb_ib_conn *link = id->cma.backend_data;
 	struct rdma_ucm_conn_param param = {
 		.qp_num = msg->qpn ? msg->qpn : msg->xrc_qpn,
-		.responder_resources = msg->initiator_depth,
-		.initiator_depth = msg->responder_resources,
+		.responder_resources = VB_MIN(msg->initiator_depth, VB_MAX_RD_ATOMIC),
+		.initiator_depth = VB_MIN(msg->responder_resources, VB_MAX_INIT_RD_ATOMIC),
 		.flow_control = msg->flow_control,
 		.retry_count = msg->retry_count,
 		.rnr_retry_count = msg->rnr_retry_count,
@@ -70,21 +74,21 @@ static enum ibv_qp_type type_wanted(const struct vb_cm_msg *request)
 static bool may_reach(const struct vb_id *listener, const struct vb_cm_route *route,
 		      const struct vb_cm_ip *ip)
 {
-	if (!route->wire || vb_port_has_gid(vb_id_port(listener), &route->remote))
+	if (!route->wire || vb_hub_find_port(listener->cma.hub, &route->remote))
 		return true;
 	return vb_addr_equal(&ip->dest, &route->local) &&
 	       (listener->cma.client->config.netdev[0] || vb_addr_is_loopback(&route->remote));
 }
 
-static bool check_request(const struct vb_id *listener, const struct vb_cm_msg *msg,
-			  struct vb_cm_msg *refusal)
+static bool check_request(const struct vb_id *listener, const struct vb_port *port,
+			  const struct vb_cm_msg *msg, struct vb_cm_msg *refusal)
 {
-	enum ibv_mtu mtu = vb_id_port(listener)->active_mtu;
+	enum ibv_mtu mtu = port->active_mtu;
+	enum ibv_qp_type type = listener->cma.qp_type; /* in RDMA_PS_IB, 0 takes any */
 
 	if (!type_wanted(msg)) {
 		refusal->reason = VB_CM_INVALID_TRANSPORT;
-	} else if (type_wanted(msg) != listener->cma.qp_type ||
-		   vb_pkey_index(vb_id_port(listener), msg->pkey) < 0) {
+	} else if ((type && type != type_wanted(msg)) || vb_pkey_index(port, msg->pkey) < 0) {
 		refusal->reason = VB_CM_CONSUMER_REJECT;
 	} else if (msg->kind == VB_CM_REQ && (msg->mtu < IBV_MTU_256 || msg->mtu > mtu)) {
 		refusal->reason = VB_CM_INVALID_MTU;
@@ -131,6 +135,7 @@ bool vb_ib_on_request(struct vb_cm_conn *conn, const struct vb_cm_msg *msg,
 		      struct vb_cm_msg *refusal)
 {
 	struct vb_id *listener = NULL;
+	struct vb_hub_port *port;
 	struct vb_ib_conn *link;
 	struct vb_cma_id *cma = NULL;
 	struct vb_endpoint local;
@@ -141,8 +146,9 @@ bool vb_ib_on_request(struct vb_cm_conn *conn, const struct vb_cm_msg *msg,
 		listener = vb_find_listener(ip.port_space, &local);
 	}
 	refusal->reason = VB_CM_INVALID_SERVICE_ID;
-	if (!listener || !may_reach(listener, &conn->route, &ip) ||
-	    !check_request(listener, msg, refusal))
+	port = listener ? vb_cma_find_device(listener->cma.client, &conn->route.local) : NULL;
+	if (!port || !may_reach(listener, &conn->route, &ip) ||
+	    !check_request(listener, port->shared, msg, refusal))
 		return false;
 	link = malloc(sizeof(*link));
 	if (link)
@@ -154,6 +160,8 @@ bool vb_ib_on_request(struct vb_cm_conn *conn, const struct vb_cm_msg *msg,
 		refusal->reason = 0;
 		return false;
 	}
+	cma->port = port;
+	cma->qp_type = type_wanted(msg);
 	vb_ib_attach(vb_id_of(cma), link, conn);
 	link->service_id = msg->service_id;
 	link->retry_count = msg->retry_count;

@@ -14,7 +14,7 @@ struct message {
 static struct {
 	struct vb_hub *hub;
 	struct vb_cm cm;
-	struct vb_list letters;
+	struct vb_list messages;
 	struct vb_timer delivery;
 	uint8_t packets_sent;
 } port;
@@ -24,14 +24,22 @@ struct vb_cm *vb_ib_manager(void)
 	return &port.cm;
 }
 
+static void count(const struct vb_cm_route *route, enum vb_counter counter)
+{
+	struct vb_hub_port *receiver = vb_hub_find_port(port.hub, &route->local);
+
+	if (receiver)
+		receiver->counters[counter]++;
+}
+
 static void receive(const struct vb_cm_route *route, const uint8_t *mad)
 {
 	switch (vb_cm_receive(&port.cm, route, mad, VB_CM_MAD_BYTES, vb_now())) {
 	case VB_CM_MALFORMED:
-		port.hub->counters[VB_COUNTER_BAD_MAD]++;
+		count(route, VB_COUNTER_BAD_MAD);
 		break;
 	case VB_CM_WRONG_SOURCE:
-		port.hub->counters[VB_COUNTER_BAD_SOURCE]++;
+		count(route, VB_COUNTER_BAD_SOURCE);
 		break;
 	case VB_CM_USED:
 	case VB_CM_LATE:
@@ -50,7 +58,7 @@ static void deliver(struct vb_timer *timer VB_UNUSED, vb_time now VB_UNUSED)
 {
 	struct vb_list *node;
 
-	while ((node = vb_list_pop(&port.letters))) {
+	while ((node = vb_list_pop(&port.messages))) {
 		struct message *message = vb_container_of(node, struct message, link);
 
 		receive(&message->route, message->mad);
@@ -58,16 +66,25 @@ static void deliver(struct vb_timer *timer VB_UNUSED, vb_time now VB_UNUSED)
 	}
 }
 
+/* Between two devices of the host there is a link, though it carries no packets. */
+static bool is_cut(const struct vb_cm_route *route)
+{
+	const struct vb_hub_port *from = vb_hub_find_port(port.hub, &route->local);
+	const struct vb_hub_port *to = vb_hub_find_port(port.hub, &route->remote);
+
+	return from && to && from != to && !(from->shared->up && to->shared->up);
+}
+
 /* If memory is short the datagram is lost, and the protocol repeats it. */
 static void post(const struct vb_cm_route *route, const uint8_t *mad)
 {
-	struct message *message = malloc(sizeof(*message));
+	struct message *message = is_cut(route) ? NULL : malloc(sizeof(*message));
 
 	if (!message)
 		return;
 	message->route = (struct vb_cm_route){ .local = route->remote, .remote = route->local };
 	memcpy(message->mad, mad, sizeof(message->mad));
-	vb_list_append(&port.letters, &message->link);
+	vb_list_append(&port.messages, &message->link);
 	vb_timer_set(&port.hub->loop.timers, &port.delivery, vb_now());
 }
 
@@ -95,11 +112,10 @@ void vb_ib_start(struct vb_hub *hub)
 
 	port.hub = hub;
 	port.delivery.fire = deliver;
-	vb_list_init(&port.letters);
+	vb_list_init(&port.messages);
 	port.cm.ops = &ops;
 	port.cm.timers = &hub->loop.timers;
 	port.cm.random.state = vb_entropy();
-	port.cm.guid = be64toh(hub->host->port.guid);
 	vb_cm_init(&port.cm);
 	vb_gsi_set_handler(hub, receive_packet);
 }

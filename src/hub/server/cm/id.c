@@ -5,29 +5,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static struct vb_cma_backend *backends;
-
 static struct {
 	struct vb_id **slots;
 	uint32_t size;
 	uint32_t first_free; /* none before it is */
 } table;
-
-void vb_cma_register(struct vb_cma_backend *backend)
-{
-	backend->next = backends;
-	backends = backend;
-}
-
-const struct vb_cma_backend *vb_cma_backend_of(const struct vb_hub *hub)
-{
-	const struct vb_cma_backend *backend = backends;
-
-	while (backend && backend->kinds[0] != hub->config.kind &&
-	       backend->kinds[1] != hub->config.kind)
-		backend = backend->next;
-	return backend;
-}
 
 /* Advances `first_free` to a free slot, growing the table if there is none. */
 static bool find_slot(void)
@@ -68,6 +50,7 @@ struct vb_id *vb_id_create(struct vb_channel *channel, uint16_t port_space, enum
 	*id = (struct vb_id){
 		.cma = { .hub = channel->client->hub,
 			 .client = channel->client,
+			 .port = channel->client->ports[0],
 			 .port_space = port_space,
 			 .qp_type = type },
 		.handle = table.first_free,
@@ -84,8 +67,13 @@ struct vb_id *vb_id_create(struct vb_channel *channel, uint16_t port_space, enum
 
 void vb_id_destroy(struct vb_id *id)
 {
+	struct vb_list requests;
+
 	vb_cma_backend_of(id->cma.hub)->release(&id->cma);
-	vb_event_discard(id, NULL);
+	vb_list_init(&requests);
+	vb_event_discard(id, NULL, &requests);
+	vb_list_for_each_safe(node, &requests)
+		vb_id_destroy(vb_container_of(node, struct vb_id, in_channel));
 	vb_list_for_each_safe(node, &id->groups)
 		free(vb_container_of(node, struct vb_mcast_group, link));
 	if (id->handover_fd >= 0)
@@ -130,6 +118,29 @@ void vb_cma_hand_over(struct vb_cma_id *cma, const struct vb_handover *handover,
 	id->handover_fd = fd;
 }
 
+/* A connection's peer hears nothing until the program destroys the id: the device is dead. */
+static void lose_device(struct vb_id *id)
+{
+	if (id->state == VB_ID_LISTENING) {
+		vb_cma_backend_of(id->cma.hub)->release(&id->cma);
+		id->cma.backend_data = NULL;
+	}
+	vb_event_queue(id, VB_CMA_DEVICE_REMOVAL, 0);
+	vb_list_remove(&id->in_port);
+	id->removed = true;
+}
+
+void vb_ids_lose_device(const struct vb_hub_port *port, const struct vb_client *client)
+{
+	for (uint32_t handle = 0; handle < table.size; handle++) {
+		struct vb_id *id = table.slots[handle];
+
+		if (id && id->has_device && id->cma.port == port && !id->removed &&
+		    (!client || id->cma.client == client))
+			lose_device(id);
+	}
+}
+
 static const char *port_space_name(uint16_t port_space)
 {
 	if (port_space == RDMA_PS_TCP)
@@ -167,12 +178,19 @@ static void describe(const struct vb_id *id, struct vb_cma_connection *out)
 	snprintf(out->state, sizeof(out->state), "%s", states[id->state]);
 }
 
-size_t vb_id_list(uint32_t first, struct vb_cma_connection *list, size_t room)
+/* An id with no device, such as a listener on the wildcard address, may come to use any. */
+static bool concerns(const struct vb_id *id, const struct vb_hub_port *port)
+{
+	return id->has_device ? id->cma.port == port : vb_client_has_port(id->cma.client, port);
+}
+
+size_t vb_id_list(const struct vb_hub_port *port, uint32_t first, struct vb_cma_connection *list,
+		  size_t room)
 {
 	size_t count = 0;
 
 	for (uint32_t handle = first; handle < table.size && count < room; handle++)
-		if (table.slots[handle])
+		if (table.slots[handle] && concerns(table.slots[handle], port))
 			describe(table.slots[handle], &list[count++]);
 	return count;
 }

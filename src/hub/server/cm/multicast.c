@@ -106,7 +106,7 @@ static int leave(struct vb_id *id, uint32_t handle)
 		int reported = group->events_reported;
 
 		if (group->handle == handle) {
-			vb_event_discard(id, group);
+			vb_event_discard(id, group, NULL);
 			vb_list_remove(node);
 			free(group);
 			return reported;

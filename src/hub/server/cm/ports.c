@@ -94,6 +94,7 @@ static int take_any_port(struct vb_id *id)
 
 int vb_id_bind(struct vb_id *id, const struct vb_endpoint *local)
 {
+	const struct vb_hub_port *owner = vb_hub_find_port(id->cma.hub, &local->addr);
 	bool any = vb_addr_is_any(&local->addr);
 	int err;
 
@@ -101,6 +102,9 @@ int vb_id_bind(struct vb_id *id, const struct vb_endpoint *local)
 		return -EINVAL;
 	if (!any && !vb_is_own_address(id->cma.client, &local->addr))
 		return -EADDRNOTAVAIL;
+	if (owner && vb_client_has_port(id->cma.client, owner) &&
+	    !vb_cma_find_device(id->cma.client, &local->addr))
+		return -ENODEV;
 	if (local->port && local->port < FIRST_UNPRIVILEGED && geteuid() != 0)
 		return -EACCES;
 	if (!id->only_family_set)
@@ -112,9 +116,8 @@ int vb_id_bind(struct vb_id *id, const struct vb_endpoint *local)
 		return err;
 	}
 	id->state = VB_ID_BOUND;
-	/* As in Linux, loopback names no device (libfabric counts on that), unless ours is there.
-	 */
-	if (!any && (!vb_addr_is_loopback(&local->addr) ||
+	/* As in Linux, loopback names no device (libfabric counts on that), unless one is there. */
+	if (!any && (owner || !vb_addr_is_loopback(&local->addr) ||
 		     vb_addr_is_loopback(&id->cma.client->config.address)))
 		vb_id_set_route(id);
 	return 0;

@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <ifaddrs.h>
 #include <infiniband/sa.h>
-#include <unistd.h>
 
 /* What Linux has chosen since 6.2: 537 ms. */
 #define DEFAULT_ACK_TIMEOUT 17
@@ -15,10 +14,8 @@
 #define SELECTOR_EXACTLY 2
 #define SELECTED_VALUE_MASK 0x3f
 #define PKEY_BASE_MASK 0x7fff
-#define ROCE_PORT 4791
 
 static const struct vb_addr localhost4 = { .bytes = { [10] = 0xff, 0xff, 127, 0, 0, 1 } };
-static const struct vb_addr localhost6 = { .bytes = { [15] = 1 } };
 
 static bool is_on_interface(const struct vb_addr *addr)
 {
@@ -47,11 +44,33 @@ static bool is_loopback_neighbour(const struct vb_config *config, const struct v
 
 bool vb_is_own_address(const struct vb_client *client, const struct vb_addr *addr)
 {
-	if (vb_port_has_gid(&client->hub->host->port, addr))
+	if (vb_hub_find_port(client->hub, addr))
 		return true;
 	if (vb_addr_is_loopback(addr))
 		return !is_loopback_neighbour(&client->config, addr);
 	return is_on_interface(addr);
+}
+
+bool vb_device_works(const struct vb_client *client, const struct vb_hub_port *port)
+{
+	return !port->shared->absent && !(client->failed_ports & vb_port_bit(port));
+}
+
+struct vb_hub_port *vb_cma_find_device(const struct vb_client *client, const struct vb_addr *addr)
+{
+	struct vb_hub_port *found = NULL;
+
+	for (unsigned i = client->config.device_count; i-- > 0 && !vb_addr_is_any(addr);) {
+		struct vb_hub_port *port = client->ports[i];
+
+		if (!vb_device_works(client, port))
+			continue;
+		if (vb_addr_equal(&port->shared->address, addr))
+			return port;
+		if (vb_port_has_gid(port->shared, addr))
+			found = port;
+	}
+	return found;
 }
 
 uint8_t vb_id_ack_timeout(const struct vb_id *id)
@@ -61,35 +80,43 @@ uint8_t vb_id_ack_timeout(const struct vb_id *id)
 	return id->cma.has_ack_timeout ? id->cma.ack_timeout : id->route.ack_timeout;
 }
 
-static bool is_compatible(const struct vb_addr *a, const struct vb_addr *b)
+static void set_gids(struct vb_id *id)
 {
-	return vb_addr_is_ipv4(a) == vb_addr_is_ipv4(b) &&
-	       vb_addr_is_link_local(a) == vb_addr_is_link_local(b);
+	const struct vb_cma_id *cma = &id->cma;
+	const struct vb_port *port = vb_id_port(id), *peer = port;
+	const struct vb_hub_port *owner = vb_hub_find_port(cma->hub, &cma->remote.addr);
+	struct vb_route *route = &id->route;
+
+	if (owner && !vb_port_has_gid(port, &cma->remote.addr))
+		peer = owner->shared;
+	/* A device's address stands for those of this host's addresses that are not GIDs. */
+	route->sgid = vb_port_has_gid(port, &cma->local.addr) ? cma->local.addr : port->gids[0];
+	route->dgid = cma->remote.addr;
+	if (cma->remote_is_local && !(vb_port_has_gid(port, &cma->local.addr) &&
+				      vb_port_has_gid(peer, &cma->remote.addr))) {
+		route->sgid = port->gids[0];
+		route->dgid = peer->gids[0];
+	}
 }
 
-/* The first GID from which `dest` can be reached, or NULL. */
-static const struct vb_addr *gid_towards(const struct vb_port *port, const struct vb_addr *dest)
+uint16_t vb_id_dlid(const struct vb_id *id)
 {
-	for (uint32_t i = 0; i < port->gid_count; i++)
-		if (!vb_addr_is_any(&port->gids[i]) && is_compatible(&port->gids[i], dest))
-			return &port->gids[i];
-	return NULL;
+	const struct vb_hub_port *peer = vb_hub_find_port(id->cma.hub, &id->route.dgid);
+
+	return (peer ? peer : id->cma.port)->shared->lid;
 }
 
 void vb_id_set_route(struct vb_id *id)
 {
-	const struct vb_cma_id *cma = &id->cma;
-	const struct vb_port *port = vb_id_port(id);
+	struct vb_cma_id *cma = &id->cma;
+	struct vb_hub_port *owner = vb_cma_find_device(cma->client, &cma->local.addr);
 	struct vb_route *route = &id->route;
 	bool ib = vb_id_kind(id) == VB_KIND_IB;
 
-	/* The device's address stands for those of this host's addresses that are not GIDs. */
-	route->sgid = vb_port_has_gid(port, &cma->local.addr) ? cma->local.addr : port->gids[0];
-	route->dgid = cma->remote.addr;
-	if (cma->remote_is_local &&
-	    !(vb_port_has_gid(port, &cma->local.addr) && vb_port_has_gid(port, &cma->remote.addr)))
-		route->dgid = route->sgid = port->gids[0];
-	route->mtu = port->active_mtu;
+	if (owner && !id->has_device)
+		cma->port = owner;
+	set_gids(id);
+	route->mtu = vb_id_port(id)->active_mtu;
 	route->hop_limit = ib ? 0 : HOP_LIMIT;
 	route->traffic_class = ib ? 0 : cma->tos;
 	route->flow_label =
@@ -97,133 +124,6 @@ void vb_id_set_route(struct vb_id *id)
 		   : vb_mix64((uint32_t)cma->local.port << 16 | cma->remote.port) & FLOW_LABEL_MASK;
 	route->ack_timeout = DEFAULT_ACK_TIMEOUT;
 	id->has_device = true;
-}
-
-/* Asks the routing table, and sends nothing. */
-static int kernel_source(const struct vb_port *port, const struct vb_addr *dest,
-			 struct vb_addr *source)
-{
-	struct sockaddr_storage name;
-	socklen_t length = vb_addr_to_socket(dest, ROCE_PORT, port->ifindex, &name);
-	int fd = socket(name.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0), err = 0;
-
-	if (fd < 0)
-		return -errno;
-	if (connect(fd, (struct sockaddr *)&name, length) < 0 ||
-	    getsockname(fd, (struct sockaddr *)&name, &length) < 0)
-		err = -errno;
-	else
-		vb_addr_from_socket(source, NULL, (struct sockaddr *)&name);
-	close(fd);
-	return err;
-}
-
-static int check_reach(struct vb_client *client, const struct vb_addr *dest)
-{
-	if (client->config.kind == VB_KIND_IB) {
-		vb_hub_explain(client, 0,
-			       "cannot reach %s: an InfiniBand device joins only the processes of "
-			       "one host; run with --device roce --netdev IF",
-			       vb_addr_format(dest).text);
-		return -ENETUNREACH;
-	}
-	if (!client->config.netdev[0] && !vb_addr_is_loopback(dest)) {
-		vb_hub_explain(client, 0,
-			       "cannot reach %s: it is not an address of this host; run with "
-			       "--netdev IF to reach other hosts through the interface IF",
-			       vb_addr_format(dest).text);
-		return -ENETUNREACH;
-	}
-	return 0;
-}
-
-/* Chooses the GID from which to reach another host, unless the program has. Explains failures. */
-static int choose_remote_source(struct vb_id *id, const struct vb_addr *dest,
-				struct vb_addr *source)
-{
-	const struct vb_port *port = vb_id_port(id);
-	const struct vb_addr *gid = gid_towards(port, dest);
-	struct vb_client *client = id->cma.client;
-	struct vb_addr routed = { 0 };
-	int err = check_reach(client, dest);
-
-	if (err)
-		return err;
-	err = kernel_source(port, dest, &routed);
-	if (err)
-		return vb_hub_explain(client, -err, "cannot reach %s", vb_addr_format(dest).text);
-	if (!vb_addr_is_any(source))
-		gid = vb_port_has_gid(port, source) ? source : NULL;
-	else if (gid != &port->gids[0] && vb_port_has_gid(port, &routed))
-		gid = &routed;
-	if (!gid)
-		return vb_hub_explain(client, ENODEV,
-				      "cannot reach %s from %s, which lacks a suitable address; "
-				      "check --netdev, and the address that the program binds",
-				      vb_addr_format(dest).text, port->netdev);
-	*source = *gid;
-	return 0;
-}
-
-static int choose_source(struct vb_id *id, const struct vb_addr *dest, struct vb_addr *source)
-{
-	const struct vb_addr *gid = gid_towards(vb_id_port(id), dest);
-
-	if (!vb_id_port(id)->up)
-		return -ENETUNREACH;
-	if (!id->cma.remote_is_local && !vb_addr_is_multicast(dest))
-		return choose_remote_source(id, dest, source);
-	if (!vb_addr_is_any(source))
-		return 0;
-	if (id->cma.remote_is_local)
-		*source = *dest;
-	else if (gid)
-		*source = *gid;
-	else
-		*source = vb_addr_is_ipv4(dest) ? localhost4 : localhost6;
-	return 0;
-}
-
-/* As with sockets, connecting to no address in particular reaches this host. */
-static struct vb_addr meant_by_any(const struct vb_id *id)
-{
-	const struct vb_addr *bound = &id->cma.local.addr;
-
-	if (!vb_addr_is_any(bound))
-		return *bound;
-	if (!vb_addr_is_ipv4(bound))
-		return localhost6;
-	return vb_is_own_address(id->cma.client, &localhost4) ? localhost4
-							      : id->cma.client->config.address;
-}
-
-int vb_id_resolve_addr(struct vb_id *id, const struct vb_endpoint *source,
-		       const struct vb_endpoint *dest)
-{
-	struct vb_cma_id *cma = &id->cma;
-	struct vb_endpoint any = { 0 }, remote = *dest;
-	int err = 0;
-
-	if (vb_addr_is_ipv4(&dest->addr))
-		any.addr = vb_addr_from_ipv4("\0\0\0");
-	if (id->state != VB_ID_BOUND)
-		err = vb_id_bind(id, source ? source : &any);
-	if (err)
-		return err;
-	if (vb_addr_is_ipv4(&cma->local.addr) != vb_addr_is_ipv4(&dest->addr))
-		return -EINVAL;
-	if (vb_addr_is_any(&dest->addr))
-		remote.addr = meant_by_any(id);
-	cma->remote_is_local =
-		!vb_addr_is_multicast(&remote.addr) && vb_is_own_address(cma->client, &remote.addr);
-	err = choose_source(id, &remote.addr, &cma->local.addr);
-	if (!err) {
-		cma->remote = remote;
-		id->state = VB_ID_ADDR_RESOLVED;
-		vb_id_set_route(id);
-	}
-	vb_event_queue(id, err ? VB_CMA_ADDR_ERROR : VB_CMA_ADDR_RESOLVED, err);
-	return 0;
 }
 
 int vb_pkey_index(const struct vb_port *port, uint16_t pkey)
@@ -290,7 +190,8 @@ static void write_path(const struct vb_id *id, struct ib_user_path_rec *path)
 	path->pkey = htobe16(route->pkey);
 	if (!id->has_path)
 		return;
-	path->slid = path->dlid = htobe16(vb_id_port(id)->lid);
+	path->slid = htobe16(vb_id_port(id)->lid);
+	path->dlid = htobe16(vb_id_dlid(id));
 	path->flow_label = htobe32(route->flow_label);
 	path->reversible = path->numb_path = 1;
 	path->hop_limit = route->hop_limit;
@@ -325,7 +226,7 @@ void vb_route_to_ah(const struct vb_id *id, const struct vb_route *route,
 	const struct vb_port *port = vb_id_port(id);
 
 	*ah = (struct ib_uverbs_ah_attr){
-		.dlid = port->lid,
+		.dlid = vb_id_dlid(id),
 		.sl = route->sl,
 		.port_num = VB_PORT,
 		.is_global = vb_id_kind(id) != VB_KIND_IB || vb_addr_is_multicast(&route->dgid),

@@ -53,10 +53,39 @@ static int serve_list(struct vb_serve *call)
 
 	if (call->request_size != sizeof(uint32_t))
 		return -EINVAL;
-	count = vb_id_list(*(const uint32_t *)call->request, call->reply,
+	count = vb_id_list(call->client->port, *(const uint32_t *)call->request, call->reply,
 			   VB_CALL_MAX_BYTES / sizeof(struct vb_cma_connection));
 	call->reply_size = count * sizeof(struct vb_cma_connection);
 	return (int)count;
+}
+
+static int serve_device_state(struct vb_serve *call)
+{
+	const struct vb_cm_device_state *state = call->request;
+	struct vb_client *client = call->client;
+	const struct vb_hub_port *port;
+
+	if (call->request_size != sizeof(*state) || state->device >= client->config.device_count)
+		return -EINVAL;
+	port = client->ports[state->device];
+	if (state->failed) {
+		client->failed_ports |= vb_port_bit(port);
+		vb_ids_lose_device(port, client);
+	} else {
+		client->failed_ports &= ~vb_port_bit(port);
+	}
+	return 0;
+}
+
+static void port_changed(struct vb_hub *hub)
+{
+	static uint32_t removals[VB_MAX_PORTS];
+
+	vb_for_each_port(port, hub) {
+		if (removals[port->shared->index] != port->shared->removals)
+			vb_ids_lose_device(port, NULL);
+		removals[port->shared->index] = port->shared->removals;
+	}
 }
 
 static int serve(struct vb_hub *hub, struct vb_serve *call)
@@ -70,6 +99,8 @@ static int serve(struct vb_hub *hub, struct vb_serve *call)
 		return serve_resignal(call);
 	case VB_CM_LIST:
 		return serve_list(call);
+	case VB_CM_DEVICE_STATE:
+		return serve_device_state(call);
 	default:
 		return -EOPNOTSUPP;
 	}
@@ -104,6 +135,7 @@ static struct vb_hub_service cm_service = {
 	.start = start,
 	.serve = serve,
 	.client_left = client_left,
+	.port_changed = port_changed,
 	.busy = busy,
 	.stop = stop,
 };

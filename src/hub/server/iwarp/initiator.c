@@ -32,7 +32,7 @@ static void terminate(struct vb_session *session, enum vb_terminate_code code, i
 
 	vb_fpdu_put_terminate(frame, code, NULL, session->loan.terms.crc);
 	vb_session_write(session, frame, vb_fpdu_size(frame));
-	session->hub->counters[VB_COUNTER_TERMINATES_SENT]++;
+	session->port->counters[VB_COUNTER_TERMINATES_SENT]++;
 	vb_session_report_failure(session, err, reply);
 	vb_session_linger(session, true);
 }
@@ -136,7 +136,7 @@ int vb_iwarp_connect(struct vb_cma_id *id, const struct rdma_ucm_conn_param *par
 	if (fd < 0)
 		return vb_hub_explain(id->client, -fd, "cannot open a TCP connection to %s port %u",
 				      vb_addr_format(&id->remote.addr).text, id->remote.port);
-	session = vb_session_new(id->hub, VB_IWARP_INITIATOR, fd);
+	session = vb_session_new(id, VB_IWARP_INITIATOR, fd);
 	if (!session)
 		return -ENOMEM;
 	session->id = id;

@@ -29,6 +29,7 @@ struct vb_session {
 	enum vb_iwarp_role role;
 	enum vb_session_state state;
 	struct vb_hub *hub;
+	struct vb_hub_port *port;     /* whose counters it adds to */
 	struct vb_cma_id *id;	      /* NULL before a request has come, and after release */
 	struct vb_listener *listener; /* while the request is awaited */
 	struct vb_list link, pending;
@@ -45,7 +46,7 @@ struct vb_session {
 
 /*
  * The address that stands for `addr`, one of this host's, on a real socket. Only with --netdev,
- * and only for the device's own addresses, is that anything but loopback.
+ * and only for the devices' own addresses, is that anything but loopback.
  */
 struct vb_addr vb_iwarp_reach(const struct vb_cma_id *id, const struct vb_addr *addr);
 
@@ -55,10 +56,13 @@ int vb_iwarp_socket(const struct vb_cma_id *id, const struct vb_addr *addr, uint
 /* Returns a socket whose connection is under way, or a negative errno. */
 int vb_iwarp_dial(const struct vb_cma_id *id);
 
+/* Makes a socket that is or will be connected to `peer` use the interface of the id's device. */
+void vb_iwarp_pin(const struct vb_cma_id *id, int fd, const struct vb_addr *peer);
+
 /* session.c */
 
-/* Takes `fd`. NULL if memory is short. */
-struct vb_session *vb_session_new(struct vb_hub *hub, enum vb_iwarp_role role, int fd);
+/* Takes `fd`, for an id that connects or listens. NULL if memory is short. */
+struct vb_session *vb_session_new(const struct vb_cma_id *id, enum vb_iwarp_role role, int fd);
 
 /* Enters `state`, and calls `ready` on `events`. After `patience` the session is given up. */
 void vb_session_await(struct vb_session *session, enum vb_session_state state,
@@ -116,7 +120,7 @@ struct vb_listener_socket {
 	struct vb_addr addr;
 };
 
-/* A wildcard listener has a socket for each address, so that it covers the device and no more. */
+/* A wildcard listener has a socket for each address, so that it covers the devices and no more. */
 struct vb_listener {
 	enum vb_iwarp_role role;
 	struct vb_cma_id *id;
@@ -125,7 +129,7 @@ struct vb_listener {
 	uint32_t pending_count;
 	struct vb_timer resume;
 	uint32_t socket_count;
-	struct vb_listener_socket sockets[VB_GIDS + 2];
+	struct vb_listener_socket sockets[VB_MAX_DEVICES * VB_GIDS + 2];
 };
 
 int vb_iwarp_listen(struct vb_cma_id *id);

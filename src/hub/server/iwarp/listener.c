@@ -78,26 +78,35 @@ static bool covers(const struct vb_cma_id *id, const struct vb_addr *addr)
 }
 
 /* Only the device's own address has to be free: other hosts on this machine share the rest. */
+static int listen_on_device(struct vb_listener *listener, const struct vb_port *port)
+{
+	const struct vb_cma_id *id = listener->id;
+	int err = 0;
+
+	if (!vb_addr_is_any(&port->address) && covers(id, &port->address))
+		err = listen_at(listener, &port->address);
+	for (uint32_t i = 0; !err && i < port->gid_count; i++)
+		if (!vb_addr_is_any(&port->gids[i]) && covers(id, &port->gids[i]))
+			listen_at(listener, &port->gids[i]);
+	return err;
+}
+
 static int listen_everywhere(struct vb_listener *listener)
 {
 	const struct vb_cma_id *id = listener->id;
-	const struct vb_port *port = &id->hub->host->port;
 	const struct vb_addr loopbacks[] = {
 		vb_addr_from_ipv4((const uint8_t[]){ 127, 0, 0, 1 }),
 		{ .bytes[15] = 1 },
 	};
 	int err = 0;
 
-	if (covers(id, &id->client->config.address))
-		err = listen_at(listener, &id->client->config.address);
+	for (unsigned i = 0; !err && i < id->client->config.device_count; i++)
+		err = listen_on_device(listener, id->client->ports[i]->shared);
 	if (err)
 		return err;
 	for (size_t i = 0; i < VB_LEN(loopbacks); i++)
 		if (covers(id, &loopbacks[i]))
 			err = listen_at(listener, &loopbacks[i]);
-	for (uint32_t i = 0; i < port->gid_count; i++)
-		if (covers(id, &port->gids[i]))
-			listen_at(listener, &port->gids[i]);
 	return listener->socket_count ? 0 : err;
 }
 

@@ -53,9 +53,16 @@ static void announce(struct vb_session *session, const struct vb_mpa_frame *requ
 {
 	struct rdma_ucm_conn_param param = vb_session_param(request);
 	struct vb_endpoint local, remote;
+	const struct vb_hub_port *owner;
 
 	if (!find_endpoints(session, &local, &remote)) {
 		vb_session_close(session);
+		return;
+	}
+	owner = vb_hub_find_port(session->hub, &local.addr);
+	if (owner && vb_client_has_port(session->listener->id->client, owner) &&
+	    !vb_cma_find_device(session->listener->id->client, &local.addr)) {
+		turn_away(session, "the device has been removed");
 		return;
 	}
 	session->id = vb_cma_spawn(session->listener->id, &local, &remote);
@@ -64,6 +71,8 @@ static void announce(struct vb_session *session, const struct vb_mpa_frame *requ
 		return;
 	}
 	session->id->backend_data = session;
+	session->port = session->id->port;
+	vb_iwarp_pin(session->id, session->watch.fd, &remote.addr);
 	vb_session_rest(session, VB_SESSION_AWAIT_ACCEPT);
 	vb_cma_report(session->id, VB_CMA_CONNECT_REQUEST, 0, &param);
 }
@@ -86,7 +95,7 @@ static void request_came(struct vb_watch *watch, uint32_t events VB_UNUSED)
 
 void vb_iwarp_greet(struct vb_listener *listener, int fd)
 {
-	struct vb_session *session = vb_session_new(listener->id->hub, VB_IWARP_RESPONDER, fd);
+	struct vb_session *session = vb_session_new(listener->id, VB_IWARP_RESPONDER, fd);
 
 	if (!session)
 		return;

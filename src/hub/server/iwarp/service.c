@@ -16,7 +16,7 @@ static struct vb_session *session_of(const struct vb_cma_id *id)
 static int bind_id(struct vb_cma_id *id)
 {
 	const struct vb_addr *wanted =
-		vb_addr_is_any(&id->local.addr) ? &id->client->config.address : &id->local.addr;
+		vb_addr_is_any(&id->local.addr) ? &id->port->shared->address : &id->local.addr;
 	struct vb_addr addr = vb_iwarp_reach(id, wanted);
 	int fd = vb_iwarp_socket(id, &addr, id->local.port);
 

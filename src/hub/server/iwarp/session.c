@@ -22,7 +22,7 @@ static void give_up(struct vb_timer *timer, vb_time now VB_UNUSED)
 	vb_session_close(session);
 }
 
-struct vb_session *vb_session_new(struct vb_hub *hub, enum vb_iwarp_role role, int fd)
+struct vb_session *vb_session_new(const struct vb_cma_id *id, enum vb_iwarp_role role, int fd)
 {
 	struct vb_session *session = calloc(1, sizeof(*session));
 
@@ -31,7 +31,8 @@ struct vb_session *vb_session_new(struct vb_hub *hub, enum vb_iwarp_role role, i
 		return NULL;
 	}
 	session->role = role;
-	session->hub = hub;
+	session->hub = id->hub;
+	session->port = id->port;
 	session->watch.fd = fd;
 	session->loan.serial = ++last_serial;
 	vb_list_init(&session->pending);
@@ -81,7 +82,7 @@ int vb_session_read(struct vb_session *session, struct vb_mpa_frame *frame)
 	}
 	if (missing == 0 && vb_mpa_decode(in, frame) == 0)
 		return 0;
-	session->hub->counters[VB_COUNTER_BAD_HEADER]++;
+	session->port->counters[VB_COUNTER_BAD_HEADER]++;
 	return -EPROTO;
 }
 

@@ -1,6 +1,8 @@
 /* TCP sockets for ids, and which addresses they may have. */
 #include "hub/server/iwarp/iwarp.h"
 
+#include "hub/protocol/routing.h"
+
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -14,8 +16,9 @@
 struct vb_addr vb_iwarp_reach(const struct vb_cma_id *id, const struct vb_addr *addr)
 {
 	const struct vb_config *config = &id->client->config;
+	const struct vb_hub_port *owner = vb_hub_find_port(id->hub, addr);
 
-	if (config->netdev[0] && vb_port_has_gid(&id->hub->host->port, addr))
+	if (owner && (vb_addr_is_loopback(addr) || (config->netdev[0] && *owner->config.netdev)))
 		return *addr;
 	if (vb_addr_is_loopback(addr) && !vb_addr_is_ipv4(addr))
 		return *addr;
@@ -57,8 +60,10 @@ static int close_with_errno(int fd)
 
 int vb_iwarp_socket(const struct vb_cma_id *id, const struct vb_addr *addr, uint16_t port)
 {
+	const struct vb_hub_port *owner = vb_cma_find_device(id->client, addr);
 	struct sockaddr_storage name;
-	socklen_t length = vb_addr_to_socket(addr, port, id->hub->host->port.ifindex, &name);
+	socklen_t length =
+		vb_addr_to_socket(addr, port, (owner ? owner : id->port)->shared->ifindex, &name);
 	int fd = socket(name.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
 	if (fd < 0)
@@ -69,17 +74,39 @@ int vb_iwarp_socket(const struct vb_cma_id *id, const struct vb_addr *addr, uint
 	return fd;
 }
 
+/*
+ * A socket that is bound to an interface also refuses what arrives by another, which ARP lets
+ * happen. So it is left alone if the route takes the right way by itself.
+ */
+void vb_iwarp_pin(const struct vb_cma_id *id, int fd, const struct vb_addr *peer)
+{
+	const struct vb_port *port = id->port->shared;
+	struct vb_addr routed = { 0 };
+
+	if (!port->pinned || id->remote_is_local)
+		return;
+	vb_routing_source(peer, port->ifindex, &routed);
+	if (!vb_port_has_gid(port, &routed) && vb_routing_reaches(port, &id->local.addr, peer))
+		set_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, (int)port->ifindex);
+}
+
 static int dial_from(const struct vb_cma_id *id, uint16_t port)
 {
 	struct vb_addr dest =
 		id->remote_is_local ? vb_iwarp_reach(id, &id->remote.addr) : id->remote.addr;
-	struct vb_addr source = id->remote_is_local ? dest : id->local.addr;
+	struct vb_addr own = vb_iwarp_reach(id, &id->local.addr);
+	bool stands_in =
+		!vb_addr_equal(&dest, &id->remote.addr) || !vb_addr_equal(&own, &id->local.addr);
+	struct vb_addr source = id->remote_is_local && stands_in ? dest : id->local.addr;
 	struct sockaddr_storage name;
 	socklen_t length =
-		vb_addr_to_socket(&dest, id->remote.port, id->hub->host->port.ifindex, &name);
+		vb_addr_to_socket(&dest, id->remote.port, id->port->shared->ifindex, &name);
 	int fd = vb_iwarp_socket(id, &source, port);
 
-	if (fd >= 0 && connect(fd, (struct sockaddr *)&name, length) < 0 && errno != EINPROGRESS)
+	if (fd < 0)
+		return fd;
+	vb_iwarp_pin(id, fd, &dest);
+	if (connect(fd, (struct sockaddr *)&name, length) < 0 && errno != EINPROGRESS)
 		return close_with_errno(fd);
 	return fd;
 }

@@ -6,7 +6,7 @@
 #define VB_GSI_MAD_BYTES 256
 
 struct vb_gsi_route {
-	struct vb_addr local, remote; /* `local` is one of the port's GIDs */
+	struct vb_addr local, remote; /* `local` is a GID of any port */
 	uint32_t flow_label;
 	uint8_t traffic_class, hop_limit; /* a hop limit of 0 means the usual one */
 	uint8_t attempt; /* when sending: each value takes another source port, and so path */
@@ -20,8 +20,9 @@ typedef void vb_gsi_handler(struct vb_hub *hub, const struct vb_gsi_route *route
 void vb_gsi_set_handler(struct vb_hub *hub, vb_gsi_handler *receiver);
 
 /*
- * Starts to receive on UDP port 4791 of `local`, or of every GID, now and later, if that is NULL.
- * Repeating it costs nothing. A failure, such as a port in use, is explained to `client`.
+ * Starts to receive on UDP port 4791 of `local`, or if that is NULL of every GID that the client's
+ * devices have, now and later. Repeating it costs nothing. A failure, such as a port in use, is
+ * explained to `client`.
  */
 int vb_gsi_open(struct vb_hub *hub, struct vb_client *client, const struct vb_addr *local);
 

@@ -15,14 +15,26 @@ static struct {
 	struct vb_packet_io io;
 	struct vb_list groups;
 	vb_gsi_handler *receiver;
-	bool on_every_gid;
+	struct vb_hub_port *port; /* that the packet in hand belongs to */
+	uint32_t on_every_gid;	  /* a set of ports */
 	uint16_t port_salt;
 	uint32_t psn;
+	bool stopped; /* services that stop later may still try to send */
 } wire;
 
 static void count(struct vb_packet_io *io VB_UNUSED, enum vb_counter counter, uint64_t amount)
 {
-	wire.hub->counters[counter] += amount;
+	wire.port->counters[counter] += amount;
+}
+
+/* One packet I/O serves all ports. It is down for an address that has gone. */
+static void use_port_of(const struct vb_addr *local)
+{
+	struct vb_hub_port *port = vb_hub_find_port(wire.hub, local);
+
+	wire.port = port ? port : wire.hub->ports;
+	wire.io.ifindex = wire.port->shared->ifindex;
+	wire.io.down = !port || !port->shared->up || wire.stopped;
 }
 
 static void receive(struct vb_packet_io *io, const struct vb_packet *packet, vb_time now VB_UNUSED)
@@ -49,6 +61,7 @@ static void receive(struct vb_packet_io *io, const struct vb_packet *packet, vb_
 static void release(struct vb_fault_filter *filter VB_UNUSED, const struct vb_envelope *envelope,
 		    uint8_t *bytes, uint32_t length, vb_time now)
 {
+	use_port_of(envelope->inbound ? &envelope->dest : &envelope->source);
 	vb_packet_io_release(&wire.io, envelope, bytes, length, now);
 }
 
@@ -56,17 +69,18 @@ static void readable(struct vb_watch *watch, uint32_t events VB_UNUSED)
 {
 	struct vb_socket_group *group = vb_container_of(watch, struct vb_socket_group, watch);
 
+	use_port_of(&group->addr);
 	vb_packet_io_receive(&wire.io, watch->fd, &group->addr, vb_now());
 }
 
-static int check_address(struct vb_hub *hub, const struct vb_config *config,
+static int check_address(const struct vb_hub_port *port, const char *netdev,
 			 const struct vb_addr *addr, struct vb_client *client)
 {
 	const char *fault = NULL;
 
-	if (!vb_port_has_gid(&hub->host->port, addr) || vb_addr_is_any(addr))
+	if (!port || !vb_port_has_gid(port->shared, addr))
 		fault = "is not one of the device's addresses ('ibv_devinfo -v' lists them)";
-	else if (!*config->netdev && !vb_addr_is_loopback(addr))
+	else if (!*netdev && !vb_addr_is_loopback(addr))
 		fault = "can be reached from other hosts, so packets to it need --netdev";
 	if (fault && client)
 		vb_hub_explain(client, 0, "%s %s", vb_addr_format(addr).text, fault);
@@ -77,6 +91,7 @@ static int check_address(struct vb_hub *hub, const struct vb_config *config,
 static int get_group(struct vb_hub *hub, const struct vb_addr *addr, struct vb_client *client,
 		     struct vb_socket_group **group)
 {
+	const struct vb_hub_port *port = vb_hub_find_port(hub, addr);
 	int err;
 
 	vb_list_for_each(node, &wire.groups) {
@@ -84,9 +99,9 @@ static int get_group(struct vb_hub *hub, const struct vb_addr *addr, struct vb_c
 		if (vb_addr_equal(&(*group)->addr, addr))
 			return 0;
 	}
-	err = check_address(hub, &hub->config, addr, client);
+	err = check_address(port, port ? port->config.netdev : "", addr, client);
 	if (!err)
-		err = vb_group_open(group, addr, hub->host->port.ifindex, client);
+		err = vb_group_open(group, addr, port->shared->ifindex, client);
 	if (err)
 		return err;
 	(*group)->watch.ready = readable;
@@ -99,9 +114,8 @@ static int get_group(struct vb_hub *hub, const struct vb_addr *addr, struct vb_c
 }
 
 /* Only the device's own address must succeed: another hub may have one of the others. */
-static void open_other_gids(struct vb_hub *hub)
+static void open_other_gids(struct vb_hub *hub, const struct vb_port *port)
 {
-	const struct vb_port *port = &hub->host->port;
 	struct vb_socket_group *group;
 
 	for (uint32_t i = 1; i < port->gid_count; i++)
@@ -113,15 +127,28 @@ void vb_gsi_set_handler(struct vb_hub *hub VB_UNUSED, vb_gsi_handler *receiver)
 	wire.receiver = receiver;
 }
 
+static int open_every_gid(struct vb_client *client, const struct vb_hub_port *port)
+{
+	const struct vb_addr *own = &port->shared->address;
+	struct vb_socket_group *group;
+	int err = vb_addr_is_any(own) ? 0 : get_group(client->hub, own, client, &group);
+
+	if (!err && !(wire.on_every_gid & vb_port_bit(port))) {
+		wire.on_every_gid |= vb_port_bit(port);
+		open_other_gids(client->hub, port->shared);
+	}
+	return err;
+}
+
 int vb_gsi_open(struct vb_hub *hub, struct vb_client *client, const struct vb_addr *local)
 {
 	struct vb_socket_group *group;
-	int err = get_group(hub, local ? local : &hub->host->port.gids[0], client, &group);
+	int err = 0;
 
-	if (!err && !local && !wire.on_every_gid) {
-		wire.on_every_gid = true;
-		open_other_gids(hub);
-	}
+	if (local)
+		return get_group(hub, local, client, &group);
+	for (unsigned i = 0; !err && i < client->config.device_count; i++)
+		err = open_every_gid(client, client->ports[i]);
 	return err;
 }
 
@@ -151,6 +178,7 @@ void vb_gsi_send(struct vb_hub *hub VB_UNUSED, const struct vb_gsi_route *route,
 	};
 
 	vb_mad_wrap(&tx, mad, wire.psn++);
+	use_port_of(&route->local);
 	count(&wire.io, VB_COUNTER_SENT_PKTS, 1);
 	count(&wire.io, VB_COUNTER_SENT_BYTES, tx.length);
 	vb_packet_io_send(&wire.io, &tx);
@@ -168,12 +196,12 @@ static int lend(struct vb_hub *hub, struct vb_serve *call)
 		return -EINVAL;
 	told = lending->optional ? NULL : client;
 	/* Another process's --netdev does not expose this one. */
-	err = check_address(hub, &client->config, &lending->addr, told);
+	err = check_address(client->port, client->config.netdev, &lending->addr, told);
 	if (!err)
 		err = get_group(hub, &lending->addr, told, &group);
 	if (err)
 		return err;
-	fd = vb_group_socket(group, vb_process_slot(client->id), hub->host->port.ifindex);
+	fd = vb_group_socket(group, vb_process_slot(client->id), client->port->shared->ifindex);
 	if (fd < 0)
 		return vb_hub_explain(client, -fd, "cannot share UDP port %d of %s", VB_ROCE_PORT,
 				      vb_addr_format(&lending->addr).text);
@@ -211,10 +239,10 @@ static void client_left(struct vb_hub *hub, struct vb_client *client)
 
 static void port_changed(struct vb_hub *hub)
 {
-	wire.io.ifindex = hub->host->port.ifindex;
-	wire.io.down = !hub->host->port.up;
-	if (wire.on_every_gid)
-		open_other_gids(hub);
+	vb_for_each_port(port, hub) {
+		if (wire.on_every_gid & vb_port_bit(port))
+			open_other_gids(hub, port->shared);
+	}
 }
 
 static int start(struct vb_hub *hub)
@@ -224,7 +252,6 @@ static int start(struct vb_hub *hub)
 	wire.hub = hub;
 	wire.port_salt = vb_entropy();
 	vb_list_init(&wire.groups);
-	port_changed(hub);
 	hub->filter.timers = &hub->loop.timers;
 	hub->filter.release = release;
 	return vb_packet_io_init(&wire.io, &ops, &hub->filter);
@@ -241,8 +268,8 @@ static void stop(struct vb_hub *hub)
 		vb_group_close(group);
 	}
 	vb_packet_io_fini(&wire.io);
-	/* Services that stop later may still try to send. */
 	wire.io = (struct vb_packet_io){ .down = true };
+	wire.stopped = true;
 }
 
 static struct vb_hub_service service = {

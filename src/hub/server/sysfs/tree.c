@@ -1,7 +1,5 @@
-/* The service that keeps the device's files. */
 #include "hub/server/sysfs/tree.h"
 
-#include "hub/protocol/sysfs.h"
 #include "hub/server/internal.h"
 
 #include <errno.h>
@@ -11,9 +9,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define PATH_BYTES 192
+#define PATH_BYTES 384
 #define LINE_BYTES 128
-#define TX_PACKET "draft"
+#define DRAFT "draft"
 
 /* Whether `path` is `top` or lies below it. */
 static bool within(const char *path, const char *top)
@@ -76,14 +74,13 @@ static bool holds(int root_fd, const char *path, const char *line, size_t length
 /* Another process may be opening the file, so it is replaced whole. */
 static int replace(int root_fd, const char *path, const char *line, size_t length)
 {
-	int fd = openat(root_fd, TX_PACKET, O_WRONLY | O_CREAT | O_CLOEXEC, 0400);
+	int fd = openat(root_fd, DRAFT, O_WRONLY | O_CREAT | O_CLOEXEC, 0400);
 	bool written = fd >= 0 && write(fd, line, length) == (ssize_t)length;
-	int result = written ? renameat(root_fd, TX_PACKET, root_fd, path) : -1,
-	    saved_errno = errno;
+	int result = written ? renameat(root_fd, DRAFT, root_fd, path) : -1, saved_errno = errno;
 
 	vb_close_all(&fd, 1);
 	if (result < 0)
-		unlinkat(root_fd, TX_PACKET, 0);
+		unlinkat(root_fd, DRAFT, 0);
 	errno = saved_errno;
 	return result;
 }
@@ -120,28 +117,3 @@ void vb_tree_link(struct vb_tree *tree, const char *name, const char *target)
 	if (locate(tree, name, path))
 		note(tree, symlinkat(target, tree->root_fd, path));
 }
-
-static int serve(struct vb_hub *hub, struct vb_serve *call)
-{
-	struct vb_hub_state *state = vb_hub_state(hub);
-	struct vb_hub_file root = vb_hub_file(&hub->config, VB_VIEW_SUFFIX);
-	struct vb_tree tree = { .wanted = call->request,
-				.deep = call->type == VB_SYSFS_REFRESH_TREE };
-
-	if (!call->request_size || tree.wanted[call->request_size - 1])
-		return -EINVAL;
-	mkdirat(state->hub_lock.dir_fd, root.name, 0700);
-	tree.root_fd = openat(state->hub_lock.dir_fd, root.name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-	note(&tree, tree.root_fd);
-	if (!tree.err) {
-		vb_sysfs_describe(&tree, hub);
-		close(tree.root_fd);
-	}
-	if (tree.err)
-		return vb_hub_explain(call->client, tree.err,
-				      "cannot write the device's files in %s", hub->config.dir);
-	return 0;
-}
-
-static struct vb_hub_service sysfs_service = { .base = VB_SERVICE_SYSFS, .serve = serve };
-VB_HUB_SERVICE(sysfs_service)

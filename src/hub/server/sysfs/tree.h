@@ -7,7 +7,7 @@ struct vb_tree {
 	int root_fd;
 	const char *wanted; /* a path with no "." or ".." and no spare slash */
 	bool deep;	    /* all that is below it is wanted too */
-	char folder[128];
+	char folder[256];
 	int err; /* the first failure */
 };
 
@@ -19,5 +19,5 @@ void vb_tree_file(struct vb_tree *tree, const char *name, const char *format, ..
 void vb_tree_absent(struct vb_tree *tree, const char *name);
 void vb_tree_link(struct vb_tree *tree, const char *name, const char *target);
 
-/* attributes.c: makes the calls above for every file that the device has. */
-void vb_sysfs_describe(struct vb_tree *tree, struct vb_hub *hub);
+/* attributes.c: makes the calls above for every file of the client's devices. */
+void vb_sysfs_describe(struct vb_tree *tree, const struct vb_client *client);
