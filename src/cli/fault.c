@@ -280,7 +280,7 @@ static bool sends_packets(struct vb_hub_client *client, const struct vb_config *
 		if (vb_load(&host->processes[slot].id) && host->processes[slot].wire)
 			return true;
 	}
-	vb_host_port(host, &port);
+	vb_hub_client_port(client, &port);
 	return strcmp(port.netdev, "lo") != 0 ||
 	       memcmp(port.gids[0].bytes + 12, "\x7f\0\0\1", 4) != 0;
 }

@@ -68,8 +68,9 @@ struct vb_path {
 	uint32_t flow_label;
 	uint16_t slid, dlid;
 	uint8_t traffic_class, hop_limit, sl;
-	bool global; /* false only on InfiniBand, where a GRH is optional */
-	bool local;  /* the destination is this very device */
+	bool global;  /* false only on InfiniBand, where a GRH is optional */
+	bool local;   /* the destination is a device of this host */
+	uint8_t port; /* then the index of its port there */
 };
 
 /* What a responder makes of a step. On the last three it has already taken the consequences. */

@@ -85,7 +85,8 @@ static enum vb_datagram_result send_one(struct sender *sender, struct vb_datagra
 		return VB_DATAGRAM_NEEDS_LOCK;
 	if (!wired && group && dest->qpn == VB_MULTICAST_QPN)
 		sent = send_to_members(sender, datagram);
-	else if (!wired && dest->path.local)
+	else if (!wired && dest->path.local &&
+		 vb_path_reaches_slot(device, &dest->path, vb_qpn_slot(dest->qpn)))
 		sent = send_locally(sender, datagram, dest->qpn);
 	if (by_wire && sent == VB_DATAGRAM_SENT) {
 		sent = send_by(device, VB_TRANSPORT_ROCE, datagram);

@@ -31,10 +31,6 @@ struct vb_faults {
 	struct record records[VB_FAULT_TALLIES];
 };
 
-/* Of the process's one living device, which has no vb_faults until its host is in a fabric. */
-static vb_time opened_at;
-static uint32_t version_seen;
-
 static struct record *record_of(struct vb_faults *faults, const struct vb_fault *fault)
 {
 	struct record *record = &faults->records[fault->id % VB_FAULT_TALLIES];
@@ -84,7 +80,7 @@ static bool is_due(struct vb_faults *faults, const struct vb_fault *fault, vb_ti
 	vb_time began = vb_fault_began(fault, t);
 	bool due;
 
-	if (began == VB_NEVER || epoch + began < opened_at)
+	if (began == VB_NEVER || epoch + began < faults->device->opened_at)
 		return false;
 	vb_spin_lock(&faults->lock);
 	due = record_of(faults, fault)->struck_at != began + 1;
@@ -162,7 +158,7 @@ static int follow_hub(struct vb_device *device)
 	struct stat status = { 0 };
 	int err;
 
-	version_seen = vb_load(&device->nic.host->faults_version);
+	device->faults_version = vb_load(&device->nic.host->faults_version);
 	err = vb_fabric_file_fetch(&file, device->nic.client, VB_FAULTS_FETCH);
 	if (err && (err != -ENOENT || !faults))
 		return err == -ENOENT ? 0 : err;
@@ -188,8 +184,7 @@ int vb_faults_open(struct vb_device *device)
 	struct vb_fabric *fabric;
 	int err;
 
-	opened_at = vb_now();
-	version_seen = 0;
+	device->opened_at = vb_now();
 	err = vb_load(&device->nic.host->faults_version) ? follow_hub(device) : 0;
 	if (err)
 		return vb_fail(-err, "cannot join the fabric");
@@ -197,9 +192,9 @@ int vb_faults_open(struct vb_device *device)
 	if (!fabric)
 		return 0;
 	if (!fabric->plan.starts_with_traffic)
-		vb_fabric_start(fabric, opened_at);
+		vb_fabric_start(fabric, device->opened_at);
 	/* Not from here: the device is not whole yet. */
-	vb_timer_set(&device->nic.loop->timers, &device->faults->next_strike, opened_at);
+	vb_timer_set(&device->nic.loop->timers, &device->faults->next_strike, device->opened_at);
 	return 0;
 }
 
@@ -207,7 +202,7 @@ void vb_faults_process_events(struct vb_device *device)
 {
 	int err;
 
-	if (vb_likely(version_seen == vb_load(&device->nic.host->faults_version)))
+	if (vb_likely(device->faults_version == vb_load(&device->nic.host->faults_version)))
 		return;
 	err = follow_hub(device);
 	if (err && err != -EIO)

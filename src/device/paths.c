@@ -1,6 +1,5 @@
 #include "device/paths.h"
 
-#include "hub/protocol/rundir.h"
 #include "hub/protocol/sysfs.h"
 
 #include <errno.h>
@@ -103,8 +102,8 @@ static int ask_hub(struct vb_detour *detour, enum vb_path_use use, const char *e
 
 	if (!config)
 		return -ENODEV;
-	if (snprintf(detour->real, PATH_MAX, "%s/%s%s%s", config->dir,
-		     vb_hub_file(config, VB_VIEW_SUFFIX).name, detour->seen, ending) >= PATH_MAX)
+	if (snprintf(detour->real, PATH_MAX, "%s/%s%s%s", config->dir, vb_sysfs_root(config).name,
+		     detour->seen, ending) >= PATH_MAX)
 		return -ENAMETOOLONG;
 	err = client_of_hub(detour, config);
 	if (!err)
@@ -115,9 +114,23 @@ static int ask_hub(struct vb_detour *detour, enum vb_path_use use, const char *e
 	return err;
 }
 
+static bool is_device_node(const char *path)
+{
+	const struct vb_config *config = vb_config_get();
+	char node[40];
+
+	for (unsigned i = 0; config && i < config->device_count; i++) {
+		snprintf(node, sizeof(node), "/dev/infiniband/" VB_UVERBS_PREFIX "%u", i);
+		if (strcmp(path, node) == 0)
+			return true;
+	}
+	return strcmp(path, VB_CM_DEVICE_PATH) == 0;
+}
+
 static int lead(struct vb_detour *detour, const char *path, enum vb_path_use use)
 {
 	size_t length = strlen(path);
+	bool node;
 	int err;
 
 	if (length >= PATH_MAX)
@@ -128,8 +141,10 @@ static int lead(struct vb_detour *detour, const char *path, enum vb_path_use use
 		return 0;
 	}
 	/* Programs check that these are character devices which they may read and write. */
-	if (strcmp(detour->seen, VB_CM_DEVICE_PATH) == 0 ||
-	    strcmp(detour->seen, "/dev/infiniband/" VB_UVERBS_NAME) == 0) {
+	inside = true;
+	node = is_device_node(detour->seen);
+	inside = false;
+	if (node) {
 		strcpy(detour->real, "/dev/null");
 		return 0;
 	}

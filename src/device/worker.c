@@ -3,53 +3,72 @@
 #include "util/log.h"
 #include "util/memfd.h"
 
-#include <semaphore.h>
 #include <signal.h>
 
-struct worker_launch {
-	struct vb_worker *worker;
-	sem_t running;
-};
+static void follow_devices(struct vb_worker *worker)
+{
+	if (worker->coming)
+		vb_ipc_thread_began(worker->coming);
+	else if (worker->going)
+		vb_ipc_thread_ends(worker->going);
+	else
+		return;
+	worker->device_count += worker->coming ? 1 : -1;
+	worker->coming = worker->going = NULL;
+	sem_post(&worker->done);
+}
 
 static void *run(void *argument)
 {
-	struct worker_launch *launch = argument;
-	struct vb_worker *worker = launch->worker;
+	struct vb_worker *worker = argument;
 
 	pthread_setname_np(pthread_self(), "verbena");
-	vb_ipc_thread_began(worker->ipc);
 	vb_loop_lock(worker->loop);
-	sem_post(&launch->running);
-	while (!worker->stopping)
+	for (follow_devices(worker); worker->device_count; follow_devices(worker))
 		vb_loop_wait(worker->loop);
 	vb_loop_unlock(worker->loop);
-	vb_ipc_thread_ends(worker->ipc);
 	return NULL;
 }
 
-int vb_worker_start(struct vb_worker *worker)
+static void await_thread(struct vb_worker *worker)
 {
-	struct worker_launch launch = { .worker = worker };
+	while (sem_wait(&worker->done) < 0)
+		;
+}
+
+static void ask_thread(struct vb_worker *worker, struct vb_ipc **request, struct vb_ipc *ipc)
+{
+	vb_loop_lock(worker->loop);
+	*request = ipc;
+	vb_loop_unlock(worker->loop);
+	vb_eventfd_signal(ipc->self.doorbell_fd);
+	await_thread(worker);
+}
+
+int vb_worker_add(struct vb_worker *worker, struct vb_ipc *ipc)
+{
 	sigset_t all, saved;
 	int err;
 
-	sem_init(&launch.running, 0, 0);
+	if (worker->device_count) {
+		ask_thread(worker, &worker->coming, ipc);
+		return 0;
+	}
+	sem_init(&worker->done, 0, 0);
+	worker->coming = ipc;
 	/* The thread must never be the one that takes a program's signal. */
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	err = pthread_create(&worker->thread, NULL, run, &launch);
-	while (!err && sem_wait(&launch.running) < 0)
-		;
+	err = pthread_create(&worker->thread, NULL, run, worker);
+	if (!err)
+		await_thread(worker);
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	sem_destroy(&launch.running);
 	return err ? vb_fail(err, "cannot start the device's thread") : 0;
 }
 
-void vb_worker_stop(struct vb_worker *worker)
+void vb_worker_remove(struct vb_worker *worker, struct vb_ipc *ipc)
 {
-	vb_loop_lock(worker->loop);
-	worker->stopping = true;
-	vb_loop_unlock(worker->loop);
-	vb_eventfd_signal(worker->ipc->self.doorbell_fd);
-	pthread_join(worker->thread, NULL);
+	ask_thread(worker, &worker->going, ipc);
+	if (!worker->device_count)
+		pthread_join(worker->thread, NULL);
 }

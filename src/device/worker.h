@@ -4,13 +4,20 @@
 #include "ipc/ipc.h"
 #include "util/loop.h"
 
+#include <semaphore.h>
+
+/* Zero it and set `loop`, whose lock guards the rest. */
 struct vb_worker {
 	struct vb_loop *loop;
-	struct vb_ipc *ipc; /* whose peers take the thread's end for the process's */
 	pthread_t thread;
-	bool stopping;
+	unsigned device_count;
+	struct vb_ipc *coming, *going; /* for the thread to deal with, and then post `done` */
+	sem_t done;
 };
 
-/* Neither is called with the loop's lock held. */
-int vb_worker_start(struct vb_worker *worker);
-void vb_worker_stop(struct vb_worker *worker);
+/*
+ * A device's peers take the thread's end for the process's. The first device starts the thread, and
+ * the last stops it. Call these one at a time, without the loop's lock.
+ */
+int vb_worker_add(struct vb_worker *worker, struct vb_ipc *ipc);
+void vb_worker_remove(struct vb_worker *worker, struct vb_ipc *ipc);

@@ -7,7 +7,7 @@
 
 struct vb_nic {
 	struct vb_hca hca;
-	struct vb_loop *loop; /* this and the next three are the process's */
+	struct vb_loop *loop; /* the process's, which its devices share */
 	struct vb_hub_client *client;
 	struct vb_host *host;
 	const struct vb_config *config;

@@ -163,6 +163,7 @@ static bool has_twin(const struct vb_verbs_xrcd *xrcd)
 				vb_container_of(node, struct vb_object, link);
 
 			if (object->destroy == destroy_xrcd && object != &xrcd->object &&
+			    object->device == xrcd->object.device &&
 			    vb_xrcd_of(object->memory)->domain == xrcd->domain)
 				return true;
 		}
@@ -181,10 +182,11 @@ static int destroy_xrcd(struct vb_object *object)
 	return 0;
 }
 
-/* A domain that a file names is the same wherever that file is opened. */
+/* A domain that a file names is the same wherever that file is opened on one device. */
 static int find_domain(struct vb_ipc *ipc, const struct ibv_xrcd_init_attr *attr, uint32_t *domain)
 {
 	const uint32_t needed = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS;
+	uint8_t port = ipc->host->processes[vb_process_slot(ipc->self.id)].port;
 	struct stat status;
 
 	if (attr->comp_mask != needed)
@@ -194,7 +196,7 @@ static int find_domain(struct vb_ipc *ipc, const struct ibv_xrcd_init_attr *attr
 		return 0;
 	if (fstat(attr->fd, &status) < 0)
 		return -errno;
-	*domain = (uint32_t)vb_mix64(vb_mix64(status.st_dev) ^ status.st_ino);
+	*domain = (uint32_t)vb_mix64(vb_mix64(status.st_dev) ^ status.st_ino) + port;
 	if (vb_ipc_has_xrc_domain(ipc, *domain))
 		return attr->oflags & O_EXCL ? -EINVAL : 0;
 	return attr->oflags & O_CREAT ? 0 : -EAGAIN;

@@ -177,7 +177,7 @@ int vb_object_destroy(struct vb_object *object, const char *verb, uint32_t handl
 /* Under the lock: destroys all that a context still has, as the kernel does when it closes. */
 void vb_objects_destroy_all(struct vb_context *context);
 
-/* Every context of the device, under its lock. */
+/* Every context of every device, under their lock. */
 struct vb_list *vb_contexts(void);
 
 static inline void *vb_null_with_errno(int err)

@@ -25,7 +25,7 @@ int vb_sharing_map_file(struct vb_context *context)
 	if (fstat(fd, &status) < 0)
 		return vb_negative_errno(errno);
 	if (!S_ISREG(status.st_mode) || status.st_size != sizeof(*context->file))
-		return vb_refuse(ENODEV, "descriptor %d is no context of %s", fd, VB_DEVICE_NAME);
+		return vb_refuse(ENODEV, "descriptor %d is no context of a device", fd);
 	context->identity = status.st_ino;
 	context->file = vb_memfd_map(fd, sizeof(*context->file));
 	return context->file ? 0 : vb_fail(errno, "cannot map a context's descriptor");
@@ -37,9 +37,14 @@ void vb_sharing_unmap_file(struct vb_context *context)
 		munmap(context->file, sizeof(*context->file));
 }
 
+static uint64_t device_identity(const struct vb_context *context)
+{
+	return context->device->nic.host->identity + context->device->nic.port.index;
+}
+
 static bool is_of_this_host(const struct vb_context *context)
 {
-	return context->file->host == context->device->nic.host->identity;
+	return context->file->host == device_identity(context);
 }
 
 static void set_entry(struct vb_context *context, vb_process_id entry)
@@ -52,7 +57,7 @@ static void set_entry(struct vb_context *context, vb_process_id entry)
 bool vb_sharing_join(struct vb_context *context, bool is_new)
 {
 	if (is_new)
-		context->file->host = context->device->nic.host->identity;
+		context->file->host = device_identity(context);
 	set_entry(context, context->device->nic.hca.mem_ref.self);
 	return is_of_this_host(context);
 }

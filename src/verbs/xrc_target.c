@@ -221,7 +221,8 @@ void vb_xrc_targets_process_events(struct vb_device *device, bool nudged)
 			vb_process_id owner =
 				vb_object_is_qp(object) ? vb_qp_of(object->memory)->owner : 0;
 
-			if (owner && (nudged || !vb_host_alive(device->nic.host, owner)))
+			if (owner && object->device == device &&
+			    (nudged || !vb_host_alive(device->nic.host, owner)))
 				fetch_events(object->memory);
 		}
 	}

@@ -105,10 +105,10 @@ static void check_device(struct vb_finding *finding, const struct vb_config *con
 		found(finding, "the library cannot be preloaded");
 		failed(finding, "build or install Verbena again, on a mount that allows programs");
 	} else if (!context || ibv_query_port(context, VB_PORT, &port)) {
-		found(finding, VB_DEVICE_NAME " does not open: %s", strerror(errno));
+		found(finding, "%s does not open: %s", vb_config_name(config), strerror(errno));
 		failed(finding, "see the message above, or try again with VERBENA_LOG=debug");
 	} else {
-		found(finding, VB_DEVICE_NAME " opens: %s at %s, MTU %u, port %s",
+		found(finding, "%s opens: %s at %s, MTU %u, port %s", vb_config_name(config),
 		      vb_kind_name(config->kind), vb_addr_format(&config->address).text,
 		      vb_mtu_bytes(port.active_mtu), port.state == IBV_PORT_ACTIVE ? "up" : "down");
 		if (port.state != IBV_PORT_ACTIVE)

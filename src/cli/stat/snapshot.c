@@ -227,13 +227,21 @@ static void add_port(json_object *device, struct vb_hub_client *client,
 {
 	struct vb_port port;
 
-	vb_host_port(vb_hub_client_host(client), &port);
-	vb_json_string(device, "name", VB_DEVICE_NAME);
+	vb_hub_client_port(client, &port);
+	vb_json_string(device, "name", port.name);
 	vb_json_string(device, "kind", vb_kind_name(config->kind));
 	vb_json_string(device, "address", vb_addr_format(&config->address).text);
 	vb_json_string(device, "netdev", port.netdev);
 	vb_json_string(device, "state", port.up ? "active" : "down");
 	vb_json_uint(device, "mtu", vb_mtu_bytes(port.active_mtu));
+}
+
+static bool names_device(const struct vb_config *wanted, const struct vb_addr *address)
+{
+	for (unsigned i = 0; i < wanted->device_count; i++)
+		if (vb_addr_equal(&wanted->devices[i].address, address))
+			return true;
+	return false;
 }
 
 static int add_device(struct vb_hub_client *client, const struct vb_config *config, void *argument)
@@ -245,7 +253,7 @@ static int add_device(struct vb_hub_client *client, const struct vb_config *conf
 	int count, err;
 
 	if ((survey->by_kind && config->kind != survey->wanted->kind) ||
-	    (survey->by_address && !vb_addr_equal(&config->address, &survey->wanted->address)))
+	    (survey->by_address && !names_device(survey->wanted, &config->address)))
 		return 0;
 	count = vb_hub_client_processes(client, infos);
 	err = count < 0 ? count : vb_hub_client_counters(client, totals);

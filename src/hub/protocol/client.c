@@ -180,6 +180,28 @@ int vb_hub_client_visit(struct vb_hub_client **client, const struct vb_config *c
 	return open_link(client, config, true);
 }
 
+static int visit_devices(struct vb_hub_client *client, struct vb_config *config,
+			 int (*visit)(struct vb_hub_client *, const struct vb_config *, void *),
+			 void *argument)
+{
+	uint32_t index = 0;
+	struct vb_call select = { .type = VB_HOST_SELECT,
+				  .request = &index,
+				  .request_size = sizeof(index) };
+
+	for (; vb_hub_client_call(client, &select) == 0; index++) {
+		struct vb_port port;
+		int err;
+
+		vb_host_port(client->host, index, &port);
+		config->address = port.address;
+		err = visit(client, config, argument);
+		if (err < 0)
+			return err;
+	}
+	return (int)index;
+}
+
 int vb_hub_client_visit_all(const char *dir,
 			    int (*visit)(struct vb_hub_client *, const struct vb_config *, void *),
 			    void *argument)
@@ -197,9 +219,9 @@ int vb_hub_client_visit_all(const char *dir,
 		if (err >= 0 && vb_hub_file_parse(&config, entries[i]->d_name)) {
 			err = vb_hub_client_visit(&client, &config);
 			if (!err) {
-				err = visit(client, &config, argument);
+				err = visit_devices(client, &config, visit, argument);
 				vb_hub_client_close(client);
-				visited++;
+				visited += err;
 			} else if (err == -ESRCH) {
 				err = 0;
 			}

@@ -49,7 +49,7 @@ int vb_hub_client_open(struct vb_hub_client **client, const struct vb_config *co
 int vb_hub_client_visit(struct vb_hub_client **client, const struct vb_config *config);
 
 /*
- * Visits each running hub of `dir` and this network namespace, in the order of their names.
+ * Visits each device of each running hub of `dir` and this network namespace, in order.
  * Returns how many there were, or the first negative errno from `visit`.
  */
 int vb_hub_client_visit_all(const char *dir,
@@ -94,7 +94,10 @@ int vb_hub_client_fetch(struct vb_hub_client *client, vb_process_id owner, uint6
 int vb_hub_client_attach(struct vb_hub_client *client, uint32_t qpn, const struct vb_addr *group);
 int vb_hub_client_detach(struct vb_hub_client *client, uint32_t qpn, const struct vb_addr *group);
 
-/* The device's counters: the hub's own and those of every process, living or gone. */
+/* The port of the device that the link stands for. All zeroes after a failure. */
+int vb_hub_client_port(struct vb_hub_client *client, struct vb_port *port);
+
+/* That device's counters: the hub's own and those of every process, living or gone. */
 int vb_hub_client_counters(struct vb_hub_client *client, uint64_t totals[VB_COUNTER_COUNT]);
 
 #define VB_PROGRAM_BYTES 32
@@ -105,6 +108,6 @@ struct vb_process_info {
 	char program[VB_PROGRAM_BYTES];
 };
 
-/* The hub, and then each process that has joined. Returns how many. */
+/* The hub, and then each process that has the device open. Returns how many. */
 int vb_hub_client_processes(struct vb_hub_client *client,
 			    struct vb_process_info processes[VB_SLOTS]);

@@ -89,10 +89,11 @@ static unsigned long long network_namespace(void)
 
 struct vb_hub_file vb_hub_file(const struct vb_config *config, const char *suffix)
 {
+	struct vb_addr host = vb_config_host(config);
 	struct vb_hub_file file;
 
 	snprintf(file.name, sizeof(file.name), "%s@%s@%llx%s", vb_kind_name(config->kind),
-		 vb_addr_format(&config->address).text, network_namespace(), suffix);
+		 vb_addr_format(&host).text, network_namespace(), suffix);
 	return file;
 }
 

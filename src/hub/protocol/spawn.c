@@ -80,7 +80,8 @@ static char **environment_without_preload(void)
 /* The hub gets `report_fd` as its standard error, and closes all else by itself. */
 static int launch_hub(struct launch *launch, const struct vb_config *config, int report_fd)
 {
-	struct vb_addr_text address = vb_addr_format(&config->address);
+	struct vb_addr host = vb_config_host(config);
+	struct vb_addr_text address = vb_addr_format(&host);
 	const char *argv[] = { launch->path,
 			       "hub",
 			       "--on-demand",
@@ -88,10 +89,8 @@ static int launch_hub(struct launch *launch, const struct vb_config *config, int
 			       config->dir,
 			       "--device",
 			       vb_kind_name(config->kind),
-			       "--address",
+			       "--host",
 			       address.text,
-			       "--netdev",
-			       config->netdev,
 			       NULL };
 	int err;
 

@@ -109,7 +109,7 @@ enum vb_datagram_result vb_shm_send_datagram(struct vb_transport *transport,
 	struct vb_shm_sender sender;
 	struct vb_origin origin;
 
-	if (!peer || vb_load(&shm->port_down))
+	if (!peer || vb_load(&shm->cut_off[datagram->wqe->datagram.path.port]))
 		return VB_DATAGRAM_SENT;
 	describe(datagram, &sender, &origin);
 	/* Nothing overtakes datagrams that wait in the ring: programs count on order, rightly or

@@ -74,7 +74,7 @@ static struct vb_outcome run_directly(struct vb_shm_connection *connection,
 	enum vb_moved moved = VB_MOVED;
 	uint64_t epoch;
 
-	if (vb_unlikely(!peer || vb_load(&connection->shm->port_down) ||
+	if (vb_unlikely(!peer || vb_load(&connection->shm->cut_off[connection->qp->path.port]) ||
 			!connection->qp->path.local))
 		return outcome;
 	epoch = vb_load_acquire(&peer->mem_ref.queue_mem->epoch);
@@ -171,7 +171,7 @@ static bool take_rkey_cache(struct vb_qp *qp, const struct vb_wqe *wqe)
 	if (!(connection->rkey_cache.operations & 1u << request->op) ||
 	    !suits_rkey_cache(request) || wqe->status != IBV_WC_SUCCESS ||
 	    connection->route.changes != connection->rkey_cache.route_changes ||
-	    vb_load(&connection->shm->port_down))
+	    vb_load(&connection->shm->cut_off[connection->qp->path.port]))
 		return false;
 	if (!wqe->is_inline &&
 	    (wqe->sge_count != 1 ||

@@ -15,8 +15,8 @@ struct vb_shm {
 	struct vb_hca *hca;
 	struct vb_loop *loop;
 	struct vb_ipc *ipc;
-	bool strict;	       /* retry only when the specification's timers say so */
-	atomic_bool port_down; /* nothing is answered meanwhile */
+	bool strict;			   /* retry only when the specification's timers say so */
+	atomic_bool cut_off[VB_MAX_PORTS]; /* by vb_path.port: that port is down, or ours is */
 	uint32_t connection_serial;
 
 	struct vb_poller poller;

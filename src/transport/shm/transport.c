@@ -33,8 +33,10 @@ static void close_transport(struct vb_transport *transport)
 static void process_events(struct vb_transport *transport, bool peers_exited)
 {
 	struct vb_shm *shm = vb_shm_of(transport);
+	const struct vb_nic *nic = transport->nic;
 
-	vb_store(&shm->port_down, !transport->nic->port.up);
+	for (unsigned i = 0; i < vb_load(&nic->host->port_count); i++)
+		vb_store(&shm->cut_off[i], !nic->port.up || !nic->host->ports[i].up);
 	if (peers_exited)
 		vb_rings_drop(shm, false);
 	vb_rings_discover(shm);

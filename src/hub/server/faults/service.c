@@ -17,12 +17,11 @@ static struct {
 	char key[PATH_MAX];
 	struct vb_timer look;
 
-	struct vb_addr addresses[VB_GIDS]; /* under which this host is a member */
+	struct vb_addr addresses[VB_MAX_MEMBERS]; /* under which this host is a member */
 	uint32_t address_count;
 
 	uint32_t told_version; /* what the clients know of */
 	vb_time told_epoch;
-	bool port_down;
 } state;
 
 static void tell_clients(void)
@@ -31,27 +30,45 @@ static void tell_clients(void)
 	vb_hub_ring(state.hub, NULL);
 }
 
-static void hold_port(const struct vb_fault *fault)
+static void hold_port(struct vb_hub_port *port, const struct vb_fault *fault)
 {
-	if (state.port_down == !!fault)
+	if (port->held_down == !!fault)
 		return;
-	state.port_down = fault;
 	if (fault)
 		atomic_fetch_add(&vb_fabric_tally(&state.fabric, fault)->hits, 1);
-	vb_hub_hold_port_down(state.hub, state.port_down);
+	vb_hub_hold_port_down(state.hub, port, fault);
+}
+
+static const struct vb_fault *port_fault(const struct vb_port *port)
+{
+	const struct vb_fault *fault = vb_fabric_port_fault(&state.fabric, &port->address);
+
+	for (uint32_t i = 0; i < state.address_count && !fault; i++)
+		if (vb_port_has_gid(port, &state.addresses[i]))
+			fault = vb_fabric_port_fault(&state.fabric, &state.addresses[i]);
+	return fault;
+}
+
+static void enrol_port(const struct vb_port *port)
+{
+	for (uint32_t i = 0; i < port->gid_count && state.address_count < VB_MAX_MEMBERS; i++) {
+		if (vb_addr_is_any(&port->gids[i]) ||
+		    (i && vb_addr_equal(&port->gids[i], port->gids)))
+			continue;
+		state.addresses[state.address_count++] = port->gids[i];
+		vb_plan_set_member(&state.fabric.plan, &port->gids[i], true);
+	}
 }
 
 static void look(struct vb_timer *timer, vb_time now)
 {
 	vb_time t = vb_fabric_update(&state.fabric, now);
 	vb_time epoch = vb_load(&state.fabric.shared->epoch);
-	const struct vb_fault *port_fault = NULL;
 
 	vb_timer_set(&state.hub->loop.timers, timer,
 		     now + VB_MIN(LOOK_INTERVAL, state.fabric.moment.until - t));
-	for (uint32_t i = 0; i < state.address_count && !port_fault; i++)
-		port_fault = vb_fabric_port_fault(&state.fabric, &state.addresses[i]);
-	hold_port(port_fault);
+	vb_for_each_port(port, state.hub)
+		hold_port(port, port_fault(port->shared));
 
 	if (state.told_version != state.fabric.version || state.told_epoch != epoch) {
 		state.told_version = state.fabric.version;
@@ -63,21 +80,17 @@ static void look(struct vb_timer *timer, vb_time now)
 	}
 }
 
-/* With the block locked. Lists the port's addresses as members, or takes them off the list. */
+/* With the block locked. Lists the ports' addresses as members, or takes them off the list. */
 static void enrol(bool member)
 {
 	struct vb_plan *plan = &state.fabric.plan;
-	struct vb_port port;
 
 	vb_fabric_update(&state.fabric, vb_now());
 	while (state.address_count)
 		vb_plan_set_member(plan, &state.addresses[--state.address_count], false);
-	vb_host_port(state.hub->host, &port);
-	for (uint32_t i = 0; member && i < port.gid_count; i++) {
-		if (vb_addr_is_any(&port.gids[i]) || (i && vb_addr_equal(&port.gids[i], port.gids)))
-			continue;
-		state.addresses[state.address_count++] = port.gids[i];
-		vb_plan_set_member(plan, &port.gids[i], true);
+	vb_for_each_port(port, state.hub) {
+		if (member)
+			enrol_port(port->shared);
 	}
 	vb_fabric_publish(&state.fabric);
 }
@@ -95,7 +108,8 @@ static void leave(struct vb_hub *hub)
 	state.address_count = 0;
 	hub->filter.fabric = NULL;
 	vb_timer_cancel(&hub->loop.timers, &state.look);
-	hold_port(NULL);
+	vb_for_each_port(port, hub)
+		hold_port(port, NULL);
 	tell_clients();
 }
 
