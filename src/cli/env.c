@@ -49,10 +49,11 @@ static void add_variable(json_object *variables, const char *name)
 static json_object *collect(void)
 {
 	json_object *variables = json_object_new_object();
-	const char *preload = getenv("LD_PRELOAD");
+	const char *preload = getenv("LD_PRELOAD"), *chosen = getenv("VERBENA_PRELOAD");
 
 	add_variable(variables, "LD_PRELOAD");
-	if (preload && !strstr(preload, "/" VB_LIBRARY_NAME))
+	/* A library whose path has a space is found through the search path. */
+	if ((preload && !strstr(preload, "/" VB_LIBRARY_NAME)) || (chosen && strchr(chosen, ' ')))
 		add_variable(variables, "LD_LIBRARY_PATH");
 	add_variable(variables, "ASAN_OPTIONS");
 	for (const struct vb_device_option *option = vb_device_options; option->name; option++)
@@ -62,12 +63,12 @@ static json_object *collect(void)
 
 static int print_lines(json_object *variables, enum format format)
 {
-	json_object_object_foreach(variables, key, entry) if (
-		format == FORMAT_PLAIN &&
-		strchr(json_object_get_string(entry),
-		       '\n')) return vb_usage_error("env",
-						    "--plain cannot hold the line break in %s",
-						    key);
+	json_object_object_foreach(variables, key, entry)
+	{
+		if (format == FORMAT_PLAIN && strchr(json_object_get_string(entry), '\n'))
+			return vb_usage_error("env", "--plain cannot hold the line break in %s",
+					      key);
+	}
 	json_object_object_foreach(variables, name, value)
 	{
 		if (format == FORMAT_PLAIN)

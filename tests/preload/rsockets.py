@@ -1,0 +1,151 @@
+"""Socket calls under `verbena run --rsockets`, made as Python's own library makes them."""
+
+import errno
+import fcntl
+import os
+import select
+import selectors
+import socket
+import stat
+import struct
+import sys
+import tempfile
+import termios
+import threading
+import time
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+
+ADDRESS = os.environ["VB_ADDRESS"]
+
+
+class Sockets(unittest.TestCase):
+    def setUp(self) -> None:
+        self.pool = self.enterContext(ThreadPoolExecutor())
+        self.listener = self.enterContext(socket.create_server((ADDRESS, 0)))
+        self.name = self.listener.getsockname()
+
+    def pair(self) -> tuple[socket.socket, socket.socket]:
+        client = self.pool.submit(socket.create_connection, self.name)
+        server = self.enterContext(self.listener.accept()[0])
+        greeting = self.pool.submit(server.recv, 1)
+        self.enterContext(client.result()).sendall(b"!")
+        self.assertEqual(greeting.result(), b"!")
+        return client.result(), server
+
+    def test_a_stream_arrives_whole_and_not_by_tcp(self) -> None:
+        client, server = self.pair()
+        with open("/proc/net/tcp") as table:
+            inodes = [line.split()[9] for line in table]
+        self.assertNotIn(str(os.fstat(client.fileno()).st_ino), inodes)
+        data = os.urandom(3_000_001)
+        received = self.pool.submit(server.makefile("rb").read)
+        client.sendall(data)
+        client.shutdown(socket.SHUT_WR)
+        self.assertEqual(received.result(), data)
+
+    def test_sendfile_sends_the_part_asked_for(self) -> None:
+        client, server = self.pair()
+        data = os.urandom(400_000)
+        received = self.pool.submit(server.recv, 300_000, socket.MSG_WAITALL)
+        with tempfile.TemporaryFile(buffering=0) as file:
+            file.write(data)
+            self.assertEqual(os.sendfile(client.fileno(), file.fileno(), 77, 300_000), 300_000)
+        self.assertEqual(received.result(), data[77:300_077])
+
+    def test_every_selector_times_out_and_wakes(self) -> None:
+        client, server = self.pair()
+        for kind in selectors.SelectSelector, selectors.PollSelector, selectors.EpollSelector:
+            with self.subTest(kind), kind() as selector:
+                reader, writer = map(self.enterContext, socket.socketpair())
+                selector.register(server, selectors.EVENT_READ)
+                selector.register(reader, selectors.EVENT_READ)
+                for source, sink in (client, server), (writer, reader):
+                    started = time.monotonic()
+                    self.assertEqual(selector.select(0.05), [])
+                    self.assertGreaterEqual(time.monotonic() - started, 0.05)
+                    threading.Timer(0.02, source.send, [b"x"]).start()
+                    self.assertEqual([key.fileobj for key, _ in selector.select()], [sink])
+                    self.assertEqual(sink.recv(9), b"x")
+
+    def test_epoll_sees_a_socket_added_while_it_waits_and_only_once(self) -> None:
+        client, _ = self.pair()
+        with select.epoll() as epoll:
+            events = self.pool.submit(epoll.poll)
+            time.sleep(0.02)
+            epoll.register(client, select.EPOLLOUT | select.EPOLLONESHOT)
+            self.assertEqual(events.result(), [(client.fileno(), select.EPOLLOUT)])
+            self.assertEqual(epoll.poll(0), [])
+            self.assertRaises(FileExistsError, epoll.register, client)
+            epoll.modify(client, select.EPOLLOUT)
+            self.assertEqual(len(epoll.poll(0)), 1)
+            client.close()
+            self.assertEqual(epoll.poll(0), [])
+
+    def test_closing_under_a_poll_ends_it(self) -> None:
+        client, _ = self.pair()
+        poll = select.poll()
+        poll.register(client, select.POLLIN)
+        events = self.pool.submit(poll.poll)
+        time.sleep(0.02)
+        client.close()
+        self.assertEqual(len(events.result()), 1)
+
+    def test_unread_bytes_are_counted_and_peeked(self) -> None:
+        client, server = self.pair()
+        server.setblocking(False)
+        self.assertRaises(BlockingIOError, server.recv, 1)
+        client.sendall(b"hello")
+        select.select([server], [], [])
+        self.assertEqual(fcntl.ioctl(server, termios.FIONREAD, bytes(4)), struct.pack("i", 5))
+        self.assertEqual(server.recvmsg(9, 64, socket.MSG_PEEK)[:2], (b"hello", []))
+        self.assertEqual(server.recv(9), b"hello")
+
+    def test_a_copy_outlives_the_original(self) -> None:
+        client, server = self.pair()
+        with client.dup() as copy:
+            client.close()
+            copy.sendall(b"copy")
+            self.assertEqual(server.recv(9), b"copy")
+        self.assertEqual(server.recv(9), b"")
+
+    def test_it_looks_like_a_tcp_socket(self) -> None:
+        client, _ = self.pair()
+        self.assertTrue(stat.S_ISSOCK(os.fstat(client.fileno()).st_mode))
+        self.assertFalse(client.get_inheritable())
+        self.assertEqual(client.getsockopt(socket.SOL_SOCKET, socket.SO_TYPE), socket.SOCK_STREAM)
+        client.setsockopt(socket.IPPROTO_IP, socket.IP_TOS, 16)
+        self.assertEqual(client.getsockopt(socket.IPPROTO_IP, socket.IP_TOS), 16)
+        with self.assertRaises(OSError) as refusal:
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", 1, 0))
+        self.assertEqual(refusal.exception.errno, errno.EOPNOTSUPP)
+
+    def test_a_mapped_address_reaches_an_ipv4_listener(self) -> None:
+        with socket.socket(socket.AF_INET6) as client:
+            connected = self.pool.submit(client.connect, ("::ffff:" + ADDRESS, self.name[1]))
+            with self.listener.accept()[0] as server:
+                received = self.pool.submit(server.recv, 9)
+                connected.result()
+                client.sendall(b"six")
+                self.assertEqual(received.result(), b"six")
+
+    def test_exit_without_close_delivers_and_ends_the_stream(self) -> None:
+        script = (
+            f"import ctypes, socket; s = socket.create_connection({self.name});"
+            "s.sendall(bytes(99999)); ctypes.CDLL(None).exit(0)"
+        )
+        child = os.posix_spawn(sys.executable, [sys.executable, "-c", script], os.environ)
+        with self.listener.accept()[0] as server:
+            self.assertEqual(server.makefile("rb").read(), bytes(99999))
+        self.assertEqual(os.waitpid(child, 0)[1], 0)
+
+    def test_udp_stays_with_the_kernel(self) -> None:
+        with socket.socket(type=socket.SOCK_DGRAM) as udp:
+            udp.bind((ADDRESS, 0))
+            udp.sendto(b"udp", udp.getsockname())
+            self.assertEqual(udp.recv(9), b"udp")
+            with open("/proc/net/udp") as table:
+                self.assertIn(f":{udp.getsockname()[1]:04X} ", table.read())
+
+
+unittest.main(warnings="ignore")
