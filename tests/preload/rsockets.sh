@@ -4,7 +4,7 @@
 source "$(dirname "$0")/../lib/ways.sh"
 need socat /usr/bin/python3
 
-choose_way "$1" "$VB_BUILD/libverbena-rsockets.so" "$root/tests/preload/rsockets.py"
+choose_way "$1" "$VB_BUILD/libverbena-rsockets.so" "$(dirname "$0")/rsockets.py"
 export VERBENA_RSOCKETS=1
 start_hub hub "${server[@]}"
 

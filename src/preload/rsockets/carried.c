@@ -45,7 +45,7 @@ void vb_carried_shut_down_all(void)
 
 	for (int fd = 0; fd <= vb_load(&highest); fd++)
 		if (vb_load(&makers[fd]) == self)
-			VB_NEXT(shutdown)(fd, SHUT_WR);
+			VB_NEXT(shutdown)(fd, SHUT_RDWR);
 }
 
 static int recall_fd(void)
