@@ -56,6 +56,10 @@ const struct vb_device_option vb_device_options[] = {
 	{ "mpa-crc", "VERBENA_MPA_CRC", true, false,
 	  "  --mpa-crc on|off            iWARP: ask for CRC32C on every frame; it is used if\n"
 	  "                              either end asks (default on)\n" },
+	{ "rsockets", "VERBENA_RSOCKETS", false, false,
+	  "  --rsockets                  carry the program's TCP connections over RDMA\n" },
+	{ "preload", "VERBENA_PRELOAD", true, false,
+	  "  --preload LIBRARY           preload LIBRARY too; may be repeated\n" },
 	{ NULL, NULL, false, false, NULL },
 };
 

@@ -1,8 +1,9 @@
 /*
  * Keeps the library's descriptors off 0, 1 and 2, which a program may close at any time. The
  * linker sends each call that the library itself makes to one of these functions through its
- * wrapper here (see descriptors.cmake). The program's own calls do not come this way.
+ * wrapper here instead of the one in libc.c. The program's own calls do not come this way.
  */
+#include "preload/next.h"
 #include "util/std_fds.h"
 
 #include <fcntl.h>
@@ -10,13 +11,12 @@
 #include <sys/syscall.h>
 
 #define WRAP_IF(type, name, condition, parameters, arguments)                                      \
-	type __real_##name parameters;                                                             \
 	type __wrap_##name parameters;                                                             \
 	type __wrap_##name parameters                                                              \
 	{                                                                                          \
 		if (condition)                                                                     \
 			vb_std_fds_reserve();                                                      \
-		return __real_##name arguments;                                                    \
+		return ((type(*) parameters)VB_LOOK_UP(vb_libc_lookup, #name))arguments;           \
 	}
 #define WRAP(type, name, parameters, arguments) WRAP_IF(type, name, true, parameters, arguments)
 
@@ -63,5 +63,14 @@ WRAP_IF(ssize_t, recvmsg, flags &MSG_CMSG_CLOEXEC, (int fd, struct msghdr *messa
 	(fd, message, flags))
 WRAP_IF(int, fcntl, command == F_DUPFD || command == F_DUPFD_CLOEXEC,
 	(int fd, int command, long argument), (fd, command, argument))
-WRAP_IF(long, syscall, makes_descriptor(call, c),
-	(long call, long a, long b, long c, long d, long e, long f), (call, a, b, c, d, e, f))
+
+long __real_syscall(long call, ...);
+long __wrap_syscall(long call, long a, long b, long c, long d, long e, long f);
+
+/* It looks nothing up, since an allocator may get here from within dlsym. */
+long __wrap_syscall(long call, long a, long b, long c, long d, long e, long f)
+{
+	if (makes_descriptor(call, c))
+		vb_std_fds_reserve();
+	return __real_syscall(call, a, b, c, d, e, f);
+}

@@ -141,6 +141,11 @@ static void close_for_glob(void *folder)
 	closedir(folder);
 }
 
+/* The linker's names for our hooks, since the plain names lead to libc from here. */
+__typeof__(stat) __real_stat, __real_lstat;
+#define __real_stat64 stat64
+#define __real_lstat64 lstat64
+
 /* glob makes its calls inside libc, out of the hooks' sight, unless it is handed functions. */
 #define GLOB_HOOK(name, bits)                                                                      \
 	VB_EXPORT int name(const char *pattern, int flags, int (*failed)(const char *, int),       \
@@ -151,8 +156,8 @@ static void close_for_glob(void *folder)
 			found->gl_opendir = open_for_glob;                                         \
 			found->gl_readdir = read_for_##name;                                       \
 			found->gl_closedir = close_for_glob;                                       \
-			found->gl_stat = stat##bits;                                               \
-			found->gl_lstat = lstat##bits;                                             \
+			found->gl_stat = __real_stat##bits;                                        \
+			found->gl_lstat = __real_lstat##bits;                                      \
 		}                                                                                  \
 		return VB_NEXT(name)(pattern, flags, failed, found);                               \
 	}

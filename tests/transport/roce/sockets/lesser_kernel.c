@@ -49,3 +49,11 @@ VB_EXPORT ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
 		next = dlsym(RTLD_NEXT, "sendmsg");
 	return next(fd, message, flags);
 }
+
+/* Verbena asks for libc by name, to get past libraries such as this one. It is given this one. */
+VB_EXPORT void *dlmopen(Lmid_t space VB_UNUSED, const char *path VB_UNUSED, int flags)
+{
+	Dl_info info;
+
+	return dladdr(lacks, &info) ? dlopen(info.dli_fname, flags) : NULL;
+}
