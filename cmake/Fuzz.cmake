@@ -3,6 +3,7 @@
 
 option(VERBENA_FUZZ "Build the fuzz targets with libFuzzer, ASan and UBSan" OFF)
 set(VERBENA_FUZZ_SECONDS 4 CACHE STRING "How long ctest runs each libFuzzer target")
+set(VERBENA_FUZZ_SEED 1 CACHE STRING "libFuzzer's seed; with 0 each run chooses one, and prints it")
 
 if(VERBENA_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
@@ -31,9 +32,9 @@ function(vb_fuzz_test name)
     file(MAKE_DIRECTORY ${found})
     target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
     math(EXPR timeout "${VERBENA_FUZZ_SECONDS} + 120")
-    vb_test(fuzz_${name} LABELS fuzz TIMEOUT ${timeout} COMMAND fuzz_${name} -seed=1
-      -max_total_time=${VERBENA_FUZZ_SECONDS} -max_len=${arg_MAX_LENGTH} -close_fd_mask=2
-      ${found} ${arg_CORPUS})
+    vb_test(fuzz_${name} LABELS fuzz TIMEOUT ${timeout} COMMAND fuzz_${name}
+      -seed=${VERBENA_FUZZ_SEED} -max_total_time=${VERBENA_FUZZ_SECONDS}
+      -max_len=${arg_MAX_LENGTH} -close_fd_mask=2 ${found} ${arg_CORPUS})
   else()
     target_sources(fuzz_${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests/lib/fuzz_driver.c)
     vb_test(fuzz_${name} LABELS fuzz COMMAND fuzz_${name} ${arg_MAX_LENGTH} ${arg_CORPUS})

@@ -1,0 +1,1 @@
+vb_test(compat COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/compat.sh TIMEOUT 400)
