@@ -1,6 +1,7 @@
 /* The check of a key, a range and a right, and copying to and from what passed it. */
 #pragma once
 
+#include "core/holes.h"
 #include "core/queue_mem_ref.h"
 #include "core/request.h"
 
@@ -19,11 +20,16 @@ struct vb_access {
 /* Faults in pages of this process. False if some are not mapped, or not with these rights. */
 bool vb_page_in(uint64_t addr, uint64_t length, bool for_writing);
 
+/* For a key that is paged on demand, or has holes. */
+bool vb_span_is_there(const struct vb_queue_mem_ref *mem_ref, const struct vb_span *span,
+		      bool for_writing);
+
 static inline enum vb_cause vb_key_check(const struct vb_queue_mem_ref *mem_ref,
 					 struct vb_access access, const struct ibv_sge *range,
 					 struct vb_span *span)
 {
 	const struct vb_key *entry = vb_queue_mem_key(mem_ref->queue_mem, range->lkey);
+	uint32_t rights;
 	uint64_t offset;
 
 	/* Pairs with the release that publishes a key: its fields are then complete. */
@@ -31,17 +37,15 @@ static inline enum vb_cause vb_key_check(const struct vb_queue_mem_ref *mem_ref,
 		return VB_CAUSE_KEY;
 	if (vb_unlikely(entry->pd != access.pd || (entry->qpn && entry->qpn != access.qpn)))
 		return VB_CAUSE_DOMAIN;
-	if (vb_unlikely((entry->access & access.rights) != access.rights))
+	rights = vb_key_access(entry);
+	if (vb_unlikely((rights & access.rights) != access.rights))
 		return VB_CAUSE_RIGHTS;
 	offset = range->addr - entry->iova;
 	if (vb_unlikely(offset > entry->length || range->length > entry->length - offset))
 		return VB_CAUSE_BOUNDS;
-	*span = (struct vb_span){ entry->addr + offset, range->length, range->lkey,
-				  vb_load(&entry->extent) };
-	/* Another process finds out about absent pages from its copy. */
-	if (vb_unlikely(entry->access & IBV_ACCESS_ON_DEMAND) &&
-	    mem_ref->self == mem_ref->queue_mem->owner &&
-	    !vb_page_in(span->addr, span->length, access.rights & VB_ACCESS_WRITING))
+	*span = (struct vb_span){ entry->addr + offset, range->length, range->lkey };
+	if (vb_unlikely(rights & (IBV_ACCESS_ON_DEMAND | VB_ACCESS_HOLED)) &&
+	    !vb_span_is_there(mem_ref, span, access.rights & VB_ACCESS_WRITING))
 		return VB_CAUSE_BOUNDS;
 	return VB_CAUSE_NONE;
 }

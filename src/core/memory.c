@@ -4,9 +4,6 @@
 #include "util/log.h"
 
 #include <errno.h>
-#include <sys/mman.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #define REMOTE_RIGHTS (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
 #define REGION_RIGHTS                                                                              \
@@ -16,18 +13,6 @@
 /* Hints, such as relaxed ordering, that a device may ignore. */
 #define OPTIONAL_RIGHTS 0x3ff00000u
 #define KEY_SPARE_BITS (24 - VB_KEY_INDEX_BITS)
-
-VB_OUT_OF_LINE bool vb_page_in(uint64_t addr, uint64_t length, bool for_writing)
-{
-	uint64_t start = vb_align_down(addr, (uint64_t)getpagesize());
-	int advice = for_writing ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
-
-	if (syscall(SYS_madvise, start, addr + length - start, advice) == 0)
-		return true;
-	/* Before Linux 5.14 the advice is unknown, and all that can be seen is a hole. */
-	return syscall(SYS_madvise, start, 0, advice) < 0 &&
-	       syscall(SYS_msync, start, addr + length - start, MS_ASYNC) == 0;
-}
 
 void vb_pd_init(struct vb_pd *pd, struct vb_hca *hca, uint32_t id)
 {
@@ -76,7 +61,6 @@ static void return_key(struct vb_pd *pd, struct vb_key *entry)
 	struct vb_queue_mem *queue_mem = pd->hca->mem_ref.queue_mem;
 
 	atomic_store(&entry->key, 0);
-	vb_store(&entry->extent, 0);
 	entry->kind = VB_KEY_FREE;
 	vb_slots_return(&pd->hca->key_slots, (uint32_t)(entry - vb_queue_mem_key(queue_mem, 0)));
 	pd->users--;
@@ -200,14 +184,14 @@ bool vb_window_bind(const struct vb_pd *pd, uint32_t qpn, const struct vb_bind *
 	atomic_store(&window->key, 0);
 	if (!bind->length)
 		return true;
-	window->access = (bind->access & REMOTE_RIGHTS) | (region->access & IBV_ACCESS_ON_DEMAND);
+	window->access = (bind->access & REMOTE_RIGHTS) |
+			 (vb_key_access(region) & (IBV_ACCESS_ON_DEMAND | VB_ACCESS_HOLED));
 	window->qpn = type_2 ? qpn : 0;
 	window->region = bind->region_key;
 	window->iova = bind->access & IBV_ACCESS_ZERO_BASED ? 0 : bind->addr;
 	window->length = bind->length;
 	window->addr = region->addr + (bind->addr - region->iova);
-	vb_store(&window->extent, vb_load(&region->extent));
-	vb_store(&window->map_status, vb_load(&region->map_status));
+	vb_store(&window->serial, vb_load(&region->serial));
 	vb_store_release(&window->key, (bind->window_key & ~0xffu) | (bind->new_key & 0xff));
 	return true;
 }

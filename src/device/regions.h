@@ -3,6 +3,16 @@
 
 #include "device/device.h"
 
+/* After vb_ipc_open. Close it even on failure. */
+int vb_regions_open(struct vb_device *device);
+void vb_regions_close(struct vb_device *device);
+
+/* The doorbell has rung. Before vb_ipc_process_events, which forgets peers that have `exited`. */
+void vb_regions_process_events(struct vb_device *device, bool exited);
+
+/* For vb_hca_ops. */
+void vb_regions_evict(struct vb_hca *hca, struct vb_qp_shared *qp);
+
 /* -EFAULT unless the memory exists, with the rights that the region asks for. */
 int vb_region_validate(const struct vb_region *region);
 

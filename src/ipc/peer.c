@@ -1,5 +1,6 @@
 #include "ipc/peer.h"
 
+#include "ipc/mappings.h"
 #include "util/log.h"
 #include "util/memfd.h"
 
@@ -178,15 +179,6 @@ struct vb_peer *vb_peer_of(struct vb_ipc *ipc, vb_process_id process)
 	return NULL;
 }
 
-static void put_mapping(struct vb_mapping *mapping)
-{
-	if (!mapping || atomic_fetch_sub(&mapping->references, 1) != 1)
-		return;
-	if (mapping->base)
-		munmap(mapping->base, mapping->length);
-	free(mapping);
-}
-
 void vb_peer_close_descriptors(struct vb_peer *peer)
 {
 	for (size_t i = 0; i < VB_PEER_CHANNELS; i++) {
@@ -200,8 +192,7 @@ void vb_peer_put(struct vb_peer *peer)
 {
 	if (!peer || atomic_fetch_sub(&peer->references, 1) != 1 || peer->is_self)
 		return;
-	for (size_t i = 0; i < VB_EXTENTS; i++)
-		put_mapping(peer->mappings[i]);
+	vb_mappings_free(peer);
 	vb_peer_close_descriptors(peer);
 	munmap(peer->mem_ref.queue_mem, peer->mem_ref.queue_mem->size);
 	pthread_mutex_destroy(&peer->lock);
@@ -222,8 +213,6 @@ void vb_peers_prune(struct vb_ipc *ipc, bool all)
 
 void vb_peer_route_clear(struct vb_peer_route *route)
 {
-	for (size_t i = 0; i < VB_LEN(route->mappings); i++)
-		put_mapping(route->mappings[i]);
 	vb_peer_put(route->peer);
 	*route = (struct vb_peer_route){ .changes = route->changes + 1 };
 }
@@ -234,43 +223,4 @@ VB_COLD struct vb_peer *vb_peer_route_find(struct vb_ipc *ipc, struct vb_peer_ro
 	vb_peer_route_clear(route);
 	route->peer = vb_peer_get(ipc, vb_qpn_slot(qpn));
 	return route->peer;
-}
-
-/* A failure is remembered, so that the slower way is not slowed further by asking again. */
-static struct vb_mapping *map_extent(struct vb_peer *peer, uint32_t id)
-{
-	const struct vb_extent_shared *extent = &peer->mem_ref.queue_mem->extents[id % VB_EXTENTS];
-	struct vb_mapping *mapping = malloc(sizeof(*mapping));
-	int fd;
-
-	if (!mapping)
-		return NULL;
-	*mapping = (struct vb_mapping){ 1, id, extent->addr, extent->length, NULL };
-	fd = vb_hub_client_fetch(peer->ipc->client, peer->id, VB_NAME_OF_EXTENT(id));
-	if (fd < 0)
-		return mapping;
-	if (vb_extent_is_live(peer->mem_ref.queue_mem, id))
-		mapping->base = vb_memfd_map(fd, mapping->length);
-	close_now(fd);
-	return mapping;
-}
-
-VB_COLD const struct vb_mapping *vb_peer_route_map(struct vb_peer_route *route, uint32_t extent)
-{
-	struct vb_peer *peer = route->peer;
-	struct vb_mapping **ours = &route->mappings[extent % VB_LEN(route->mappings)];
-	struct vb_mapping **common = &peer->mappings[extent % VB_EXTENTS];
-
-	pthread_mutex_lock(&peer->lock);
-	if (!*common || (*common)->id != extent) {
-		put_mapping(*common);
-		*common = map_extent(peer, extent);
-	}
-	put_mapping(*ours);
-	route->changes++;
-	*ours = *common;
-	if (*ours)
-		atomic_fetch_add(&(*ours)->references, 1);
-	pthread_mutex_unlock(&peer->lock);
-	return *ours;
 }

@@ -3,12 +3,14 @@
 
 #include "core/sq.h"
 #include "hub/protocol/client.h"
+#include "ipc/extent_table.h"
 
 #include <linux/futex.h>
 
 /* Names of the descriptors that a process leaves with the hub. */
 #define VB_NAME_OF_CHANNEL(name) (UINT64_C(1) << 32 | (name))
-#define VB_NAME_OF_EXTENT(id) (UINT64_C(2) << 32 | (id))
+#define VB_NAME_OF_FILE(device, inode)                                                             \
+	(UINT64_C(2) << 32 | (uint32_t)((inode) + (device)*0x9e3779b1))
 #define VB_NAME_OF_XRC_DOMAIN(domain) (UINT64_C(3) << 32 | (domain))
 #define VB_NAME_OF_DEVICE_MEMORY(handle) (UINT64_C(4) << 32 | (handle))
 
@@ -37,8 +39,9 @@ struct vb_ipc_block {
 	alignas(VB_CACHE_LINE) pthread_mutex_t life;
 	_Atomic int32_t thread; /* its id */
 	uint64_t pid_namespace;
-	bool can_fence;	    /* see rkey_cache.h */
-	atomic_bool paused; /* pages are being remapped: no cross-process copy may start */
+	bool can_fence;		   /* see rkey_cache.h */
+	atomic_bool paused;	   /* pages are being remapped: no cross-process copy may start */
+	_Atomic vb_offset extents; /* its struct vb_extent_table, if it has one */
 
 	alignas(VB_CACHE_LINE) atomic_bool asleep; /* work in a ring needs the doorbell */
 	_Atomic uint32_t rings_version;
@@ -49,15 +52,19 @@ struct vb_ipc_block {
 	_Atomic vb_offset rpc_queues[VB_RPC_KINDS];	       /* see rpc.h */
 	_Atomic uint64_t callers[VB_RPC_KINDS][VB_SLOTS / 64]; /* slots that have written to us */
 	_Atomic vb_process_id pd_peers[VB_SLOTS];
-	atomic_bool news; /* see vb_ipc_nudge */
+	atomic_bool news;		/* see vb_ipc_nudge */
+	atomic_bool has_stale_mappings; /* a peer has withdrawn an extent */
 };
 
-/* A peer's extent in this address space. `base` is NULL if it could not be mapped. */
+/*
+ * A peer's extent in this address space. It may be touched under the lock or the mark of one of
+ * the peer's QPs, and only if it was still open after that had been taken.
+ */
 struct vb_mapping {
-	atomic_uint references;
-	uint32_t id;
 	uint64_t addr, length; /* in the peer */
-	char *base;
+	char *base;	       /* NULL if it could not be mapped */
+	const struct vb_extent_entry *entry;
+	uint32_t id, cut_offs; /* the entry's, at the time */
 };
 
 struct vb_ring_shared;
@@ -72,8 +79,9 @@ struct vb_peer {
 	atomic_uint references;
 	int doorbell_fd;
 
-	pthread_mutex_t lock; /* the two caches; innermost of all */
-	struct vb_mapping *mappings[VB_EXTENTS];
+	pthread_mutex_t lock;	     /* the two caches; innermost of all */
+	struct vb_mapping *mappings; /* by index, once there are any: see mappings.h */
+	struct vb_abandoned_mapping *abandoned;
 	struct {
 		uint32_t name;
 		int fd;
@@ -115,8 +123,8 @@ struct vb_ipc {
 /* What a sender remembers of the peer it last reached. Zero it; use it under its QP's lock. */
 struct vb_peer_route {
 	struct vb_peer *peer;
-	struct vb_mapping *mappings[4];
-	uint32_t changes; /* counts the times that it has let go of a mapping */
+	uint32_t changes;	       /* counts the times that it has let go of a peer */
+	struct vb_mapping mappings[4]; /* copies; the latest comes first */
 };
 
 static inline bool vb_peer_alive(const struct vb_peer *peer)
@@ -145,7 +153,6 @@ void vb_peer_close_descriptors(struct vb_peer *peer);
 
 void vb_peer_route_clear(struct vb_peer_route *route);
 struct vb_peer *vb_peer_route_find(struct vb_ipc *ipc, struct vb_peer_route *route, uint32_t qpn);
-const struct vb_mapping *vb_peer_route_map(struct vb_peer_route *route, uint32_t extent);
 
 /* The living process that has this QP number, or NULL. */
 static inline struct vb_peer *vb_peer_route_get(struct vb_ipc *ipc, struct vb_peer_route *route,
@@ -158,22 +165,10 @@ static inline struct vb_peer *vb_peer_route_get(struct vb_ipc *ipc, struct vb_pe
 	return vb_peer_route_find(ipc, route, qpn);
 }
 
-static inline bool vb_extent_is_live(const struct vb_queue_mem *queue_mem, uint32_t id)
+/* NULL if the peer has zero copy switched off. */
+static inline struct vb_extent_table *vb_peer_extents(const struct vb_peer *peer)
 {
-	return vb_load_acquire(&queue_mem->extents[id % VB_EXTENTS].id) == id;
-}
+	vb_offset offset = vb_load_acquire(&peer->block->extents);
 
-/* Where the route's peer's extent is mapped here, or NULL. It stays until the route's next use. */
-static inline const struct vb_mapping *vb_peer_route_mapping(struct vb_peer_route *route,
-							     uint32_t extent)
-{
-	const struct vb_queue_mem *queue_mem = route->peer->mem_ref.queue_mem;
-	const struct vb_mapping *mapping = route->mappings[extent % VB_LEN(route->mappings)];
-
-	if (!extent || !vb_extent_is_live(queue_mem, extent) ||
-	    vb_unlikely(vb_load(&queue_mem->extents[extent % VB_EXTENTS].closing)))
-		return NULL;
-	if (vb_unlikely(!mapping || mapping->id != extent))
-		mapping = vb_peer_route_map(route, extent);
-	return mapping && mapping->base ? mapping : NULL;
+	return offset ? vb_queue_mem_at(peer->mem_ref.queue_mem, offset) : NULL;
 }

@@ -67,42 +67,39 @@ static enum vb_moved cross_copy(const struct vb_transfer *transfer, const struct
 	return moved;
 }
 
-/* Cuts a piece short where it would cross an end of its region's mapped pages. */
-static uint32_t length_by_one_way(struct vb_peer_route *route, const struct vb_span *piece)
-{
-	const struct vb_mapping *mapping =
-		route->peer->is_self ? NULL : vb_peer_route_mapping(route, piece->extent);
-	uint64_t edge;
-
-	if (!mapping)
-		return piece->length;
-	edge = piece->addr < mapping->addr ? mapping->addr : mapping->addr + mapping->length;
-	return edge > piece->addr ? (uint32_t)VB_MIN(piece->length, edge - piece->addr)
-				  : piece->length;
-}
-
-static enum vb_moved move_piece(const struct vb_transfer *transfer, const struct vb_span *piece,
+/* May cut the piece short. */
+static enum vb_moved move_piece(const struct vb_transfer *transfer, struct vb_span *piece,
 				char *here)
 {
-	char *there = vb_peer_route_address(transfer->route, piece);
+	char *there = vb_mappings_first_part(transfer->route, piece);
 
 	if (!there)
 		return cross_copy(transfer, piece, here);
 	if (!still_allowed(transfer, piece->key))
 		return VB_MOVE_AGAIN;
-	return vb_transfer_mapped(transfer, there, here, piece->length, piece->extent);
+	return vb_transfer_mapped(transfer, there, here, piece->length);
 }
 
 /* A message that the ring will carry must not land twice in part: the program may have seen it. */
 static bool needs_ring(struct vb_peer_route *route, const struct vb_spans *remote)
 {
+	bool ring = false;
+
 	if (vb_load(&route->peer->cross_copy))
 		return false;
-	for (uint32_t i = 0; i < remote->count; i++) {
-		if (!vb_peer_route_address(route, &remote->span[i]))
-			return true;
-	}
-	return false;
+	for (uint32_t i = 0; i < remote->count; i++)
+		ring |= !vb_mappings_cover(route, &remote->span[i]);
+	return ring;
+}
+
+/* vb_transfer_run has seen to a simple request. */
+static void heat_the_rest(struct vb_peer_route *route, const struct vb_spans *remote,
+			  const struct vb_spans *local)
+{
+	if (remote->count == 1 && local->count == 1 && remote->span->length <= VB_PIECE_BYTES)
+		return;
+	for (uint32_t i = 0; i < remote->count; i++)
+		vb_peer_route_address(route, &remote->span[i]);
 }
 
 VB_OUT_OF_LINE enum vb_moved vb_transfer_slowly(const struct vb_transfer *transfer,
@@ -114,6 +111,7 @@ VB_OUT_OF_LINE enum vb_moved vb_transfer_slowly(const struct vb_transfer *transf
 	int saved_errno = errno;
 	enum vb_moved moved = needs_ring(transfer->route, remote) ? VB_MOVE_BY_RING : VB_MOVED;
 
+	heat_the_rest(transfer->route, remote, local);
 	for (uint32_t i = 0; i < remote->count && moved == VB_MOVED; i++) {
 		struct vb_span rest = remote->span[i];
 
@@ -122,7 +120,6 @@ VB_OUT_OF_LINE enum vb_moved vb_transfer_slowly(const struct vb_transfer *transf
 
 			piece.length = VB_MIN(VB_MIN(rest.length, near->length - near_done),
 					      VB_PIECE_BYTES);
-			piece.length = length_by_one_way(transfer->route, &piece);
 			moved = move_piece(transfer, &piece, vb_pointer(near->addr + near_done));
 			rest.addr += piece.length;
 			rest.length -= piece.length;

@@ -4,7 +4,7 @@
 #include "core/access.h"
 #include "core/responder.h"
 #include "core/scatter.h"
-#include "ipc/peer.h"
+#include "ipc/mappings.h"
 
 enum vb_moved {
 	VB_MOVED,
@@ -29,18 +29,15 @@ enum vb_moved vb_transfer_slowly(const struct vb_transfer *transfer, const struc
 enum vb_moved vb_transfer_atomic(struct vb_transfer *transfer, const struct vb_request *request,
 				 const struct vb_spans *remote, const struct vb_spans *local);
 
-/* Where a whole span of the peer's can be touched directly, or NULL. */
+/*
+ * Where a whole span of the peer's can be touched directly, or NULL. What is not mapped gets
+ * hotter for it, so ask once for each request that goes another way.
+ */
 static inline char *vb_peer_route_address(struct vb_peer_route *route, const struct vb_span *span)
 {
-	const struct vb_mapping *mapping;
-
-	if (vb_unlikely(route->peer->is_self))
-		return vb_pointer(span->addr);
-	mapping = vb_peer_route_mapping(route, span->extent);
-	if (!mapping || span->addr < mapping->addr ||
-	    span->addr - mapping->addr + span->length > mapping->length)
-		return NULL;
-	return mapping->base + (span->addr - mapping->addr);
+	if (vb_likely(vb_mapping_holds(route->mappings, span->addr, span->length)))
+		return vb_mapping_address(route->mappings, span->addr);
+	return route->peer->is_self ? vb_pointer(span->addr) : vb_mappings_search(route, span);
 }
 
 static inline void vb_stats_note(struct vb_qp_stats *stats, enum vb_copy_method copy_method,
@@ -53,10 +50,11 @@ static inline void vb_stats_note(struct vb_qp_stats *stats, enum vb_copy_method 
 /* The most that is copied before looking whether the owner has withdrawn the memory. */
 #define VB_PIECE_BYTES (UINT32_C(1) << 24)
 
+/* `there` is what the route has found last. */
 static inline enum vb_moved vb_transfer_mapped(const struct vb_transfer *transfer, char *there,
-					       char *here, uint32_t length, uint32_t extent)
+					       char *here, uint32_t length)
 {
-	struct vb_peer *peer = transfer->route->peer;
+	const struct vb_mapping *mapping = transfer->route->mappings;
 
 	if (transfer->reading)
 		vb_copy_in_order(here, there, length);
@@ -64,7 +62,7 @@ static inline enum vb_moved vb_transfer_mapped(const struct vb_transfer *transfe
 		vb_copy_in_order(there, here, length);
 
 	/* If we were stopped meanwhile, the owner may have left these pages behind. */
-	if (vb_unlikely(!peer->is_self && !vb_extent_is_live(peer->mem_ref.queue_mem, extent)))
+	if (vb_unlikely(mapping->entry && vb_load_acquire(&mapping->entry->id) != mapping->id))
 		return VB_MOVE_AGAIN;
 	vb_stats_note(transfer->stats, VB_COPY_MAPPED, length);
 	return VB_MOVED;
@@ -81,7 +79,7 @@ static inline enum vb_moved vb_transfer_run(const struct vb_transfer *transfer,
 	if (vb_likely(remote->count == 1 && local->count == 1 && span->length <= VB_PIECE_BYTES) &&
 	    (there = vb_peer_route_address(transfer->route, span)))
 		return vb_transfer_mapped(transfer, there, vb_pointer(local->span[0].addr),
-					  span->length, span->extent);
+					  span->length);
 	return vb_transfer_slowly(transfer, remote, local);
 }
 

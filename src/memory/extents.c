@@ -1,315 +1,348 @@
 #include "memory/extents.h"
 
-#include "core/access.h"
-#include "ipc/peer.h"
-#include "memory/maps.h"
-#include "memory/pages.h"
+#include "core/holes.h"
 #include "memory/quiesce.h"
+#include "util/memfd.h"
 
-#include <errno.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
-#define PEER_RIGHTS (VB_ACCESS_WRITING | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_MW_BIND)
+struct vb_extents vb_extents;
 
-struct extent {
-	uint32_t id;	/* 0 while the slot is free */
-	uint32_t users; /* regions */
-	bool mapped;	/* not yet demoted */
-	struct vb_pages pages;
-};
+static pthread_mutex_t lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+static int cancel_state;
 
-/* The smallest range that holds some others. */
-struct hull {
-	_Atomic uint64_t start, end;
-};
-
-static struct {
-	pthread_mutex_t lock;
-	struct vb_ipc *ipc;
-	uint32_t serial, mapped;
-	struct hull moved, advised;
-	atomic_bool left_traces;
-	struct extent table[VB_EXTENTS];
-} extents = { .lock = PTHREAD_MUTEX_INITIALIZER };
-
-static void hull_add(struct hull *hull, uint64_t start, uint64_t end)
+bool vb_extents_lock(void)
 {
-	if (!vb_load(&hull->end) || start < vb_load(&hull->start))
-		vb_store(&hull->start, start);
-	if (end > vb_load(&hull->end))
-		vb_store(&hull->end, end);
+	if (pthread_mutex_lock(&lock) != 0)
+		return false;
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	if (!vb_extents.exporters.next)
+		vb_list_init(&vb_extents.exporters);
+	return true;
 }
 
-static bool hull_meets(const struct hull *hull, uint64_t start, uint64_t end)
+void vb_extents_unlock(void)
 {
-	return start < vb_load(&hull->end) && end > vb_load(&hull->start);
+	int state = cancel_state;
+
+	if (!vb_extents.moved_bytes && !vb_extents.forking && vb_load(&vb_extents.moved.end)) {
+		vb_store(&vb_extents.moved.end, 0);
+		vb_pages_close_file();
+	}
+	if (!vb_extents.regions && !vb_extents.used)
+		vb_store(&vb_extents.watched.end, 0);
+	pthread_mutex_unlock(&lock);
+	pthread_setcancelstate(state, NULL);
 }
 
-static bool meets(const struct extent *extent, uint64_t start, uint64_t end)
+void vb_extents_reset(void)
 {
-	return extent->mapped && start < extent->pages.addr + extent->pages.length &&
-	       end > extent->pages.addr;
+	lock = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+	vb_list_init(&vb_extents.exporters);
+	vb_extents.used = vb_extents.regions = vb_extents.pauses = 0;
+	vb_extents.moved_bytes = 0;
+	vb_extents.forking = false;
+	vb_store(&vb_extents.watched.end, 0);
+	vb_store(&vb_extents.moved.end, 0);
+	vb_store(&vb_extents.changing, 0);
+	vb_pages_close_file();
 }
 
-static struct vb_queue_mem_ref *own_ref(void)
+void vb_hull_add(struct vb_hull *hull, struct vb_range range)
 {
-	return &extents.ipc->hca->mem_ref;
+	if (!vb_load(&hull->end) || range.start < vb_load(&hull->start))
+		vb_store(&hull->start, range.start);
+	if (range.end > vb_load(&hull->end))
+		vb_store(&hull->end, range.end);
 }
 
-static bool is_alone(unsigned own_threads)
+struct vb_key *vb_exporter_next_key(const struct vb_exporter *exporter, struct vb_range range,
+				    uint32_t *slot)
 {
-	struct vb_process_status status;
-
-	return vb_read_process_status(&status) == 0 && status.threads == 1 + own_threads;
-}
-
-/* Keeps peers' copies out of this address space. False if a stopped one is still inside a QP. */
-static bool pause_peers(void)
-{
-	atomic_store(&extents.ipc->self.block->paused, true);
-	return vb_quiesce(own_ref(), false);
-}
-
-static void resume_peers(void)
-{
-	atomic_store(&extents.ipc->self.block->paused, false);
-}
-
-static void mark_demoted(uint32_t id)
-{
-	struct vb_queue_mem *queue_mem = own_ref()->queue_mem;
+	struct vb_queue_mem *queue_mem = vb_exporter_ref(exporter)->queue_mem;
 	struct vb_key *keys = vb_queue_mem_key(queue_mem, 0);
 
-	for (uint32_t i = 0; i < vb_load(&queue_mem->keys_used); i++) {
-		if (vb_load(&keys[i].extent) == id)
-			vb_store(&keys[i].map_status, VB_MAP_DEMOTED);
-	}
-}
+	while (*slot < vb_load(&queue_mem->keys_used)) {
+		struct vb_key *entry = &keys[(*slot)++];
 
-static void demote(struct extent *extent, bool alone)
-{
-	enum vb_leaving how = alone ? VB_RESTORE : VB_DEMOTE;
-
-	/* Pausing comes first, or a peer that finds the extent gone would start a copy at once. */
-	atomic_store(&extents.ipc->self.block->paused, true);
-	atomic_store(&own_ref()->queue_mem->extents[extent->id % VB_EXTENTS].closing, true);
-	if (!pause_peers() && !alone)
-		how = VB_DEMOTE_FULLY;
-	atomic_store(&own_ref()->queue_mem->extents[extent->id % VB_EXTENTS].id, 0);
-	vb_pages_leave(&extent->pages, how);
-	resume_peers();
-	if (!alone)
-		vb_store(&extents.left_traces, true);
-	if (extent->users)
-		mark_demoted(extent->id);
-	extent->mapped = false;
-	if (!--extents.mapped)
-		vb_store(&extents.moved.end, 0);
-}
-
-void vb_extents_open(struct vb_ipc *ipc)
-{
-	pthread_mutex_lock(&extents.lock);
-	extents.ipc = ipc;
-	pthread_mutex_unlock(&extents.lock);
-}
-
-void vb_extents_close(void)
-{
-	vb_extents_demote(0, UINT64_MAX, 0);
-	pthread_mutex_lock(&extents.lock);
-	memset(extents.table, 0, sizeof(extents.table));
-	extents.ipc = NULL;
-	pthread_mutex_unlock(&extents.lock);
-}
-
-void vb_extents_forked(void)
-{
-	extents.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-	if (extents.ipc)
-		memset(extents.table, 0, sizeof(extents.table));
-	extents.ipc = NULL;
-}
-
-/* Pages are never moved twice: a region that overlaps an extent uses the part that they share. */
-static struct extent *find_shared(uint64_t start, uint64_t end)
-{
-	for (size_t i = 0; hull_meets(&extents.moved, start, end) && i < VB_EXTENTS; i++) {
-		struct extent *extent = &extents.table[i];
-		const struct vb_pages *pages = &extent->pages;
-
-		if (meets(extent, start, end) &&
-		    vb_pages_back(pages, VB_MAX(start, pages->addr),
-				  VB_MIN(end, pages->addr + pages->length)))
-			return extent;
+		if (vb_load_acquire(&entry->key) && vb_ranges_meet(vb_key_range(entry), range) &&
+		    !(vb_key_access(entry) & IBV_ACCESS_ON_DEMAND))
+			return entry;
 	}
 	return NULL;
 }
 
-/* Each extent holds a descriptor, and the program must not run short of those. */
-static struct extent *find_free(void)
+/* The same, for regions that peers may map and that still name the memory there. */
+static struct vb_key *next_region(const struct vb_exporter *exporter, struct vb_range range,
+				  uint32_t *slot)
 {
-	struct rlimit limit;
+	struct vb_key *entry;
 
-	if (getrlimit(RLIMIT_NOFILE, &limit) < 0 || extents.mapped >= limit.rlim_cur / 8)
-		return NULL;
-	for (size_t i = 0; i < VB_EXTENTS; i++) {
-		struct extent *extent = &extents.table[(extents.serial + i + 1) % VB_EXTENTS];
-
-		if (!extent->id)
-			return extent;
+	while ((entry = vb_exporter_next_key(exporter, range, slot))) {
+		if (entry->kind == VB_KEY_REGION &&
+		    vb_map_status_can_change(vb_load(&entry->map_status)) &&
+		    !vb_holes_meet(vb_exporter_ref(exporter)->queue_mem, entry, range.start,
+				   vb_range_length(range)))
+			break;
 	}
-	return NULL;
+	return entry;
 }
 
-static enum vb_map_status judge(uint64_t start, uint64_t end, unsigned own_threads)
-{
-	struct vb_process_status status;
-	struct vb_survey survey;
-	struct rlimit limit;
-
-	if (vb_maps_survey(start, end, &survey) < 0 || vb_read_process_status(&status) < 0)
-		return VB_MAP_REFUSED;
-	if (survey.stack)
-		return VB_MAP_STACK;
-	if (!survey.plain)
-		return VB_MAP_NOT_ANONYMOUS;
-	if (status.threads != 1 + own_threads)
-		return VB_MAP_THREADS;
-	if (vb_has_pinned_pages(&status) || hull_meets(&extents.advised, start, end))
-		return VB_MAP_PINNED;
-	if (getrlimit(RLIMIT_FSIZE, &limit) < 0 || limit.rlim_cur != RLIM_INFINITY)
-		return VB_MAP_FILE_LIMIT;
-	return VB_MAP_MAPPED;
-}
-
-static enum vb_map_status create(struct extent *extent, uint64_t start, uint64_t end)
-{
-	size_t index = (size_t)(extent - extents.table);
-	struct vb_extent_shared *shared = &own_ref()->queue_mem->extents[index];
-	int err;
-
-	/* An earlier region may hold the same pages, and be in use. */
-	pause_peers();
-	err = vb_pages_move(&extent->pages, start, end - start);
-	resume_peers();
-	if (err)
-		return err == -E2BIG ? VB_MAP_TOO_LARGE : VB_MAP_REFUSED;
-	do
-		extents.serial++;
-	while (!extents.serial || extents.serial % VB_EXTENTS != index);
-	if (vb_hub_client_publish(extents.ipc->client, VB_NAME_OF_EXTENT(extents.serial),
-				  extent->pages.fd) < 0) {
-		pause_peers();
-		vb_pages_leave(&extent->pages, VB_RESTORE);
-		resume_peers();
-		return VB_MAP_REFUSED;
-	}
-	extent->id = extents.serial;
-	extent->mapped = true;
-	extents.mapped++;
-	hull_add(&extents.moved, start, end);
-	shared->addr = start;
-	shared->length = end - start;
-	vb_store(&shared->closing, false);
-	vb_store_release(&shared->id, extent->id);
-	return VB_MAP_MAPPED;
-}
-
-static enum vb_map_status add(struct vb_key *entry, unsigned own_threads)
+bool vb_extents_wanted(struct vb_range range)
 {
 	uint64_t page = (uint64_t)getpagesize();
-	uint64_t start = vb_align_up(entry->addr, page);
-	uint64_t end = vb_align_down(entry->addr + entry->length, page);
-	struct extent *extent;
 
-	if (entry->access & IBV_ACCESS_ON_DEMAND)
-		return VB_MAP_ON_DEMAND;
-	if (!(entry->access & PEER_RIGHTS))
-		return VB_MAP_NO_NEED;
-	extent = find_shared(entry->addr, entry->addr + entry->length);
-	if (!extent) {
-		enum vb_map_status map_status =
-			start < end ? judge(start, end, own_threads) : VB_MAP_NO_WHOLE_PAGE;
+	vb_list_for_each(node, &vb_extents.exporters) {
+		const struct vb_key *entry;
 
-		if (map_status != VB_MAP_MAPPED)
-			return map_status;
-		extent = find_free();
-		map_status = extent ? create(extent, start, end) : VB_MAP_TOO_MANY;
-		if (map_status != VB_MAP_MAPPED)
-			return map_status;
+		for (uint32_t slot = 0;
+		     (entry = next_region(vb_exporter_of(node), range, &slot));) {
+			struct vb_range pages = { vb_align_down(entry->addr, page),
+						  vb_align_up(entry->addr + entry->length, page) };
+
+			if (2 * vb_range_length(vb_range_common(pages, range)) >=
+			    vb_range_length(range))
+				return true;
+		}
 	}
-	extent->users++;
-	vb_store_release(&entry->extent, extent->id);
+	return false;
+}
+
+struct vb_extent *vb_extent_new(enum vb_extent_state state, const struct vb_pages *pages)
+{
+	uint32_t index = 0;
+
+	while (index < vb_extents.used && vb_extents.all[index].state != VB_EXTENT_FREE)
+		index++;
+	if (index == VB_EXTENTS)
+		return NULL;
+	vb_extents.used = VB_MAX(vb_extents.used, index + 1);
+	vb_extents.all[index] = (struct vb_extent){ .pages = *pages, .state = (uint8_t)state };
+	vb_hull_add(&vb_extents.watched, pages->range);
+	if (state != VB_EXTENT_SHARED) {
+		vb_hull_add(&vb_extents.moved, pages->range);
+		vb_extents.moved_bytes += vb_range_length(pages->range);
+	}
+	return &vb_extents.all[index];
+}
+
+void vb_extent_free(struct vb_extent *extent)
+{
+	if (extent->state != VB_EXTENT_SHARED) {
+		vb_pages_free(&extent->pages);
+		vb_extents.moved_bytes -= vb_range_length(extent->pages.range);
+	}
+	extent->state = VB_EXTENT_FREE;
+	while (vb_extents.used && vb_extents.all[vb_extents.used - 1].state == VB_EXTENT_FREE)
+		vb_extents.used--;
+}
+
+static enum vb_map_status export_file(struct vb_exporter *exporter, uint64_t name, int fd)
+{
+	for (uint32_t i = 0; i < exporter->file_count; i++) {
+		if (exporter->files[i] == name)
+			return VB_MAP_MAPPED;
+	}
+	if (exporter->file_count == VB_EXPORTED_FILES)
+		return VB_MAP_TOO_MANY;
+	if (fd < 0 || vb_hub_client_publish(exporter->ipc->client, name, fd) < 0)
+		return VB_MAP_REFUSED;
+	exporter->files[exporter->file_count++] = name;
 	return VB_MAP_MAPPED;
 }
 
-void vb_extents_add(struct vb_mr *mr, unsigned own_threads)
+static bool names_file(struct vb_extent_table *table, uint64_t name)
 {
-	pthread_mutex_lock(&extents.lock);
-	vb_store(&mr->entry->map_status, (uint8_t)add(mr->entry, own_threads));
-	pthread_mutex_unlock(&extents.lock);
+	for (uint32_t i = 0; i < vb_load(&table->count); i++) {
+		const struct vb_extent_entry *entry =
+			&table->entries[vb_load(&table->by_address[i])];
+
+		if (VB_NAME_OF_FILE(entry->device, entry->inode) == name)
+			return true;
+	}
+	return false;
 }
 
-void vb_extents_remove(struct vb_mr *mr, unsigned own_threads)
+void vb_exporter_drop_files(struct vb_exporter *exporter)
 {
-	uint32_t id = atomic_exchange(&mr->entry->extent, 0);
-	struct extent *extent = &extents.table[id % VB_EXTENTS];
-	/* Not under the lock: a thread that we wait for may allocate, and so come to need it. */
-	bool quiet = vb_quiesce(&mr->pd->hca->mem_ref, true);
+	for (uint32_t i = exporter->file_count; i--;) {
+		if (names_file(exporter->table, exporter->files[i]))
+			continue;
+		vb_hub_client_withdraw(exporter->ipc->client, exporter->files[i]);
+		exporter->files[i] = exporter->files[--exporter->file_count];
+	}
+}
 
-	if (!id)
+static struct vb_extent_entry *entry_of(const struct vb_exporter *exporter,
+					const struct vb_extent *extent)
+{
+	return exporter->table ? &exporter->table->entries[extent - vb_extents.all] : NULL;
+}
+
+static enum vb_map_status export_extent(struct vb_exporter *exporter,
+					const struct vb_extent *extent, int fd)
+{
+	const struct vb_pages *pages = &extent->pages;
+	struct vb_extent_entry *entry = entry_of(exporter, extent);
+	enum vb_map_status status =
+		export_file(exporter, VB_NAME_OF_FILE(pages->device, pages->inode), fd);
+
+	if (status != VB_MAP_MAPPED || vb_load(&entry->id))
+		return status;
+	vb_store(&entry->addr, pages->range.start);
+	vb_store(&entry->length, vb_range_length(pages->range));
+	entry->device = pages->device;
+	entry->inode = pages->inode;
+	entry->offset = pages->offset;
+	vb_store(&entry->closing, false);
+	exporter->serial = exporter->serial % UINT32_MAX + 1;
+	vb_store_release(&entry->id, exporter->serial);
+	vb_extent_table_link(exporter->table, (uint32_t)(extent - vb_extents.all));
+	return status;
+}
+
+enum vb_map_status vb_extent_publish(struct vb_extent *extent, int fd)
+{
+	enum vb_map_status result = VB_MAP_MAPPED;
+
+	vb_list_for_each(node, &vb_extents.exporters) {
+		struct vb_exporter *exporter = vb_exporter_of(node);
+		uint32_t slot = 0;
+		struct vb_key *entry = next_region(exporter, extent->pages.range, &slot);
+		enum vb_map_status status = entry ? export_extent(exporter, extent, fd) : result;
+
+		for (; entry; entry = next_region(exporter, extent->pages.range, &slot))
+			vb_store(&entry->map_status, (uint8_t)status);
+		result = result == VB_MAP_MAPPED ? status : result;
+	}
+	return result;
+}
+
+/* Regions that have no extent left are cold again. */
+static void mark_cold(struct vb_exporter *exporter, struct vb_range range)
+{
+	struct vb_key *entry;
+
+	for (uint32_t slot = 0; (entry = vb_exporter_next_key(exporter, range, &slot));) {
+		const struct vb_extent_entry *next =
+			vb_extent_table_next(exporter->table, entry->addr);
+
+		if (vb_load(&entry->map_status) == VB_MAP_MAPPED &&
+		    (!next || vb_load(&next->addr) >= entry->addr + entry->length))
+			vb_store(&entry->map_status, VB_MAP_COLD);
+	}
+}
+
+/* Waits for those who use the entries that are closing, and removes these. */
+static void remove_closing(struct vb_exporter *exporter)
+{
+	bool quiet = vb_quiesce(vb_exporter_ref(exporter), false);
+	struct vb_range all = { UINT64_MAX, 0 };
+
+	vb_for_each_extent(extent)
+	{
+		struct vb_extent_entry *entry = entry_of(exporter, extent);
+
+		if (!vb_load(&entry->id) || !vb_load(&entry->closing))
+			continue;
+		extent->cut_off |= !quiet;
+		vb_store(&entry->cut_offs, vb_load(&entry->cut_offs) + extent->cut_off);
+		atomic_store(&entry->id, 0);
+		vb_extent_table_unlink(exporter->table, (uint32_t)(extent - vb_extents.all));
+		all.start = VB_MIN(all.start, extent->pages.range.start);
+		all.end = VB_MAX(all.end, extent->pages.range.end);
+	}
+	mark_cold(exporter, all);
+	vb_store(&exporter->untidy, true);
+	vb_eventfd_signal(exporter->ipc->self.doorbell_fd);
+}
+
+void vb_extents_withdraw(bool (*choose)(struct vb_extent *, void *), void *context)
+{
+	bool chosen[VB_EXTENTS];
+
+	vb_for_each_extent(extent) chosen[extent - vb_extents.all] = choose(extent, context);
+	vb_list_for_each(node, &vb_extents.exporters) {
+		bool any = false;
+
+		vb_for_each_extent(extent)
+		{
+			struct vb_extent_entry *entry = entry_of(vb_exporter_of(node), extent);
+
+			if (entry && chosen[extent - vb_extents.all] && vb_load(&entry->id)) {
+				atomic_store(&entry->closing, true);
+				any = true;
+			}
+		}
+		if (any)
+			remove_closing(vb_exporter_of(node));
+	}
+	vb_for_each_extent(extent)
+	{
+		if (chosen[extent - vb_extents.all] && extent->state == VB_EXTENT_SHARED)
+			vb_extent_free(extent);
+		else if (chosen[extent - vb_extents.all])
+			extent->state = VB_EXTENT_LEAVING;
+	}
+}
+
+bool vb_extent_meets(struct vb_extent *extent, void *range)
+{
+	return vb_ranges_meet(extent->pages.range, *(const struct vb_range *)range);
+}
+
+void vb_extents_pause_peers(void)
+{
+	if (vb_extents.pauses++)
 		return;
-	pthread_mutex_lock(&extents.lock);
-	extent->users--;
-	if (extent->mapped && (!extent->users || !quiet))
-		demote(extent, is_alone(own_threads));
-	if (!extent->users) {
-		vb_hub_client_withdraw(extents.ipc->client, VB_NAME_OF_EXTENT(id));
-		extent->id = 0;
+	vb_list_for_each(node, &vb_extents.exporters) {
+		atomic_store(&vb_exporter_of(node)->ipc->self.block->paused, true);
+		vb_quiesce(vb_exporter_ref(vb_exporter_of(node)), false);
 	}
-	pthread_mutex_unlock(&extents.lock);
 }
 
-void vb_extents_evict(struct vb_qp_shared *qp)
+void vb_extents_resume_peers(void)
 {
-	if (!vb_quiesce_qp(own_ref(), qp))
-		vb_extents_demote(0, UINT64_MAX, 0);
+	if (--vb_extents.pauses)
+		return;
+	vb_list_for_each(node, &vb_extents.exporters)
+		atomic_store(&vb_exporter_of(node)->ipc->self.block->paused, false);
 }
 
-static uint64_t end_of(uint64_t addr, uint64_t length)
+void vb_extents_count(enum vb_counter counter, uint64_t amount)
 {
-	return addr + length < addr ? UINT64_MAX : addr + length;
+	if (!vb_list_empty(&vb_extents.exporters))
+		vb_hca_count(vb_exporter_of(vb_extents.exporters.next)->ipc->hca, counter, amount);
 }
 
-bool vb_extents_may_hold(uint64_t addr, uint64_t length)
+static void note_pause(vb_time pause)
 {
-	return hull_meets(&extents.moved, addr, end_of(addr, length));
-}
+	vb_extents_count(VB_COUNTER_SHM_PAUSES, 1);
+	vb_extents_count(VB_COUNTER_SHM_PAUSE_NS, (uint64_t)pause);
+	vb_list_for_each(node, &vb_extents.exporters) {
+		struct vb_queue_mem *queue_mem = vb_exporter_ref(vb_exporter_of(node))->queue_mem;
 
-void vb_extents_demote(uint64_t addr, uint64_t length, unsigned own_threads)
-{
-	int cancel_state;
-
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	pthread_mutex_lock(&extents.lock);
-	for (size_t i = 0; extents.mapped && i < VB_EXTENTS; i++) {
-		if (meets(&extents.table[i], addr, end_of(addr, length)))
-			demote(&extents.table[i], is_alone(own_threads));
+		if (pause > vb_load(&queue_mem->longest_pause))
+			vb_store(&queue_mem->longest_pause, pause);
 	}
-	pthread_mutex_unlock(&extents.lock);
-	pthread_setcancelstate(cancel_state, NULL);
 }
 
-void vb_extents_avoid(uint64_t addr, uint64_t length)
+enum vb_map_status vb_extents_stop(struct vb_stop *stop)
 {
-	pthread_mutex_lock(&extents.lock);
-	hull_add(&extents.advised, addr, end_of(addr, length));
-	pthread_mutex_unlock(&extents.lock);
+	enum vb_map_status status;
+
+	vb_extents_pause_peers();
+	status = vb_stop_run(stop);
+	vb_extents_resume_peers();
+	if (stop->pause)
+		note_pause(stop->pause);
+	return status;
 }
 
-bool vb_extents_left_traces(void)
+void vb_extents_wake_worker(void)
 {
-	return vb_load(&extents.left_traces);
+	vb_list_for_each(node, &vb_extents.exporters) {
+		vb_store(&vb_exporter_of(node)->untidy, true);
+		vb_eventfd_signal(vb_exporter_of(node)->ipc->self.doorbell_fd);
+	}
 }

@@ -1,16 +1,10 @@
 #include "memory/maps.h"
 
-#include <dirent.h>
-#include <errno.h>
-#include <fcntl.h>
-#include <linux/capability.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+#include "memory/proc.h"
+
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/sysmacros.h>
-#include <unistd.h>
 
 /* Linux 6.11's PROCMAP_QUERY, which finds one mapping without formatting them all. */
 struct map_query {
@@ -23,267 +17,261 @@ struct map_query {
 #define MAP_QUERY _IOWR('f', 17, struct map_query)
 #define QUERY_SHARED 0x08
 #define QUERY_COVERING_OR_NEXT 0x10
-#define PAGE_PRESENT_OR_SWAPPED (UINT64_C(3) << 62)
-/* A path, and what the kernel writes around it. */
-#define LINE_BYTES (4096 + 256)
 
-struct walk {
-	uint64_t start, end;
+#define PAGE_PRESENT (UINT64_C(1) << 63)
+#define PAGE_SWAPPED (UINT64_C(1) << 62)
+#define PAGE_EXCLUSIVE (UINT64_C(1) << 56)
+
+struct maps_walk {
+	struct vb_range range;
+	enum vb_walk kind;
 	bool (*visit)(const struct vb_vma *, void *);
 	void *context;
+	struct vb_vma vma;
+	char name[4096 + 16];
 };
 
-static bool starts_with(const char *text, const char *prefix)
+bool vb_vma_is_or_was_anonymous(const struct vb_vma *vma)
 {
-	return strncmp(text, prefix, strlen(prefix)) == 0;
+	return vma->anonymous || vb_text_after(vma->name, "/memfd:" VB_PAGES_NAME);
 }
 
-static void classify(struct vb_vma *vma, const char *name)
+/* Returns whether the walk goes on. */
+static bool offer(struct maps_walk *walk)
 {
-	vma->stack = starts_with(name, "[stack");
-	vma->anonymous = !vma->shared &&
-			 (!*name || starts_with(name, "[heap]") || starts_with(name, "[anon:") ||
-			  starts_with(name, "/memfd:" VB_PAGES_NAME));
+	struct vb_vma *vma = &walk->vma;
+	const char *name = vma->name = walk->name;
+
+	if (vma->range.start >= walk->range.end)
+		return false;
+	if (vma->range.end <= walk->range.start || (walk->kind == VB_WALK_SHARED && !vma->shared))
+		return true;
+	vma->anonymous = !vma->shared && (!*name || vb_text_after(name, "[heap]") ||
+					  vb_text_after(name, "[anon:") ||
+					  vb_text_after(name, "/memfd:" VB_PAGES_NAME));
+	walk->range.start = vma->range.end;
+	return walk->visit(vma, walk->context);
 }
 
-static int walk_by_query(int fd, struct walk *walk)
+static int query_each(int fd, struct maps_walk *walk)
 {
-	char name[LINE_BYTES];
-
-	while (walk->start < walk->end) {
+	do {
 		struct map_query query = {
 			.size = sizeof(query),
-			.query_flags = QUERY_COVERING_OR_NEXT,
-			.query_addr = walk->start,
-			.name_size = sizeof(name),
-			.name_addr = (uintptr_t)name,
+			.query_flags = QUERY_COVERING_OR_NEXT |
+				       (walk->kind == VB_WALK_SHARED ? QUERY_SHARED : 0),
+			.query_addr = walk->range.start,
+			.name_size = sizeof(walk->name),
+			.name_addr = (uintptr_t)walk->name,
 		};
-		struct vb_vma vma;
+		long err;
 
-		memset(name, 0, 32);
-		if (ioctl(fd, MAP_QUERY, &query) < 0)
-			return errno == ENOENT ? 0 : -errno;
-		vma = (struct vb_vma){
-			.start = query.start,
-			.end = query.end,
+		/* Valgrind does not know that the call fills it in. */
+		for (volatile char *c = walk->name; c < walk->name + 32; c++)
+			*c = '\0';
+		err = vb_sys(ioctl, fd, MAP_QUERY, &query);
+		if (err)
+			return err == -ENOENT ? 0 : (int)err;
+		walk->vma = (struct vb_vma){
+			.range = { query.start, query.end },
 			.offset = query.offset,
 			.device = makedev(query.major, query.minor),
 			.inode = query.inode,
 			.protection = (int)(query.flags & (PROT_READ | PROT_WRITE | PROT_EXEC)),
 			.shared = query.flags & QUERY_SHARED,
 		};
-		classify(&vma, name);
-		if (vma.start >= walk->end || !walk->visit(&vma, walk->context))
-			break;
-		walk->start = vma.end;
-	}
+	} while (offer(walk) && vb_range_length(walk->range));
 	return 0;
 }
 
-/* "start-end rwxp offset major:minor inode   name" */
-static void parse_line(char *line, struct vb_vma *vma)
+static int walk_by_query(struct maps_walk *walk)
 {
-	unsigned major;
-
-	vma->start = strtoull(line, &line, 16);
-	vma->end = strtoull(line + 1, &line, 16);
-	vma->protection = (line[1] == 'r' ? PROT_READ : 0) | (line[2] == 'w' ? PROT_WRITE : 0) |
-			  (line[3] == 'x' ? PROT_EXEC : 0);
-	vma->shared = line[4] == 's';
-	vma->offset = strtoull(line + 5, &line, 16);
-	major = (unsigned)strtoul(line, &line, 16);
-	vma->device = makedev(major, (unsigned)strtoul(line + 1, &line, 16));
-	vma->inode = strtoull(line, &line, 10);
-	classify(vma, line + strspn(line, " "));
-}
-
-static int walk_by_text(int fd, const struct walk *walk)
-{
-	char buffer[2 * LINE_BYTES];
-	size_t held = 0;
-	ssize_t got;
-
-	while ((got = read(fd, buffer + held, sizeof(buffer) - held)) > 0) {
-		char *line = buffer, *limit = buffer + held + got, *newline;
-
-		for (; (newline = memchr(line, '\n', (size_t)(limit - line))); line = newline + 1) {
-			struct vb_vma vma;
-
-			*newline = '\0';
-			parse_line(line, &vma);
-			if (vma.start >= walk->end ||
-			    (vma.end > walk->start && !walk->visit(&vma, walk->context)))
-				return 0;
-		}
-		held = (size_t)(limit - line);
-		memmove(buffer, line, held);
-	}
-	return got < 0 ? -errno : 0;
-}
-
-int vb_maps_walk(uint64_t start, uint64_t end, bool (*visit)(const struct vb_vma *, void *),
-		 void *context)
-{
-	struct walk walk = { start, end, visit, context };
-	int fd = open("/proc/thread-self/maps", O_RDONLY | O_CLOEXEC);
-	int err;
+	int fd = vb_proc_open(0, "maps"), err;
 
 	if (fd < 0)
-		return -errno;
-	err = walk_by_query(fd, &walk);
-	if (err)
-		err = walk_by_text(fd, &walk);
-	close(fd);
+		return fd;
+	err = query_each(fd, walk);
+	vb_sys(close, fd);
 	return err;
 }
 
-struct surveyor {
-	struct vb_survey *survey;
+/* "start-end rwxp offset major:minor inode   name" */
+static void parse_heading(struct maps_walk *walk, const char *line)
+{
+	struct vb_vma *vma = &walk->vma;
+	size_t length = 0;
+	unsigned major;
+
+	vma->range.start = vb_text_number(&line, 16);
+	vma->range.end = vb_text_number(&line, 16);
+	vma->protection = (line[0] == 'r' ? PROT_READ : 0) | (line[1] == 'w' ? PROT_WRITE : 0) |
+			  (line[2] == 'x' ? PROT_EXEC : 0);
+	vma->shared = line[3] == 's';
+	line += 4;
+	vma->offset = vb_text_number(&line, 16);
+	major = (unsigned)vb_text_number(&line, 16);
+	vma->device = makedev(major, (unsigned)vb_text_number(&line, 16));
+	vma->inode = vb_text_number(&line, 10);
+	vma->advice = 0;
+	while (*line == ' ')
+		line++;
+	while (*line && length < sizeof(walk->name) - 1)
+		walk->name[length++] = *line++;
+	walk->name[length] = '\0';
+}
+
+static uint32_t parse_flags(const char *flags)
+{
+	static const struct {
+		char code[3];
+		enum vb_advice advice;
+	} codes[] = {
+		{ "dd", VB_ADVICE_DONTDUMP },
+		{ "dc", VB_ADVICE_DONTFORK },
+		{ "hg", VB_ADVICE_HUGEPAGE },
+		{ "nh", VB_ADVICE_NOHUGEPAGE },
+		{ "sr", VB_ADVICE_SEQUENTIAL },
+		{ "rr", VB_ADVICE_RANDOM },
+		{ "mg", VB_ADVICE_MERGEABLE },
+		{ "lo", VB_ADVICE_LOCKED },
+		{ "lf", VB_ADVICE_LOCKED_ON_FAULT },
+		{ "nr", VB_ADVICE_NORESERVE },
+		/* Wiped on fork; watched by userfaultfd, which would wait for a stopped thread. */
+		{ "wf", VB_ADVICE_IMMOVABLE },
+		{ "um", VB_ADVICE_IMMOVABLE },
+		{ "uw", VB_ADVICE_IMMOVABLE },
+		{ "ui", VB_ADVICE_IMMOVABLE },
+		/* Growing down, sealed, with guard pages, droppable, with memory tags. */
+		{ "gd", VB_ADVICE_IMMOVABLE },
+		{ "sl", VB_ADVICE_IMMOVABLE },
+		{ "gu", VB_ADVICE_IMMOVABLE },
+		{ "dp", VB_ADVICE_IMMOVABLE },
+		{ "mt", VB_ADVICE_IMMOVABLE },
+	};
+	uint32_t advice = 0;
+
+	for (; *flags; flags++) {
+		for (size_t i = 0; *flags == ' ' && i < VB_LEN(codes); i++)
+			advice |= vb_text_after(flags + 1, codes[i].code) ? codes[i].advice : 0;
+	}
+	return advice;
+}
+
+/* In smaps, a mapping's further lines start with a capital, and its flags come last. */
+static bool parse_line(const char *line, void *context)
+{
+	struct maps_walk *walk = context;
+	const char *value;
+
+	if (*line < 'A' || *line > 'Z') {
+		parse_heading(walk, line);
+		return walk->kind == VB_WALK_WITH_ADVICE || offer(walk);
+	}
+	if ((value = vb_text_after(line, "ProtectionKey:")) && vb_text_number(&value, 10))
+		walk->vma.advice |= VB_ADVICE_IMMOVABLE;
+	if (!(value = vb_text_after(line, "VmFlags:")))
+		return true;
+	walk->vma.advice |= parse_flags(value);
+	return offer(walk) && vb_range_length(walk->range);
+}
+
+int vb_maps_walk(struct vb_range range, enum vb_walk kind,
+		 bool (*visit)(const struct vb_vma *, void *), void *context)
+{
+	struct maps_walk walk;
+
+	walk.range = range;
+	walk.kind = kind;
+	walk.visit = visit;
+	walk.context = context;
+	if (kind == VB_WALK_WITH_ADVICE)
+		return vb_proc_lines(0, "smaps", parse_line, &walk);
+	return walk_by_query(&walk) ? vb_proc_lines(0, "maps", parse_line, &walk) : 0;
+}
+
+struct maps_survey {
 	uint64_t next;
+	int protection;
+	bool plain;
 };
 
 static bool survey_one(const struct vb_vma *vma, void *context)
 {
-	struct surveyor *surveyor = context;
-	struct vb_survey *survey = surveyor->survey;
-	uintptr_t frame = (uintptr_t)__builtin_frame_address(0);
+	struct maps_survey *survey = context;
 
-	if (vma->start > surveyor->next)
+	if (vma->range.start > survey->next)
 		return false;
-	surveyor->next = vma->end;
-	survey->readable &= (vma->protection & PROT_READ) != 0;
-	survey->writable &= (vma->protection & PROT_WRITE) != 0;
+	survey->next = vma->range.end;
+	survey->protection &= vma->protection;
 	survey->plain &= vma->anonymous && vma->protection == (PROT_READ | PROT_WRITE);
-	survey->stack |= vma->stack || (frame >= vma->start && frame < vma->end);
 	return true;
 }
 
-int vb_maps_survey(uint64_t start, uint64_t end, struct vb_survey *survey)
+static int survey_range(struct vb_range range, struct maps_survey *survey)
 {
-	struct surveyor surveyor = { survey, start };
 	int err;
 
-	*survey = (struct vb_survey){ .readable = true, .writable = true, .plain = true };
-	err = vb_maps_walk(start, end, survey_one, &surveyor);
-	survey->mapped = surveyor.next >= end;
-	survey->plain &= survey->mapped;
-	return err;
+	*survey = (struct maps_survey){ range.start, PROT_READ | PROT_WRITE | PROT_EXEC, true };
+	err = vb_maps_walk(range, VB_WALK_ALL, survey_one, survey);
+	return !err && survey->next < range.end ? -EFAULT : err;
 }
 
-static int read_text(const char *path, char *text, size_t size)
+int vb_maps_protection(struct vb_range range)
 {
-	int fd = open(path, O_RDONLY | O_CLOEXEC);
-	ssize_t got = fd < 0 ? -1 : read(fd, text, size - 1);
-	int err = got < 0 ? -errno : 0;
+	struct maps_survey survey;
+	int err = survey_range(range, &survey);
 
-	text[VB_MAX(got, 0)] = '\0';
-	if (fd >= 0)
-		close(fd);
-	return err;
+	return err ? err : survey.protection;
 }
 
-static bool read_field(const char *text, const char *name, int base, uint64_t *value)
+bool vb_maps_are_plain(struct vb_range range)
 {
-	const char *field = strstr(text, name);
+	struct maps_survey survey;
 
-	*value = field ? strtoull(field + strlen(name), NULL, base) : 0;
-	return field != NULL;
+	return survey_range(range, &survey) == 0 && survey.plain;
 }
 
-static bool is_ring_with_buffers(int folder, const char *name)
+static bool is_zero(const uint64_t *words, uint64_t bytes)
 {
-	char text[8192], path[64] = "";
-	uint64_t buffers;
+	uint64_t bits = 0;
 
-	if (readlinkat(folder, name, path, sizeof(path) - 1) < 0 ||
-	    strcmp(path, "anon_inode:[io_uring]") != 0)
-		return false;
-	snprintf(path, sizeof(path), "/proc/thread-self/fdinfo/%.20s", name);
-	return read_text(path, text, sizeof(text)) < 0 ||
-	       !read_field(text, "\nUserBufs:", 10, &buffers) || buffers;
+	for (size_t i = 0; !bits && i < bytes / sizeof(*words); i++)
+		bits = words[i];
+	return !bits;
 }
 
-static bool has_io_uring_buffers(void)
+static bool is_touched(uint64_t entry, enum vb_touched which, uint64_t addr, uint64_t page)
 {
-	alignas(struct dirent64) char entries[4096];
-	int folder = open("/proc/thread-self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	bool found = false;
-	ssize_t got;
-
-	if (folder < 0)
+	if (entry & (PAGE_SWAPPED | PAGE_EXCLUSIVE))
 		return true;
-	while (!found && (got = getdents64(folder, entries, sizeof(entries))) > 0) {
-		for (ssize_t at = 0; !found && at < got;) {
-			const struct dirent64 *entry = (const void *)(entries + at);
-
-			found = is_ring_with_buffers(folder, entry->d_name);
-			at += entry->d_reclen;
-		}
-	}
-	close(folder);
-	return found;
+	/* Either the kernel's page of zeroes, or one that a fork has left in common. */
+	return (entry & PAGE_PRESENT) && which == VB_TOUCHED_ALL &&
+	       !is_zero(vb_pointer(addr), page);
 }
 
-int vb_read_process_status(struct vb_process_status *status)
+int vb_touched_pages(struct vb_range range, enum vb_touched which,
+		     int (*visit)(struct vb_range, void *), void *context)
 {
-	char text[8192];
-	uint64_t pinned, locked, capabilities;
-	int err = read_text("/proc/thread-self/status", text, sizeof(text));
+	uint64_t page = (uint64_t)getpagesize(), entries[512] = { 0 };
+	int fd = vb_proc_open(0, "pagemap"), err = VB_MIN(fd, 0);
 
-	if (err)
-		return err;
-	if (!read_field(text, "\nThreads:", 10, &status->threads) ||
-	    !read_field(text, "\nVmPin:", 10, &pinned) ||
-	    !read_field(text, "\nVmLck:", 10, &locked) ||
-	    !read_field(text, "\nCapEff:", 16, &capabilities))
-		return -ENOTSUP;
-	status->pinned = pinned || locked;
-	status->may_pin_freely = capabilities >> CAP_IPC_LOCK & 1;
-	return 0;
-}
+	for (uint64_t at = range.start, count; !err && at < range.end; at += count * page) {
+		size_t run = 0;
 
-/* Recent kernels do not count the io_uring buffers of a process that has no limit on them. */
-bool vb_has_pinned_pages(const struct vb_process_status *status)
-{
-	return status->pinned || (status->may_pin_freely && has_io_uring_buffers());
-}
-
-int vb_touched_pages(uint64_t start, uint64_t end, int (*visit)(uint64_t, uint64_t, void *),
-		     void *context)
-{
-	uint64_t page = (uint64_t)getpagesize(), entries[512];
-	int fd = open("/proc/thread-self/pagemap", O_RDONLY | O_CLOEXEC);
-	int err = fd < 0 ? -errno : 0;
-
-	while (!err && start < end) {
-		size_t count = VB_MIN((end - start) / page, VB_LEN(entries)), run = 0;
-		size_t size = count * sizeof(*entries);
-
-		if (pread(fd, entries, size, (off_t)(start / page * sizeof(*entries))) !=
-		    (ssize_t)size)
+		count = VB_MIN((range.end - at) / page, VB_LEN(entries));
+		if (vb_sys(pread64, fd, entries, count * sizeof(*entries),
+			   at / page * sizeof(*entries)) != (long)(count * sizeof(*entries)))
 			err = -EIO;
 		for (size_t i = 0; !err && i <= count; i++) {
-			if (i < count && (entries[i] & PAGE_PRESENT_OR_SWAPPED))
+			if (i < count && is_touched(entries[i], which, at + i * page, page))
 				continue;
 			if (i > run)
-				err = visit(start + run * page, (i - run) * page, context);
+				err = visit((struct vb_range){ at + run * page, at + i * page },
+					    context);
 			run = i + 1;
 		}
-		start += count * page;
 	}
 	if (fd >= 0)
-		close(fd);
+		vb_sys(close, fd);
 	return err;
-}
-
-bool vb_thread_is_running(int thread)
-{
-	char path[64], text[512];
-	const char *name_end;
-
-	snprintf(path, sizeof(path), "/proc/%d/task/%d/stat", thread, thread);
-	if (read_text(path, text, sizeof(text)) < 0)
-		return false;
-	name_end = strrchr(text, ')');
-	return name_end && name_end[1] && (name_end[2] == 'R' || name_end[2] == 'D');
 }

@@ -1,215 +1,352 @@
 #include "memory/pages.h"
 
-#include "memory/maps.h"
-#include "util/log.h"
+#include "memory/proc.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
+#include <linux/mempolicy.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
-/* The mapping may be grown by a `realloc` that we do not see, and must not run off its file. */
-#define FILE_BYTES (INT64_C(1) << 46)
-/* Moving costs about a second for each touched GiB. */
-#define MOST_TOUCHED_BYTES (UINT64_C(256) << 20)
-#define STEP_BYTES (UINT64_C(4) << 20)
+/* A mapping may be grown by an mremap that we do not see, and must not run into the next. */
+#define PLACE_BYTES (UINT64_C(1) << 36)
+#define FILE_BYTES (UINT64_C(1) << 62)
+#define SPARE_MAPPINGS 16
 #define READ_WRITE (PROT_READ | PROT_WRITE)
+#define LOCK_ADVICE (VB_ADVICE_LOCKED | VB_ADVICE_LOCKED_ON_FAULT)
 
-/* A raw call: sanitizers and registration caches watch `mmap`, and nothing changes for them. */
-static bool map_over(uint64_t addr, uint64_t length, int flags, int fd, uint64_t offset)
-{
-	return syscall(SYS_mmap, addr, length, READ_WRITE, flags | MAP_FIXED, fd, offset) != -1;
-}
+static struct {
+	struct vb_pages next; /* its `inode` is 0 while there is no file */
+	int fd;
+	long spare;
+} file;
 
-static void block_signals(sigset_t *saved)
-{
-	sigset_t all;
-
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, saved);
-}
-
-/* `call` is pread64 or pwrite64. */
-static int copy_file(long call, int fd, uint64_t addr, uint64_t length, uint64_t offset)
-{
-	for (uint64_t done = 0; done < length;) {
-		long copied = syscall(call, fd, addr + done, length - done, offset + done);
-
-		if (copied <= 0)
-			return copied < 0 ? -errno : -EIO;
-		done += (uint64_t)copied;
-	}
-	return 0;
-}
-
-static int add_up(uint64_t addr VB_UNUSED, uint64_t length, void *context)
-{
-	uint64_t *total = context;
-
-	*total += length;
-	return *total > MOST_TOUCHED_BYTES ? -E2BIG : 0;
-}
-
-static int save_run(uint64_t addr, uint64_t length, void *context)
-{
-	const struct vb_pages *pages = context;
-
-	return copy_file(SYS_pwrite64, pages->fd, addr, length, addr - pages->addr);
-}
-
-static int create_file(struct vb_pages *pages)
+int vb_pages_fd(const struct vb_pages *pages)
 {
 	struct stat status;
 
-	pages->fd = memfd_create(VB_PAGES_NAME, MFD_CLOEXEC);
-	if (pages->fd < 0 || ftruncate(pages->fd, FILE_BYTES) < 0 || fstat(pages->fd, &status) < 0)
+	status.st_ino = status.st_dev = 0;
+	if (!file.next.inode || vb_sys(fstat, file.fd, &status) < 0)
+		return -1;
+	return status.st_ino == pages->inode && status.st_dev == pages->device ? file.fd : -1;
+}
+
+void vb_pages_drop_spare_mappings(void)
+{
+	if (file.spare)
+		vb_sys(munmap, file.spare, (long)SPARE_MAPPINGS * getpagesize());
+	file.spare = 0;
+}
+
+/* Neighbours with different rights count as different mappings. */
+static int keep_spare_mappings(void)
+{
+	long page = getpagesize(), err = 0;
+	long spare = vb_sys(mmap, 0L, SPARE_MAPPINGS * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS,
+			    -1, 0L);
+
+	if (spare < 0)
+		return (int)spare;
+	file.spare = spare;
+	for (long i = 1; !err && i < SPARE_MAPPINGS; i += 2)
+		err = vb_sys(mprotect, spare + i * page, page, PROT_READ);
+	if (err)
+		vb_pages_drop_spare_mappings();
+	return (int)err;
+}
+
+void vb_pages_close_file(void)
+{
+	if (vb_pages_fd(&file.next) >= 0)
+		vb_sys(close, file.fd);
+	file.next.inode = 0;
+	vb_pages_drop_spare_mappings();
+}
+
+static int open_file(void)
+{
+	int fd = memfd_create(VB_PAGES_NAME, MFD_CLOEXEC), err;
+	struct stat status;
+
+	if (fd < 0)
 		return -errno;
-	pages->device = status.st_dev;
-	pages->inode = status.st_ino;
+	/* Before Linux 5.14 there is no safe way back. */
+	if (madvise(NULL, 0, MADV_POPULATE_WRITE) < 0 || ftruncate(fd, FILE_BYTES) < 0 ||
+	    fstat(fd, &status) < 0) {
+		err = -errno;
+		vb_sys(close, fd);
+		return err;
+	}
+	file.fd = fd;
+	file.next = (struct vb_pages){ .device = status.st_dev, .inode = status.st_ino };
 	return 0;
 }
 
-int vb_pages_move(struct vb_pages *moved, uint64_t addr, uint64_t length)
+int vb_pages_place(struct vb_pages *pages)
 {
-	struct vb_pages pages = { .fd = -1, .addr = addr, .length = length };
-	uint64_t touched = 0;
-	sigset_t saved;
+	int err = vb_pages_fd(&file.next) < 0 ? open_file() : 0;
+
+	if (!err && !file.spare)
+		err = keep_spare_mappings();
+	if (err || file.next.offset == FILE_BYTES)
+		return err ? err : -ENOSPC;
+	pages->device = file.next.device;
+	pages->inode = file.next.inode;
+	pages->offset = file.next.offset;
+	file.next.offset += PLACE_BYTES;
+	return 0;
+}
+
+void vb_pages_free(const struct vb_pages *pages)
+{
+	if (vb_pages_fd(pages) >= 0)
+		vb_sys(fallocate, file.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+		       pages->offset, PLACE_BYTES);
+}
+
+/* Advice that the kernel does not take for this kind of mapping waits for the way back. */
+static void give_advice(struct vb_range range, uint32_t advice)
+{
+	static const int by_bit[] = { MADV_DONTDUMP,   MADV_DONTFORK,	MADV_HUGEPAGE,
+				      MADV_NOHUGEPAGE, MADV_SEQUENTIAL, MADV_RANDOM,
+				      MADV_MERGEABLE };
+
+	for (size_t i = 0; i < VB_LEN(by_bit); i++) {
+		if (advice & 1u << i)
+			vb_sys(madvise, range.start, vb_range_length(range), by_bit[i]);
+	}
+}
+
+uint32_t vb_pages_current_advice(struct vb_range range, uint32_t advice)
+{
+	if (vb_sys(msync, range.start, vb_range_length(range), MS_INVALIDATE) == -EBUSY)
+		return advice | VB_ADVICE_LOCKED;
+	return advice & ~(uint32_t)LOCK_ADVICE;
+}
+
+void vb_pages_protect(struct vb_range range, int protection, uint32_t advice)
+{
+	/* After mlockall, any new mapping is locked. */
+	if (advice & VB_ADVICE_LOCKED)
+		vb_sys(mlock2, range.start, vb_range_length(range),
+		       advice & VB_ADVICE_LOCKED_ON_FAULT ? MLOCK_ONFAULT : 0);
+	else
+		vb_sys(munlock, range.start, vb_range_length(range));
+	if (protection != READ_WRITE)
+		vb_sys(mprotect, range.start, vb_range_length(range), protection);
+}
+
+/* Maps over a range, and keeps its NUMA policy. */
+static int map_over(struct vb_range range, int flags, int fd, uint64_t offset, uint32_t advice)
+{
+	unsigned long nodes[16] = { 0 };
+	int policy = MPOL_DEFAULT;
+	long addr;
+
+	vb_sys(get_mempolicy, &policy, nodes, sizeof(nodes) * 8, range.start, (long)MPOL_F_ADDR);
+	/* The old lock would count against the limit while the new mapping is made. */
+	if (advice & VB_ADVICE_LOCKED)
+		vb_sys(munlock, range.start, vb_range_length(range));
+	addr = vb_sys(mmap, range.start, vb_range_length(range), READ_WRITE, flags, fd, offset);
+	if (addr < 0)
+		return (int)addr;
+	if (policy != MPOL_DEFAULT)
+		vb_sys(mbind, range.start, vb_range_length(range), (long)policy, nodes,
+		       sizeof(nodes) * 8, 0);
+	give_advice(range, advice);
+	return 0;
+}
+
+int vb_pages_map_private(struct vb_range range, uint32_t advice, int flags)
+{
+	/* With the flags of its neighbours, it becomes one mapping with them again. */
+	flags |= MAP_PRIVATE | MAP_ANONYMOUS | (advice & VB_ADVICE_NORESERVE ? MAP_NORESERVE : 0);
+	return map_over(range, flags, -1, 0, advice);
+}
+
+struct pages_saving {
+	const struct vb_pages *pages;
+	bool any;
+};
+
+static uint64_t offset_of(const struct vb_pages *pages, uint64_t addr)
+{
+	return pages->offset + (addr - pages->range.start);
+}
+
+static int allocate_run(struct vb_range run, void *context)
+{
+	const struct pages_saving *saving = context;
+
+	return (int)vb_sys(fallocate, file.fd, FALLOC_FL_KEEP_SIZE,
+			   offset_of(saving->pages, run.start), vb_range_length(run));
+}
+
+void vb_pages_prepare(const struct vb_pages *pages)
+{
+	if (vb_pages_fd(pages) >= 0)
+		vb_touched_pages(pages->range, VB_TOUCHED_SURELY, allocate_run,
+				 &(struct pages_saving){ .pages = pages });
+}
+
+static int save_run(struct vb_range run, void *context)
+{
+	struct pages_saving *saving = context;
+
+	saving->any = true;
+	while (run.start < run.end) {
+		long copied = vb_sys(pwrite64, file.fd, run.start, vb_range_length(run),
+				     offset_of(saving->pages, run.start));
+
+		if (copied <= 0)
+			return copied < 0 ? (int)copied : -EIO;
+		run.start += (uint64_t)copied;
+	}
+	return 0;
+}
+
+int vb_pages_move_in(const struct vb_pages *pages)
+{
+	struct pages_saving saving = { .pages = pages };
+	uint32_t advice = vb_pages_current_advice(pages->range, pages->advice);
 	int err;
 
-	/* Before Linux 5.14 there is no safe way back. */
-	if (syscall(SYS_madvise, addr, 0, MADV_POPULATE_WRITE) < 0)
-		return -errno;
-	err = length > MOST_TOUCHED_BYTES ? vb_touched_pages(addr, addr + length, add_up, &touched)
-					  : 0;
-	if (!err)
-		err = create_file(&pages);
-	block_signals(&saved);
-	if (!err)
-		err = vb_touched_pages(addr, addr + length, save_run, &pages);
-	if (!err && !map_over(addr, length, MAP_SHARED | MAP_NORESERVE, pages.fd, 0))
-		err = -errno;
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	if (!err)
-		*moved = pages;
-	else if (pages.fd >= 0)
-		close(pages.fd);
+	if (vb_pages_fd(pages) < 0)
+		return -EBADF;
+	if (!vb_maps_are_plain(pages->range) || advice != pages->advice)
+		return -EAGAIN;
+	err = vb_touched_pages(pages->range, VB_TOUCHED_ALL, save_run, &saving);
+	if (err || !saving.any)
+		return err ? err : -ENODATA;
+	/* A child that no handler of ours has prepared for must not share them. */
+	err = map_over(pages->range, MAP_SHARED | MAP_NORESERVE | MAP_FIXED, file.fd, pages->offset,
+		       advice | VB_ADVICE_DONTFORK);
+	vb_pages_protect(pages->range, READ_WRITE, advice);
 	return err;
 }
 
-static bool is_ours(const struct vb_pages *pages, const struct vb_vma *vma)
+bool vb_pages_are_in(const struct vb_pages *pages, const struct vb_vma *vma)
 {
-	return vma->shared && vma->inode == pages->inode && vma->device == pages->device;
+	return vma->shared && vma->inode == pages->inode && vma->device == pages->device &&
+	       vma->offset - pages->offset < PLACE_BYTES;
 }
 
-struct check {
+struct pages_search {
 	const struct vb_pages *pages;
-	uint64_t next;
+	bool (*visit)(const struct vb_vma *, void *);
+	void *context;
+	uint64_t at_home;
 };
 
-static bool check_one(const struct vb_vma *vma, void *context)
+static bool count_at_home(const struct vb_vma *vma, void *context)
 {
-	struct check *check = context;
+	struct pages_search *search = context;
 
-	if (vma->start > check->next || !is_ours(check->pages, vma) ||
-	    vma->start - vma->offset != check->pages->addr)
-		return false;
-	check->next = vma->end;
+	if (vb_pages_are_in(search->pages, vma))
+		search->at_home +=
+			vb_range_length(vb_range_common(vma->range, search->pages->range));
 	return true;
 }
 
-bool vb_pages_back(const struct vb_pages *pages, uint64_t start, uint64_t end)
+static bool visit_if_ours(const struct vb_vma *vma, void *context)
 {
-	struct check check = { pages, start };
+	const struct pages_search *search = context;
 
-	return vb_maps_walk(start, end, check_one, &check) == 0 && check.next >= end;
+	return !vb_pages_are_in(search->pages, vma) || search->visit(vma, search->context);
 }
 
-struct leaving {
-	struct vb_pages pages;
-	enum vb_leaving how;
-	uint64_t found; /* bytes of it that were still mapped */
-	bool failed;
-};
-
-/* Gives the program its own copy of some pages, and frees the file's. */
-static bool privatise(const struct leaving *leaving, enum vb_leaving how, uint64_t addr,
-		      uint64_t length, uint64_t offset)
+int vb_pages_walk(const struct vb_pages *pages, enum vb_walk kind,
+		  bool (*visit)(const struct vb_vma *, void *), void *context)
 {
-	int fd = leaving->pages.fd;
+	struct pages_search search = { pages, visit, context, 0 };
+	struct vb_range range = pages->range;
+	int err = vb_maps_walk(range, VB_WALK_ALL, count_at_home, &search);
 
-	if (how == VB_RESTORE ? copy_file(SYS_pread64, fd, addr, length, offset) < 0
-			      : syscall(SYS_madvise, addr, length, MADV_POPULATE_WRITE) < 0)
-		return false;
-	if (how != VB_RESTORE)
-		fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
-			  (off_t)length);
-	return true;
+	if (search.at_home < vb_range_length(range))
+		range = VB_EVERYWHERE;
+	return err ? err : vb_maps_walk(range, kind, visit_if_ours, &search);
 }
 
-static bool remap(const struct leaving *leaving, const struct vb_vma *vma, enum vb_leaving how)
+char *vb_pages_alias(struct vb_range range)
 {
-	int fd = leaving->pages.fd;
-	uint64_t length = vma->end - vma->start, end = vma->offset + length;
+	uint32_t advice = vb_pages_current_advice(range, 0);
+	long alias;
 
-	if (how == VB_RESTORE
-		    ? !map_over(vma->start, length, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
-		    : !map_over(vma->start, length, MAP_PRIVATE | MAP_NORESERVE, fd, vma->offset))
-		return false;
-	for (uint64_t from = vma->offset, to; from < end; from = to) {
-		to = end;
-		if (how != VB_DEMOTE_FULLY) {
-			off_t data = lseek(fd, (off_t)from, SEEK_DATA);
+	if (advice)
+		vb_sys(munlock, range.start, vb_range_length(range));
+	alias = vb_sys(mremap, range.start, 0L, vb_range_length(range), MREMAP_MAYMOVE);
+	if (advice)
+		vb_pages_protect(range, READ_WRITE, advice);
+	if (alias < 0)
+		return NULL;
+	vb_sys(mprotect, alias, vb_range_length(range), READ_WRITE);
+	return vb_pointer((uint64_t)alias);
+}
 
-			if (data < 0 || (uint64_t)data >= end)
-				break;
-			from = (uint64_t)data;
-			to = VB_MIN((uint64_t)lseek(fd, data, SEEK_HOLE), end);
-		}
-		for (; from < to; from += STEP_BYTES) {
-			if (!privatise(leaving, how, vma->start + (from - vma->offset),
-				       VB_MIN(STEP_BYTES, to - from), from))
-				return false;
-		}
+static void copy_run(char *to, const char *from, uint64_t length)
+{
+	typedef uint64_t block __attribute__((vector_size(16), may_alias));
+
+	vb_sys(madvise, from, length, MADV_POPULATE_READ);
+	vb_sys(madvise, to, length, MADV_POPULATE_WRITE);
+#pragma GCC unroll 8
+	for (uint64_t i = 0; i < length / sizeof(block); i++)
+		((volatile block *)(void *)to)[i] = ((const block *)(const void *)from)[i];
+}
+
+/* The caller's stack may be where it copies to, so it takes its arguments by value. */
+static void copy_data(int fd, uint64_t offset, uint64_t length, const char *from, char *to)
+{
+	if (fd < 0) {
+		copy_run(to, from, length);
+		return;
 	}
-	return true;
+	for (uint64_t start, end = 0; end < length;) {
+		long data = vb_sys(lseek, fd, offset + end, SEEK_DATA);
+
+		if (data < 0 || (start = (uint64_t)data - offset) >= length)
+			break;
+		end = (uint64_t)vb_sys(lseek, fd, data, SEEK_HOLE) - offset;
+		end = VB_MIN(end, length);
+		copy_run(to + start, from + start, end - start);
+	}
 }
 
-static bool leave_one(const struct vb_vma *vma, void *context)
+void vb_pages_copy_out(const struct vb_pages *pages, const struct vb_vma *vma, const char *from,
+		       char *to)
 {
-	struct leaving *leaving = context;
-
-	if (!is_ours(&leaving->pages, vma))
-		return true;
-	leaving->found += vma->end - vma->start;
-	/* A restore that fails has left the file whole, so demoting still loses nothing. */
-	if (!remap(leaving, vma, leaving->how) &&
-	    (leaving->how != VB_RESTORE || !remap(leaving, vma, VB_DEMOTE)))
-		leaving->failed = true;
-	if (vma->protection != READ_WRITE)
-		syscall(SYS_mprotect, vma->start, vma->end - vma->start, vma->protection);
-	return true;
+	copy_data(vb_pages_fd(pages), vma->offset, vb_range_length(vma->range), from, to);
 }
 
-void vb_pages_leave(struct vb_pages *pages, enum vb_leaving how)
+int vb_pages_restore(const struct vb_pages *pages, const struct vb_vma *vma)
 {
-	struct leaving leaving = { .pages = *pages, .how = how };
-	sigset_t saved;
-	int err;
+	uint32_t advice = vb_pages_current_advice(vma->range, pages->advice);
+	uint64_t length = vb_range_length(vma->range);
+	char *alias = vb_pages_alias(vma->range);
+	int fd = vb_pages_fd(pages), err;
 
-	block_signals(&saved);
-	err = vb_maps_walk(pages->addr, pages->addr + pages->length, leave_one, &leaving);
-	if (!err && leaving.found < pages->length)
-		err = vb_maps_walk(0, UINT64_MAX, leave_one, &leaving);
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	if (err || leaving.failed)
-		vb_warn("registered memory could not be made private again, so a child process "
-			"would "
-			"share it; '--zero-copy off' avoids this");
-	else
-		fallocate(pages->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, FILE_BYTES);
-	close(pages->fd);
-	pages->fd = -1;
+	if (!alias)
+		return -ENOMEM;
+	err = vb_pages_map_private(vma->range, advice, MAP_FIXED);
+	if (!err) {
+		copy_data(fd, vma->offset, length, alias, vb_pointer(vma->range.start));
+		if (fd < 0)
+			vb_sys(madvise, alias, length, MADV_REMOVE);
+	}
+	vb_pages_protect(vma->range, vma->protection, advice);
+	vb_sys(munmap, alias, length);
+	return err;
+}
+
+int vb_pages_demote(const struct vb_pages *pages, const struct vb_vma *vma)
+{
+	uint32_t advice = vb_pages_current_advice(vma->range, pages->advice);
+	int err = map_over(vma->range, MAP_PRIVATE | MAP_NORESERVE | MAP_FIXED, vb_pages_fd(pages),
+			   vma->offset, advice);
+
+	/* Each page becomes a copy, so that the file's can go. */
+	if (!err)
+		err = (int)vb_sys(madvise, vma->range.start, vb_range_length(vma->range),
+				  MADV_POPULATE_WRITE);
+	vb_pages_protect(vma->range, vma->protection, advice);
+	return err;
 }

@@ -1,13 +1,20 @@
 #include "memory/quiesce.h"
 
 #include "core/lock.h"
-#include "memory/maps.h"
+#include "memory/proc.h"
 #include "util/fence.h"
 #include "util/spin.h"
 
 #define PATIENCE_US 50000
 /* For a system call that is under way. A frozen process can look like one for ever. */
 #define COPY_PATIENCE_US 5000000
+
+static bool is_running(int thread)
+{
+	char state = vb_thread_state(thread);
+
+	return state == 'R' || state == 'D';
+}
 
 static void call_off_copy(struct vb_qp_shared *qp, uint64_t word)
 {
@@ -17,7 +24,7 @@ static void call_off_copy(struct vb_qp_shared *qp, uint64_t word)
 	for (size_t i = 0; i < VB_LEN(qp->copy); i++)
 		atomic_store(&qp->copy[i].length, 0);
 	while (atomic_load(&qp->lock) == word && (thread = atomic_load(&qp->copier)) &&
-	       vb_thread_is_running(thread) && vb_backoff(&rounds) < COPY_PATIENCE_US)
+	       is_running(thread) && vb_backoff(&rounds) < COPY_PATIENCE_US)
 		;
 }
 
@@ -69,6 +76,28 @@ static bool quiesce(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qps, 
 		quiet &= await_visitor(mem_ref, qp, &fenced);
 	}
 	return quiet;
+}
+
+bool vb_quiesce_self(struct vb_queue_mem_ref *mem_ref)
+{
+	struct vb_queue_mem *queue_mem = mem_ref->queue_mem;
+	uint32_t rounds = 0;
+
+	vb_queue_mem_new_epoch(queue_mem);
+	if (queue_mem->owner != mem_ref->self)
+		vb_fence_others(VB_FENCE_HOST);
+	for (uint32_t slot = 0; slot < vb_load_acquire(&queue_mem->qps_used); slot++) {
+		struct vb_qp_shared *qp = vb_queue_mem_qp(queue_mem, slot);
+		uint64_t word = atomic_load(&qp->lock);
+
+		while ((vb_lock_holder(word) == mem_ref->self &&
+			vb_load_acquire(&qp->lock) == word) ||
+		       vb_load_acquire(&qp->visitor) == mem_ref->self) {
+			if (vb_backoff(&rounds) >= PATIENCE_US)
+				return false;
+		}
+	}
+	return true;
 }
 
 bool vb_quiesce_qp(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp)

@@ -11,5 +11,8 @@
  */
 bool vb_quiesce(struct vb_queue_mem_ref *mem_ref, bool own_threads);
 
-/* The same for one QP, and for other processes only. */
+/* Waits for this process's threads alone, in anyone's queue memory. False if one stays inside. */
+bool vb_quiesce_self(struct vb_queue_mem_ref *mem_ref);
+
+/* As vb_quiesce, for one QP, and for other processes only. */
 bool vb_quiesce_qp(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp);

@@ -59,6 +59,21 @@ void *vb_memfd_map(int fd, uint64_t size)
 	return map;
 }
 
+void *vb_memfd_map_part(int fd, uint64_t offset, uint64_t size)
+{
+	/* Nothing is accessible yet, so a lock by mlockall(MCL_FUTURE) fills nothing in. */
+	void *map = mmap(NULL, size, PROT_NONE, MAP_SHARED | MAP_NORESERVE, fd, (off_t)offset);
+
+	if (map == MAP_FAILED)
+		return NULL;
+	syscall(SYS_munlock, map, size);
+	syscall(SYS_madvise, map, size, MADV_DONTDUMP);
+	if (mprotect(map, size, PROT_READ | PROT_WRITE) == 0)
+		return map;
+	munmap(map, size);
+	return NULL;
+}
+
 void vb_eventfd_signal(int fd)
 {
 	uint64_t one = 1;

@@ -6,13 +6,14 @@ VB_OUT_OF_LINE void vb_rkey_cache_learn(struct vb_rkey_cache *rkey_cache,
 {
 	const struct vb_peer *peer = route->peer;
 	const struct vb_key *entry = vb_queue_mem_key(peer->mem_ref.queue_mem, rkey);
-	const struct vb_mapping *mapping = vb_peer_route_mapping(route, vb_load(&entry->extent));
-	uint32_t rights = entry->access & target->access;
+	const struct vb_mapping *mapping = route->mappings; /* which the request has used, if any */
+	uint32_t rights = vb_key_access(entry) & target->access;
 	uint64_t start, end;
 
 	rkey_cache->operations = 0;
 	/* A window can be invalidated by anyone at any time, and the epoch does not follow that. */
-	if (!mapping || entry->kind != VB_KEY_REGION || target->type == IBV_QPT_XRC_RECV)
+	if (!mapping->length || !vb_mapping_is_open(mapping) || entry->kind != VB_KEY_REGION ||
+	    target->type == IBV_QPT_XRC_RECV || (vb_key_access(entry) & VB_ACCESS_HOLED))
 		return;
 	start = VB_MAX(entry->addr, mapping->addr);
 	end = VB_MIN(entry->addr + entry->length, mapping->addr + mapping->length);

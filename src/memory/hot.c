@@ -1,0 +1,229 @@
+#include "memory/hot.h"
+
+#include "core/access.h"
+#include "memory/move.h"
+#include "memory/proc.h"
+#include "memory/shared_file.h"
+
+#include <sys/mman.h>
+
+/* The device's lock is held for a round. */
+#define MOVES_PER_ROUND 64
+#define BYTES_PER_ROUND (UINT64_C(32) << 20)
+
+struct hot_round {
+	struct vb_exporter *exporter;
+	size_t count;
+	uint64_t bytes;
+	struct vb_move moves[MOVES_PER_ROUND];
+	uint32_t keys[MOVES_PER_ROUND];
+
+	/* What is being looked at. */
+	struct vb_key *region;
+	struct vb_range range, region_pages;
+};
+
+/* How many times its price a chunk must cost before it is looked at again. */
+static int32_t penalty_for(enum vb_map_status status)
+{
+	if (status == VB_MAP_BUSY)
+		return 1;
+	return status == VB_MAP_UNTOUCHED || status == VB_MAP_PINNED ? 100 : 1000;
+}
+
+static void conclude(struct hot_round *round, uint32_t key, struct vb_range range,
+		     enum vb_map_status status)
+{
+	struct vb_key *region = vb_queue_mem_key(vb_exporter_ref(round->exporter)->queue_mem, key);
+	bool is_minor = status == VB_MAP_BUSY || status == VB_MAP_UNTOUCHED;
+
+	if (status == VB_MAP_MAPPED)
+		return;
+	if (!is_minor || vb_load(&region->map_status) != VB_MAP_MAPPED)
+		vb_store(&region->map_status, (uint8_t)status);
+	for (uint64_t chunk = vb_align_down(range.start, VB_CHUNK_BYTES); chunk < range.end;
+	     chunk += VB_CHUNK_BYTES) {
+		struct vb_heat *heat = vb_heat_find(round->exporter->table, key, chunk);
+
+		if (heat)
+			vb_store(&heat->cost, -penalty_for(status) * VB_HEAT_PRICE);
+	}
+}
+
+static enum vb_map_status plan_move(struct hot_round *round, const struct vb_vma *vma,
+				    struct vb_range range)
+{
+	const struct vb_key *region = round->region;
+	enum vb_map_status status = vb_move_obstacle(round->bytes + vb_range_length(range));
+
+	if (status != VB_MAP_COLD || round->count == MOVES_PER_ROUND)
+		return status == VB_MAP_COLD ? VB_MAP_BUSY : status;
+	round->keys[round->count] = vb_load(&region->key);
+	round->moves[round->count++] = (struct vb_move){
+		.range = range,
+		.advice = VB_ADVICE_IMMOVABLE, /* until it is known */
+		.company =
+			(range.start < region->addr ? VB_COMPANY_IN_FIRST_PAGE : 0) |
+			(range.end > region->addr + region->length ? VB_COMPANY_IN_LAST_PAGE : 0) |
+			(vb_text_after(vma->name, "[heap]") ? VB_COMPANY_ANYWHERE : 0),
+		.status = VB_MAP_COLD,
+	};
+	round->bytes += vb_range_length(range);
+	return VB_MAP_MAPPED;
+}
+
+/* Pages that are in already may be new to this device, or have been unable to leave. */
+static enum vb_map_status publish_again(struct vb_extent *extent)
+{
+	if (extent->state == VB_EXTENT_LEAVING) {
+		if (extent->broken || extent->cut_off)
+			return VB_MAP_PINNED;
+		extent->state = VB_EXTENT_MOVED;
+	}
+	return vb_extent_publish(extent, vb_pages_fd(&extent->pages));
+}
+
+static enum vb_map_status plan_mapping(struct hot_round *round, const struct vb_vma *vma)
+{
+	if (vb_text_after(vma->name, "[stack"))
+		return VB_MAP_STACK;
+	if (vma->anonymous && vma->protection == (PROT_READ | PROT_WRITE))
+		return plan_move(round, vma, vb_range_common(vma->range, round->range));
+	if (!vma->shared)
+		return VB_MAP_NOT_ANONYMOUS;
+	if (!vb_vma_is_or_was_anonymous(vma))
+		return vb_shared_file_export(vma, vb_range_common(vma->range, round->region_pages));
+	vb_for_each_extent(extent)
+	{
+		if (vb_pages_are_in(&extent->pages, vma) &&
+		    vma->range.start - extent->pages.range.start ==
+			    vma->offset - extent->pages.offset)
+			return publish_again(extent);
+	}
+	return VB_MAP_PINNED;
+}
+
+static bool visit_mapping(const struct vb_vma *vma, void *context)
+{
+	struct hot_round *round = context;
+	struct vb_range part = vb_range_common(vma->range, round->range);
+
+	conclude(round, vb_load(&round->region->key), part,
+		 vb_holes_meet(vb_exporter_ref(round->exporter)->queue_mem, round->region,
+			       part.start, vb_range_length(part))
+			 ? VB_MAP_UNMAPPED
+			 : plan_mapping(round, vma));
+	return true;
+}
+
+static bool take_if_warm(struct vb_extent_table *table, uint32_t key, uint64_t chunk)
+{
+	struct vb_heat *heat = vb_heat_find(table, key, chunk);
+
+	if (!heat || vb_load(&heat->cost) <= 0)
+		return false;
+	vb_store(&heat->cost, 0);
+	return true;
+}
+
+/* The stop is paid for, so neighbours that have had any traffic come along. */
+static struct vb_range take_with_neighbours(struct vb_extent_table *table, uint32_t key,
+					    uint64_t chunk)
+{
+	struct vb_range range = { chunk, chunk + VB_CHUNK_BYTES };
+
+	while (range.start % VB_MOVE_BYTES &&
+	       take_if_warm(table, key, range.start - VB_CHUNK_BYTES))
+		range.start -= VB_CHUNK_BYTES;
+	while (range.end % VB_MOVE_BYTES && take_if_warm(table, key, range.end))
+		range.end += VB_CHUNK_BYTES;
+	return range;
+}
+
+static void plan_chunk(struct hot_round *round, struct vb_heat *heat)
+{
+	struct vb_queue_mem *queue_mem = vb_exporter_ref(round->exporter)->queue_mem;
+	uint64_t page = (uint64_t)getpagesize();
+	uint32_t key = vb_load(&heat->key);
+	struct vb_key *region = vb_queue_mem_key(queue_mem, key);
+
+	vb_store(&heat->cost, 0);
+	if (!key || !vb_key_is_live(queue_mem, key) ||
+	    !vb_map_status_can_change(vb_load(&region->map_status)))
+		return;
+	round->region = region;
+	round->region_pages = (struct vb_range){ vb_align_down(region->addr, page),
+						 vb_align_up(region->addr + region->length, page) };
+	round->range = take_with_neighbours(round->exporter->table, key,
+					    vb_align_down(vb_load(&heat->chunk), VB_CHUNK_BYTES));
+	round->range = vb_range_common(round->range, round->region_pages);
+	if (vb_range_length(round->range) &&
+	    vb_maps_walk(round->range, VB_WALK_ALL, visit_mapping, round) < 0)
+		conclude(round, key, round->range, VB_MAP_REFUSED);
+}
+
+static void plan(struct hot_round *round)
+{
+	struct vb_extent_table *table = round->exporter->table;
+
+	atomic_store(&table->hot, false);
+	for (struct vb_heat *heat = table->heat; heat < table->heat + VB_HEAT_SLOTS; heat++) {
+		if (vb_load(&heat->cost) < VB_HEAT_PRICE)
+			continue;
+		if (round->count == MOVES_PER_ROUND || round->bytes >= BYTES_PER_ROUND) {
+			vb_store(&table->hot, true);
+			return;
+		}
+		plan_chunk(round, heat);
+	}
+}
+
+static bool note_advice(const struct vb_vma *vma, void *context)
+{
+	struct hot_round *round = context;
+
+	for (struct vb_move *move = round->moves; move < round->moves + round->count; move++) {
+		if (move->range.start >= vma->range.start && move->range.end <= vma->range.end)
+			move->advice = vma->advice;
+	}
+	return true;
+}
+
+/* This is the slow part, so no hook is kept waiting for it. */
+static void read_advice(struct hot_round *round)
+{
+	struct vb_range all = { UINT64_MAX, 0 };
+
+	for (size_t i = 0; i < round->count; i++) {
+		all.start = VB_MIN(all.start, round->moves[i].range.start);
+		all.end = VB_MAX(all.end, round->moves[i].range.end);
+	}
+	vb_maps_walk(all, VB_WALK_WITH_ADVICE, note_advice, round);
+	for (size_t i = 0; i < round->count; i++) {
+		if (round->moves[i].advice & VB_ADVICE_IMMOVABLE)
+			round->moves[i].status = VB_MAP_ADVISED;
+	}
+}
+
+void vb_hot_serve(struct vb_exporter *exporter, unsigned threads_held)
+{
+	struct hot_round round = { .exporter = exporter };
+	uint32_t generation;
+
+	vb_extents_lock();
+	generation = vb_load(&vb_extents.generation);
+	if (!vb_extents.forking && !vb_load(&vb_extents.changing))
+		plan(&round);
+	vb_extents_unlock();
+	if (!round.count)
+		return;
+	read_advice(&round);
+
+	vb_extents_lock();
+	vb_move_all(round.moves, round.count, generation, threads_held);
+	for (size_t i = 0; i < round.count; i++)
+		conclude(&round, round.keys[i], round.moves[i].range,
+			 generation == vb_load(&vb_extents.generation) ? round.moves[i].status
+								       : VB_MAP_BUSY);
+	vb_extents_unlock();
+}

@@ -1,0 +1,159 @@
+#include "memory/move.h"
+
+#include "memory/leave.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+/* Several small moves share a stop. */
+#define MOVES_PER_STOP 32
+
+/* Not on the caller's stack, which may be among the pages. */
+static struct move_job {
+	struct vb_stop stop;
+	size_t count;
+	struct {
+		struct vb_move *move;
+		struct vb_extent *extent;
+		int err;
+	} parts[MOVES_PER_STOP];
+} job;
+
+static bool is_under_valgrind(void)
+{
+	const char *preload = getenv("LD_PRELOAD");
+
+	return preload && strstr(preload, "/vgpreload_");
+}
+
+enum vb_map_status vb_move_obstacle(uint64_t bytes)
+{
+	struct rlimit limit;
+
+	if (vb_extents.moved_bytes + bytes > VB_MOST_MOVED_BYTES)
+		return VB_MAP_TOO_LARGE;
+	if (getrlimit(RLIMIT_FSIZE, &limit) < 0 || limit.rlim_cur != RLIM_INFINITY)
+		return VB_MAP_FILE_LIMIT;
+	return is_under_valgrind() ? VB_MAP_VALGRIND : VB_MAP_COLD;
+}
+
+static void prepare(struct vb_stop *stop VB_UNUSED)
+{
+	for (size_t i = 0; i < job.count; i++)
+		vb_pages_prepare(&job.parts[i].extent->pages);
+}
+
+/* A thread that is only held may still write to a lock in the heap, so shared pages stay then. */
+static void drop_shared_pages(struct vb_extent *extent)
+{
+	uint64_t page = (uint64_t)getpagesize();
+	struct vb_pages *pages = &extent->pages;
+
+	vb_extents.moved_bytes -= vb_range_length(pages->range);
+	if (extent->company & VB_COMPANY_IN_FIRST_PAGE)
+		pages->range.start += page;
+	if (extent->company & VB_COMPANY_IN_LAST_PAGE)
+		pages->range.end -= page;
+	vb_extents.moved_bytes += vb_range_length(pages->range);
+	extent->company &= VB_COMPANY_ANYWHERE;
+	vb_pages_free(pages);
+}
+
+static void move_parts(struct vb_stop *stop)
+{
+	for (size_t i = 0; i < job.count && !vb_load(&vb_extents.changing); i++) {
+		struct vb_extent *extent = job.parts[i].extent;
+
+		if (!stop->traced)
+			drop_shared_pages(extent);
+		job.parts[i].err = vb_range_length(extent->pages.range)
+					   ? vb_pages_move_in(&extent->pages)
+					   : -EPERM;
+	}
+}
+
+static enum vb_map_status add_part(struct vb_move *move)
+{
+	struct vb_pages pages = { .range = move->range, .advice = move->advice };
+	enum vb_map_status status = vb_move_obstacle(vb_range_length(move->range));
+	struct vb_extent *extent;
+
+	if (status != VB_MAP_COLD)
+		return status;
+	/* Another region has asked for the same pages. What remains gets hot again. */
+	vb_for_each_extent(other)
+	{
+		if (other->state != VB_EXTENT_LEAVING && vb_extent_meets(other, &move->range))
+			return VB_MAP_BUSY;
+	}
+	vb_hull_add(&vb_extents.moved, move->range);
+	if (vb_pages_place(&pages) < 0)
+		return VB_MAP_REFUSED;
+	if (!(extent = vb_extent_new(VB_EXTENT_MOVED, &pages)))
+		return VB_MAP_TOO_MANY;
+	extent->company = move->company;
+	job.parts[job.count].move = move;
+	job.parts[job.count].extent = extent;
+	job.parts[job.count++].err = -EAGAIN;
+	return VB_MAP_COLD;
+}
+
+static enum vb_map_status status_of(int err)
+{
+	if (err == -EAGAIN)
+		return VB_MAP_BUSY;
+	if (err == -EPERM)
+		return VB_MAP_THREADS;
+	return err == -ENODATA ? VB_MAP_UNTOUCHED : VB_MAP_REFUSED;
+}
+
+/* Returns what became of the stop. */
+static enum vb_map_status run_job(void)
+{
+	enum vb_map_status status = vb_extents_stop(&job.stop);
+
+	for (size_t i = 0; i < job.count; i++) {
+		struct vb_extent *extent = job.parts[i].extent;
+		int err = job.parts[i].err;
+
+		if (err) {
+			job.parts[i].move->status =
+				status == VB_MAP_MAPPED ? status_of(err) : status;
+			vb_extent_free(extent);
+			continue;
+		}
+		vb_store(&vb_extents.has_moved, true);
+		vb_extents_count(VB_COUNTER_SHM_MOVES, 1);
+		vb_extents_count(VB_COUNTER_SHM_MOVED_BYTES, vb_range_length(extent->pages.range));
+		job.parts[i].move->status = vb_extent_publish(extent, vb_pages_fd(&extent->pages));
+	}
+	return status;
+}
+
+void vb_move_all(struct vb_move *moves, size_t count, uint32_t generation, unsigned threads_held)
+{
+	enum vb_map_status status =
+		generation == vb_load(&vb_extents.generation) ? VB_MAP_MAPPED : VB_MAP_BUSY;
+
+	job.stop = (struct vb_stop){ .before = prepare,
+				     .during = move_parts,
+				     .patience = VB_SHORT_PATIENCE,
+				     .threads_held = threads_held };
+	for (struct vb_move *move = moves; move < moves + count;) {
+		uint64_t bytes = 0;
+
+		for (job.count = 0; move < moves + count && job.count < MOVES_PER_STOP; move++) {
+			if (move->status != VB_MAP_COLD)
+				continue;
+			if (job.count && bytes + vb_range_length(move->range) > VB_MOVE_BYTES)
+				break;
+			bytes += vb_range_length(move->range);
+			move->status = status == VB_MAP_MAPPED ? add_part(move) : status;
+		}
+		if (job.count)
+			status = run_job();
+	}
+}
