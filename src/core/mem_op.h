@@ -62,5 +62,5 @@ enum vb_cause vb_mem_op_run_list(struct vb_queue_mem_ref *mem_ref, struct vb_mem
 static inline void vb_spans_of_copy(struct vb_spans *spans, const void *copy, uint32_t length)
 {
 	spans->count = 1;
-	spans->span[0] = (struct vb_span){ (uintptr_t)copy, length, 0, 0 };
+	spans->span[0] = (struct vb_span){ (uintptr_t)copy, length, 0 };
 }

@@ -152,7 +152,7 @@ VB_OUT_OF_LINE enum vb_moved vb_transfer_atomic(struct vb_transfer *transfer,
 	if (vb_lock(mem_ref, lock) == VB_LOCK_BUSY)
 		return VB_MOVE_AGAIN;
 	here.count = 1;
-	here.span[0] = (struct vb_span){ (uintptr_t)&word, sizeof(word), 0, 0 };
+	here.span[0] = (struct vb_span){ (uintptr_t)&word, sizeof(word), 0 };
 	transfer->reading = true;
 	moved = vb_transfer_run(transfer, remote, &here);
 	transfer->reading = false;

@@ -50,8 +50,7 @@ uint32_t vb_change_serial(void)
 
 static bool is_in_use(struct vb_range range)
 {
-	vb_for_each_extent(extent)
-	{
+	vb_for_each_extent(extent) {
 		if (vb_extent_meets(extent, &range))
 			return true;
 	}
@@ -109,7 +108,8 @@ static bool forget(struct vb_range range, uint32_t serial)
 	vb_list_for_each(node, &vb_extents.exporters)
 		make_holes(vb_exporter_of(node), range, serial);
 	vb_extents_withdraw(break_extent, &range);
-	vb_for_each_extent(extent) any |= vb_extent_meets(extent, &range);
+	vb_for_each_extent(extent)
+		any |= vb_extent_meets(extent, &range);
 	return any;
 }
 
@@ -130,8 +130,7 @@ bool vb_change_will_unmap(struct vb_range range)
 /* Pages that nothing maps any more need no stop to leave. */
 static void settle(struct vb_range range, bool are_gone)
 {
-	vb_for_each_extent(extent)
-	{
+	vb_for_each_extent(extent) {
 		if (!extent->doomed || !is_within(extent->pages.range, range))
 			continue;
 		extent->doomed = false;
@@ -177,8 +176,7 @@ bool vb_change_will_remap(struct vb_range range)
 	in_use = is_in_use(range);
 	if (in_use) {
 		leave_range(range);
-		vb_for_each_extent(extent)
-		{
+		vb_for_each_extent(extent) {
 			if (vb_extent_meets(extent, &range))
 				extent->broken = extent->unmapped_lately = true;
 		}
@@ -234,12 +232,12 @@ static bool discard(struct vb_range range, int advice)
 	struct discarding discarding = { range, advice, false };
 	bool near = false;
 
-	vb_for_each_extent(extent) near |= extent->state != VB_EXTENT_SHARED &&
-					   (extent->broken || vb_extent_meets(extent, &range));
+	vb_for_each_extent(extent)
+		near |= extent->state != VB_EXTENT_SHARED &&
+			(extent->broken || vb_extent_meets(extent, &range));
 	if (!near || vb_maps_walk(range, VB_WALK_SHARED, discard_mapping, &discarding) == 0)
 		return discarding.any;
-	vb_for_each_extent(extent)
-	{
+	vb_for_each_extent(extent) {
 		if (extent->state != VB_EXTENT_SHARED && !extent->broken)
 			discard_part(&discarding, extent->pages.range);
 	}
@@ -259,11 +257,11 @@ static void take_lasting_advice(struct vb_range range, int advice)
 	if (!is_in_use(range))
 		return;
 	atomic_fetch_add(&vb_extents.generation, 1);
-	vb_for_each_extent(extent) any |= is_moved_in(extent, &range);
+	vb_for_each_extent(extent)
+		any |= is_moved_in(extent, &range);
 	if (any)
 		leave_range(range);
-	vb_for_each_extent(extent)
-	{
+	vb_for_each_extent(extent) {
 		if (!is_moved_in(extent, &range))
 			continue;
 		extent->advised = true;

@@ -239,8 +239,7 @@ static void remove_closing(struct vb_exporter *exporter)
 	bool quiet = vb_quiesce(vb_exporter_ref(exporter), false);
 	struct vb_range all = { UINT64_MAX, 0 };
 
-	vb_for_each_extent(extent)
-	{
+	vb_for_each_extent(extent) {
 		struct vb_extent_entry *entry = entry_of(exporter, extent);
 
 		if (!vb_load(&entry->id) || !vb_load(&entry->closing))
@@ -261,12 +260,12 @@ void vb_extents_withdraw(bool (*choose)(struct vb_extent *, void *), void *conte
 {
 	bool chosen[VB_EXTENTS];
 
-	vb_for_each_extent(extent) chosen[extent - vb_extents.all] = choose(extent, context);
+	vb_for_each_extent(extent)
+		chosen[extent - vb_extents.all] = choose(extent, context);
 	vb_list_for_each(node, &vb_extents.exporters) {
 		bool any = false;
 
-		vb_for_each_extent(extent)
-		{
+		vb_for_each_extent(extent) {
 			struct vb_extent_entry *entry = entry_of(vb_exporter_of(node), extent);
 
 			if (entry && chosen[extent - vb_extents.all] && vb_load(&entry->id)) {
@@ -277,8 +276,7 @@ void vb_extents_withdraw(bool (*choose)(struct vb_extent *, void *), void *conte
 		if (any)
 			remove_closing(vb_exporter_of(node));
 	}
-	vb_for_each_extent(extent)
-	{
+	vb_for_each_extent(extent) {
 		if (chosen[extent - vb_extents.all] && extent->state == VB_EXTENT_SHARED)
 			vb_extent_free(extent);
 		else if (chosen[extent - vb_extents.all])

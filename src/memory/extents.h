@@ -36,6 +36,7 @@ struct vb_extent {
 	uint8_t state;	      /* enum vb_extent_state */
 	uint8_t company;      /* enum vb_extent_company */
 	bool broken;	      /* parts may have been unmapped, or be elsewhere */
+	bool untouched;	      /* when it moved */
 	bool doomed;	      /* all of it is about to be unmapped */
 	bool unmapped_lately; /* a part, since the fork began */
 	bool advised;	      /* since the move */

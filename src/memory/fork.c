@@ -44,8 +44,7 @@ static bool give_child_a_copy(void)
 	vb_extents_withdraw(choose_moved, NULL);
 	vb_pages_drop_spare_mappings();
 	status = vb_leave_all(VB_LONG_PATIENCE, 0);
-	vb_for_each_extent(extent)
-	{
+	vb_for_each_extent(extent) {
 		if (extent->state == VB_EXTENT_LEAVING && status != VB_MAP_BUSY &&
 		    status != VB_MAP_PINNED && vb_fork_copy_is_too_late_for(extent))
 			vb_leave_by_demotion(extent);

@@ -180,8 +180,7 @@ bool vb_fork_copy_make(void)
 	job.stack = (uintptr_t)__builtin_frame_address(0);
 	job.control_block = (uintptr_t)__builtin_thread_pointer();
 	job.failed = false;
-	vb_for_each_extent(extent)
-	{
+	vb_for_each_extent(extent) {
 		extent->unmapped_lately = false;
 		if (extent->state == VB_EXTENT_LEAVING &&
 		    !(extent->pages.advice & VB_ADVICE_DONTFORK))

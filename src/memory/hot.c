@@ -93,8 +93,7 @@ static enum vb_map_status plan_mapping(struct hot_round *round, const struct vb_
 		return VB_MAP_NOT_ANONYMOUS;
 	if (!vb_vma_is_or_was_anonymous(vma))
 		return vb_shared_file_export(vma, vb_range_common(vma->range, round->region_pages));
-	vb_for_each_extent(extent)
-	{
+	vb_for_each_extent(extent) {
 		if (vb_pages_are_in(&extent->pages, vma) &&
 		    vma->range.start - extent->pages.range.start ==
 			    vma->offset - extent->pages.offset)

@@ -14,8 +14,7 @@ static struct leave_job {
 
 bool vb_leave_is_pending(void)
 {
-	vb_for_each_extent(extent)
-	{
+	vb_for_each_extent(extent) {
 		if (extent->state == VB_EXTENT_LEAVING)
 			return true;
 	}
@@ -71,8 +70,7 @@ enum vb_map_status vb_leave_all(vb_time patience, unsigned threads_held)
 				     .threads_held = threads_held };
 	for (job.next = 0; status == VB_MAP_MAPPED && job.next < vb_extents.used;)
 		status = vb_extents_stop(&job.stop);
-	vb_for_each_extent(extent)
-	{
+	vb_for_each_extent(extent) {
 		if (job.left[extent - vb_extents.all])
 			vb_extent_free(extent);
 		job.left[extent - vb_extents.all] = false;

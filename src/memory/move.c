@@ -10,6 +10,8 @@
 
 /* Several small moves share a stop. */
 #define MOVES_PER_STOP 32
+/* Reading an untouched page of a file allocates it. Benchmarks do send what they never wrote. */
+#define MOST_UNTOUCHED_BYTES (UINT64_C(16) << 20)
 
 /* Not on the caller's stack, which may be among the pages. */
 static struct move_job {
@@ -62,16 +64,25 @@ static void drop_shared_pages(struct vb_extent *extent)
 	vb_pages_free(pages);
 }
 
+static int move_part(struct vb_extent *extent)
+{
+	uint64_t untouched = vb_range_length(extent->pages.range);
+	int err = untouched ? vb_pages_move_in(&extent->pages, false) : -EPERM;
+
+	if (err != -ENODATA)
+		return err;
+	vb_for_each_extent(other)
+		untouched += other->untouched ? vb_range_length(other->pages.range) : 0;
+	extent->untouched = untouched <= MOST_UNTOUCHED_BYTES;
+	return extent->untouched ? vb_pages_move_in(&extent->pages, true) : err;
+}
+
 static void move_parts(struct vb_stop *stop)
 {
 	for (size_t i = 0; i < job.count && !vb_load(&vb_extents.changing); i++) {
-		struct vb_extent *extent = job.parts[i].extent;
-
 		if (!stop->traced)
-			drop_shared_pages(extent);
-		job.parts[i].err = vb_range_length(extent->pages.range)
-					   ? vb_pages_move_in(&extent->pages)
-					   : -EPERM;
+			drop_shared_pages(job.parts[i].extent);
+		job.parts[i].err = move_part(job.parts[i].extent);
 	}
 }
 
@@ -84,8 +95,7 @@ static enum vb_map_status add_part(struct vb_move *move)
 	if (status != VB_MAP_COLD)
 		return status;
 	/* Another region has asked for the same pages. What remains gets hot again. */
-	vb_for_each_extent(other)
-	{
+	vb_for_each_extent(other) {
 		if (other->state != VB_EXTENT_LEAVING && vb_extent_meets(other, &move->range))
 			return VB_MAP_BUSY;
 	}

@@ -204,7 +204,7 @@ static int save_run(struct vb_range run, void *context)
 	return 0;
 }
 
-int vb_pages_move_in(const struct vb_pages *pages)
+int vb_pages_move_in(const struct vb_pages *pages, bool even_if_untouched)
 {
 	struct pages_saving saving = { .pages = pages };
 	uint32_t advice = vb_pages_current_advice(pages->range, pages->advice);
@@ -215,7 +215,7 @@ int vb_pages_move_in(const struct vb_pages *pages)
 	if (!vb_maps_are_plain(pages->range) || advice != pages->advice)
 		return -EAGAIN;
 	err = vb_touched_pages(pages->range, VB_TOUCHED_ALL, save_run, &saving);
-	if (err || !saving.any)
+	if (err || !(saving.any || even_if_untouched))
 		return err ? err : -ENODATA;
 	/* A child that no handler of ours has prepared for must not share them. */
 	err = map_over(pages->range, MAP_SHARED | MAP_NORESERVE | MAP_FIXED, file.fd, pages->offset,

@@ -28,8 +28,8 @@ void vb_pages_drop_spare_mappings(void);
 /* Does beforehand what it can of vb_pages_move_in. */
 void vb_pages_prepare(const struct vb_pages *pages);
 
-/* With the threads stopped. -ENODATA if no page is in use, and -EAGAIN if the range has changed. */
-int vb_pages_move_in(const struct vb_pages *pages);
+/* With the threads stopped. -ENODATA if no page is in use, -EAGAIN if the range has changed. */
+int vb_pages_move_in(const struct vb_pages *pages, bool even_if_untouched);
 
 /* Frees their place in the file. */
 void vb_pages_free(const struct vb_pages *pages);

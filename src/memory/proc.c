@@ -164,3 +164,10 @@ char vb_thread_state(int thread)
 	vb_proc_lines(thread, "status", find_field, &field);
 	return field.letter;
 }
+
+bool vb_thread_is_running(int thread)
+{
+	char state = vb_thread_state(thread);
+
+	return state == 'R' || state == 'D';
+}

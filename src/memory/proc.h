@@ -36,3 +36,6 @@ int64_t vb_proc_status(int thread, const char *label);
 
 /* 'R', 'S', 'D' and so on, or 'X' if the thread is gone. */
 char vb_thread_state(int thread);
+
+/* False if it is stopped, asleep or gone. */
+bool vb_thread_is_running(int thread);

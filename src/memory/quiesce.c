@@ -9,13 +9,6 @@
 /* For a system call that is under way. A frozen process can look like one for ever. */
 #define COPY_PATIENCE_US 5000000
 
-static bool is_running(int thread)
-{
-	char state = vb_thread_state(thread);
-
-	return state == 'R' || state == 'D';
-}
-
 static void call_off_copy(struct vb_qp_shared *qp, uint64_t word)
 {
 	uint32_t rounds = 0;
@@ -24,7 +17,7 @@ static void call_off_copy(struct vb_qp_shared *qp, uint64_t word)
 	for (size_t i = 0; i < VB_LEN(qp->copy); i++)
 		atomic_store(&qp->copy[i].length, 0);
 	while (atomic_load(&qp->lock) == word && (thread = atomic_load(&qp->copier)) &&
-	       is_running(thread) && vb_backoff(&rounds) < COPY_PATIENCE_US)
+	       vb_thread_is_running(thread) && vb_backoff(&rounds) < COPY_PATIENCE_US)
 		;
 }
 

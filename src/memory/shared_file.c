@@ -68,8 +68,7 @@ static enum vb_map_status export_range(int fd, const struct vb_vma *vma, struct 
 	struct vb_pages pages = { .range = range, .device = vma->device, .inode = vma->inode };
 	struct vb_extent *created;
 
-	vb_for_each_extent(extent)
-	{
+	vb_for_each_extent(extent) {
 		struct vb_range old = vb_range_common(extent->pages.range, vma->range);
 
 		if (extent->state != VB_EXTENT_SHARED || !vb_ranges_meet(old, range))

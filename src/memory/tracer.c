@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <sys/ptrace.h>
 #include <sys/wait.h>
+#include <time.h>
 
 #define MOST_THREADS 8192
 /* For a thread that needs only a processor to reach its stop. */

@@ -49,13 +49,13 @@ static void leave_now(void)
 {
 	bool urgent = false;
 
-	vb_for_each_extent(extent) urgent |= extent->cut_off;
+	vb_for_each_extent(extent)
+		urgent |= extent->cut_off;
 	if (!vb_extents.forking) {
 		enum vb_map_status status =
 			vb_leave_all(urgent ? VB_LONG_PATIENCE : VB_SHORT_PATIENCE, WORKER_HELD);
 
-		vb_for_each_extent(extent)
-		{
+		vb_for_each_extent(extent) {
 			if (extent->cut_off && status != VB_MAP_BUSY)
 				vb_leave_by_demotion(extent);
 		}
@@ -184,7 +184,8 @@ void vb_zero_copy_evict(struct vb_exporter *exporter, struct vb_qp_shared *qp)
 	if (qp ? vb_quiesce_qp(mem_ref, qp) : vb_quiesce(mem_ref, true))
 		return;
 	vb_extents_lock();
-	vb_for_each_extent(extent) extent->cut_off |= is_published_by(extent, exporter);
+	vb_for_each_extent(extent)
+		extent->cut_off |= is_published_by(extent, exporter);
 	vb_extents_withdraw(is_published_by, exporter);
 	leave_now();
 	vb_extents_unlock();
