@@ -51,7 +51,11 @@
 	X(REQUEST_BYTES, "request_bytes")                                                          \
 	X(SHM_MAPPED_BYTES, "shm_mapped_bytes")                                                    \
 	X(SHM_CROSS_COPY_BYTES, "shm_cross_copy_bytes")                                            \
-	X(SHM_RING_BYTES, "shm_ring_bytes")
+	X(SHM_RING_BYTES, "shm_ring_bytes")                                                        \
+	X(SHM_MOVES, "shm_moves")                                                                  \
+	X(SHM_MOVED_BYTES, "shm_moved_bytes")                                                      \
+	X(SHM_PAUSES, "shm_pauses")                                                                \
+	X(SHM_PAUSE_NS, "shm_pause_ns")
 
 enum vb_counter {
 #define VB_COUNTER_ID(id, name) VB_COUNTER_##id,

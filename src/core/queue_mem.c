@@ -9,29 +9,6 @@ const char *vb_counter_name(enum vb_counter counter)
 	return names[counter];
 }
 
-const char *vb_map_status_text(enum vb_map_status map_status)
-{
-	static const char *const texts[] = {
-		[VB_MAP_MAPPED] = "its whole pages are mapped into peers",
-		[VB_MAP_SWITCHED_OFF] = "zero copy is switched off",
-		[VB_MAP_NO_NEED] = "no peer on this host may touch it",
-		[VB_MAP_NO_WHOLE_PAGE] = "it holds no whole page",
-		[VB_MAP_NOT_ANONYMOUS] = "it is not private, anonymous, writable memory",
-		[VB_MAP_STACK] = "it is on a stack",
-		[VB_MAP_OVERLAP] = "it overlaps an earlier region",
-		[VB_MAP_THREADS] = "the program had other threads when it was registered",
-		[VB_MAP_PINNED] = "the program has pinned, locked or specially advised memory",
-		[VB_MAP_FILE_LIMIT] = "the file size limit (ulimit -f) is not unlimited",
-		[VB_MAP_TOO_LARGE] = "too much of it was in use to move it quickly",
-		[VB_MAP_TOO_MANY] = "too many regions are mapped already",
-		[VB_MAP_REFUSED] = "the system refused a step of the move",
-		[VB_MAP_DEMOTED] = "the program forked, or discarded or remapped its pages",
-		[VB_MAP_ON_DEMAND] = "it is paged on demand",
-	};
-
-	return (size_t)map_status < VB_LEN(texts) ? texts[map_status] : "unknown";
-}
-
 void vb_qp_sum_counters(const struct vb_qp_shared *qp, uint64_t totals[VB_COUNTER_COUNT])
 {
 	const struct vb_qp_stats *stats = &qp->stats;

@@ -6,6 +6,7 @@
 
 #include "core/counters.h"
 #include "core/limits.h"
+#include "core/map_status.h"
 #include "util/addr.h"
 
 /* A place in a queue memory, in cache lines from its start. 0 is none. */
@@ -21,28 +22,6 @@ enum vb_key_kind {
 	VB_KEY_WINDOW_2,
 };
 
-/* How peers on this host reach a region, and if not by mapping it, why not. */
-enum vb_map_status {
-	VB_MAP_MAPPED,
-	VB_MAP_SWITCHED_OFF,
-	VB_MAP_NO_NEED,
-	VB_MAP_NO_WHOLE_PAGE,
-	VB_MAP_NOT_ANONYMOUS,
-	VB_MAP_STACK,
-	VB_MAP_OVERLAP,
-	VB_MAP_THREADS,
-	VB_MAP_PINNED,
-	VB_MAP_FILE_LIMIT,
-	VB_MAP_TOO_LARGE,
-	VB_MAP_TOO_MANY,
-	VB_MAP_REFUSED,
-	VB_MAP_DEMOTED,
-	VB_MAP_ON_DEMAND,
-};
-
-/* A phrase for people, such as "the program had other threads". */
-const char *vb_map_status_text(enum vb_map_status map_status);
-
 struct vb_key {
 	alignas(VB_CACHE_LINE) _Atomic uint32_t key; /* 0 while it grants nothing */
 	uint32_t pd;
@@ -51,18 +30,17 @@ struct vb_key {
 	uint32_t region; /* the key of the region that a window is bound to */
 	uint64_t iova, length;
 	uint64_t addr;		    /* of the first byte, in the owner's address space */
-	_Atomic uint32_t extent;    /* the id of the extent that holds its whole pages, or 0 */
+	_Atomic uint32_t serial;    /* counts the registrations of its process */
 	uint8_t kind;		    /* enum vb_key_kind */
 	_Atomic uint8_t map_status; /* enum vb_map_status */
 };
 
-#define VB_EXTENTS 256
+#define VB_HOLES 256
 
-/* Pages that lie in a file which peers can map. Its id modulo VB_EXTENTS is its index. */
-struct vb_extent_shared {
-	_Atomic uint32_t id; /* 0 when free or withdrawn */
-	atomic_bool closing; /* no new copy may start; one that is under way still counts */
-	uint64_t addr, length;
+/* A part of a region that the program has unmapped: see core/holes.h. */
+struct vb_hole {
+	_Atomic uint32_t key; /* 0 while the slot is free */
+	uint64_t start, end;
 };
 
 #define VB_CQE_BYTES 16 /* of a SEND that fit in the completion's own cache line */
@@ -228,13 +206,14 @@ struct vb_queue_mem {
 
 	/* Changes after any key, extent or QP has lost a right. */
 	alignas(VB_CACHE_LINE) _Atomic uint64_t epoch;
-	struct vb_extent_shared extents[VB_EXTENTS];
+	struct vb_hole holes[VB_HOLES];
 
 	/* QPs that need their owner: one bit each, and one for each word of those. */
 	alignas(VB_CACHE_LINE) _Atomic uint64_t attention_summary[VB_QPS_PER_SLOT / 64 / 64];
 	_Atomic uint64_t attention[VB_QPS_PER_SLOT / 64];
 
 	alignas(VB_CACHE_LINE) _Atomic uint64_t counters[VB_COUNTER_COUNT];
+	_Atomic vb_time longest_pause; /* for a move of pages */
 };
 
 static inline void *vb_queue_mem_at(const struct vb_queue_mem *queue_mem, vb_offset offset)

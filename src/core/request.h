@@ -89,7 +89,6 @@ struct vb_span {
 	uint64_t addr;
 	uint32_t length;
 	uint32_t key;
-	uint32_t extent;
 };
 
 struct vb_spans {

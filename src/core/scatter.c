@@ -67,7 +67,11 @@ void *vb_scatter_reserve(const struct vb_queue_mem *queue_mem, struct vb_qp_shar
 static void land(const struct vb_queue_mem *queue_mem, const struct vb_cqe *cqe)
 {
 	const struct vb_qp_shared *qp = vb_queue_mem_qp(queue_mem, cqe->qpn);
+	const struct vb_key *entry = vb_queue_mem_key(queue_mem, cqe->scatter_key);
 
+	if (vb_unlikely(vb_key_access(entry) & VB_ACCESS_HOLED) &&
+	    vb_holes_meet(queue_mem, entry, cqe->scatter_addr, cqe->length))
+		return;
 	if (cqe->length <= VB_CQE_BYTES)
 		vb_copy_in_order(vb_pointer(cqe->scatter_addr), cqe->bytes, cqe->length);
 	else if (vb_likely(vb_load(&qp->qpn) == cqe->qpn))

@@ -24,7 +24,7 @@ static enum ibv_wc_status locate_here(const struct vb_qp *qp, const struct vb_wq
 {
 	if (wqe->is_inline) {
 		spans->count = length != 0;
-		spans->span[0] = (struct vb_span){ (uintptr_t)wqe->sge + offset, length, 0, 0 };
+		spans->span[0] = (struct vb_span){ (uintptr_t)wqe->sge + offset, length, 0 };
 		return (uint64_t)offset + length <= wqe->request.length ? IBV_WC_SUCCESS
 									: IBV_WC_LOC_LEN_ERR;
 	}

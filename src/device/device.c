@@ -5,9 +5,9 @@
 #include "device/datagram.h"
 #include "device/explain.h"
 #include "device/faults.h"
+#include "device/regions.h"
 #include "device/route.h"
 #include "device/transports.h"
-#include "memory/extents.h"
 #include "util/log.h"
 #include "util/memfd.h"
 
@@ -31,17 +31,12 @@ static void on_event(struct vb_hca *hca, const struct vb_event *event)
 	device->ops->announce(device, event);
 }
 
-static void evict(struct vb_hca *hca VB_UNUSED, struct vb_qp_shared *qp)
-{
-	vb_extents_evict(qp);
-}
-
 static const struct vb_hca_ops hca_ops = {
 	.connect = vb_route_connect,
 	.resolve = vb_route_resolve,
 	.event = on_event,
 	.failed = vb_explain_request,
-	.evict = evict,
+	.evict = vb_regions_evict,
 };
 
 static void announce(struct vb_device *device, enum ibv_event_type type)
@@ -124,6 +119,7 @@ static void doorbell_rang(struct vb_watch *watch, uint32_t events VB_UNUSED)
 		vb_hca_on_peer_exit(&nic->hca);
 	vb_transports_process_events(device, exited);
 	vb_datagram_process_events(device);
+	vb_regions_process_events(device, exited);
 	nudged = vb_ipc_process_events(nic->ipc, exited);
 	if (nudged || exited)
 		device->ops->news(device, nudged);
@@ -191,9 +187,10 @@ int vb_device_open(struct vb_device *device)
 	if (!err)
 		err = vb_ipc_open(&nic->ipc, hca, nic->client, device->doorbell.fd,
 				  device->ops->answer);
+	if (!err)
+		err = vb_regions_open(device);
 	if (err)
 		return err;
-	vb_extents_open(nic->ipc);
 	err = find_port(device);
 
 	/* Peers on the host use it whether or not a QP of ours has chosen it. */
@@ -211,8 +208,7 @@ void vb_device_close(struct vb_device *device)
 	struct vb_nic *nic = &device->nic;
 	struct vb_queue_mem *queue_mem = nic->hca.mem_ref.queue_mem;
 
-	if (nic->ipc)
-		vb_extents_close();
+	vb_regions_close(device);
 	vb_faults_close(device);
 	vb_transports_close(device);
 	if (nic->ipc)

@@ -7,9 +7,6 @@
 
 #include "transport/transport.h"
 
-/* A process with an open device has one thread of ours, which the device's lock holds still. */
-#define VB_OWN_THREADS 1
-
 enum vb_transport_id {
 	VB_TRANSPORT_SHM,
 	VB_TRANSPORT_ROCE,
@@ -19,6 +16,7 @@ enum vb_transport_id {
 
 struct vb_device;
 struct vb_faults;
+struct vb_regions;
 
 /* What the layer above does for a device. */
 struct vb_device_ops {
@@ -35,6 +33,7 @@ struct vb_device {
 	const struct vb_device_ops *ops;
 	uint32_t users;					/* under the process's own lock */
 	struct vb_transport *transports[VB_TRANSPORTS]; /* device/transports.h */
+	struct vb_regions *regions;			/* device/regions.h */
 	struct vb_faults *faults;			/* device/faults.h */
 	vb_time opened_at;				/* likewise */
 	uint32_t faults_version;			/* likewise: the host's, as last acted on */

@@ -2,7 +2,6 @@
 
 #include "device/route.h"
 #include "device/worker.h"
-#include "memory/extents.h"
 #include "util/log.h"
 
 #include <errno.h>
@@ -54,9 +53,6 @@ static void destroy_device(struct vb_device *device)
 		vb_loop_lock(&current->loop);
 		current->devices[device->config.device] = NULL;
 		vb_device_close(device);
-		for_each_device(other, current) {
-			vb_extents_open(other->nic.ipc);
-		}
 		vb_loop_unlock(&current->loop);
 		vb_hub_client_close(device->nic.client);
 	}
@@ -89,15 +85,9 @@ static int create_device(unsigned index, const struct vb_device_ops *ops)
 	return err;
 }
 
-/* A child must get a copy of registered memory, not a share in it. */
 static void before_fork(void)
 {
 	pthread_mutex_lock(&current_lock);
-	if (!current || !vb_extents_may_hold(0, UINT64_MAX))
-		return;
-	vb_loop_lock(&current->loop);
-	vb_extents_demote(0, UINT64_MAX, VB_OWN_THREADS);
-	vb_loop_unlock(&current->loop);
 }
 
 static void after_fork_in_parent(void)
@@ -112,7 +102,6 @@ static void after_fork_in_child(void)
 
 	current = NULL;
 	current_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-	vb_extents_forked();
 	if (!process)
 		return;
 	for_each_device(device, process) {
@@ -215,18 +204,6 @@ static void unlock_current(void)
 {
 	pthread_mutex_unlock(&current->loop.lock);
 	pthread_mutex_unlock(&current_lock);
-}
-
-void vb_process_release_pages(uint64_t addr, uint64_t length)
-{
-	struct vb_process *process;
-
-	if (!vb_extents_may_hold(addr, length))
-		return;
-	process = try_lock_current();
-	vb_extents_demote(addr, length, process ? VB_OWN_THREADS : 0);
-	if (process)
-		unlock_current();
 }
 
 /* A peer must not wait out a timeout for an ACK that we were holding back. */

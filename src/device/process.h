@@ -16,6 +16,3 @@ void vb_device_put(struct vb_device *device);
  * that call, or turns that event into RDMA_CM_EVENT_CONNECT_ERROR.
  */
 int vb_process_take_over(const struct vb_handover *handover, int fd);
-
-/* Makes a range ordinary memory again before the program discards or moves it. */
-void vb_process_release_pages(uint64_t addr, uint64_t length);

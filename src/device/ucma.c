@@ -7,7 +7,7 @@
 
 #include "device/process.h"
 #include "hub/protocol/cm.h"
-#include "memory/maps.h"
+#include "memory/proc.h"
 #include "util/log.h"
 
 #include <errno.h>

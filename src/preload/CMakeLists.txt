@@ -40,3 +40,9 @@ target_link_options(verbena PRIVATE ${descriptor_calls})
 # dlopen must pass other names on with a tail call in every kind of build.
 set_source_files_properties(dlopen.c PROPERTIES
   COMPILE_OPTIONS "-O2;-foptimize-sibling-calls;-fno-sanitize=all")
+
+# The library's own calls of these must reach the allocator or sanitizer that the program's do,
+# which may stand before our hooks.
+foreach(name free realloc mmap munmap)
+  target_link_options(verbena-preload PRIVATE LINKER:--export-dynamic-symbol=${name})
+endforeach()

@@ -128,7 +128,6 @@ int vb_config_load(struct vb_config *config)
 	err = load_choices(config);
 	err = err ? err : load_ack_timeout(config);
 	err = err ? err : vb_config_load_devices(config);
-	config->zero_copy &= config->device_count == 1;
 	err = err ? err : load_path(config->faults, "VERBENA_FAULTS");
 	err = err ? err : load_path(config->capture, "VERBENA_CAPTURE");
 	err = err ? err : load_path(config->dir, "VERBENA_DIR");

@@ -42,7 +42,7 @@ static enum vb_moved place(struct vb_peer_route *route, struct vb_responder *res
 		return responder->needs_owner ? VB_MOVE_BY_RING : VB_MOVED;
 	if (vb_peer_route_address(route, remote.span)) {
 		local.count = datagram->data->count + 1;
-		local.span[0] = (struct vb_span){ (uintptr_t)origin->grh, VB_GRH_BYTES, 0, 0 };
+		local.span[0] = (struct vb_span){ (uintptr_t)origin->grh, VB_GRH_BYTES, 0 };
 		memcpy(&local.span[1], datagram->data->span,
 		       datagram->data->count * sizeof(*local.span));
 	} else {
@@ -50,7 +50,7 @@ static enum vb_moved place(struct vb_peer_route *route, struct vb_responder *res
 		memcpy(whole, origin->grh, VB_GRH_BYTES);
 		vb_spans_read(datagram->data, whole + VB_GRH_BYTES);
 		local.count = 1;
-		local.span[0] = (struct vb_span){ (uintptr_t)whole, length, 0, 0 };
+		local.span[0] = (struct vb_span){ (uintptr_t)whole, length, 0 };
 	}
 	moved = vb_transfer_send(&transfer, responder, &remote, &local);
 	if (moved == VB_MOVED)

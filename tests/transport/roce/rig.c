@@ -407,7 +407,7 @@ void rig_inject(struct vb_qp *to, struct vb_headers headers, uint32_t payload_le
 	static uint8_t payload[4096];
 	struct vb_tx_packet tx = {
 		.flow = { .source = to->path.dest, .dest = to->path.source, .source_port = 50000 },
-		.payload = { 1, { { (uintptr_t)payload, payload_length, 0, 0 } } },
+		.payload = { 1, { { (uintptr_t)payload, payload_length, 0 } } },
 	};
 	uint8_t bytes[VB_MAX_PACKET_BYTES + 64] = { 0 };
 	struct vb_packet packet;

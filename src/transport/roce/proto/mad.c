@@ -18,7 +18,7 @@ void vb_mad_wrap(struct vb_tx_packet *tx, const uint8_t *mad, uint32_t psn)
 	};
 
 	tx->payload.count = 1;
-	tx->payload.span[0] = (struct vb_span){ (uintptr_t)mad, VB_MAD_PAYLOAD_BYTES, 0, 0 };
+	tx->payload.span[0] = (struct vb_span){ (uintptr_t)mad, VB_MAD_PAYLOAD_BYTES, 0 };
 	vb_tx_packet_set_headers(tx, &headers, VB_MAD_PAYLOAD_BYTES);
 }
 
