@@ -15,8 +15,8 @@ between_hosts 9000
 big='-s 1048576 -n 3000'
 heading 'iWARP between two hosts, MTU 9000' Verbena Peer
 compare 'write, 1 MiB, no CRC; iperf3' MiB/s '>= 0.8' "iwarp off ib_write_bw $big" tcp_stream
-compare 'write, 1 MiB, CRC; iperf3' MiB/s '>= 0.6' "iwarp on ib_write_bw $big" tcp_stream
-compare 'read, 1 MiB, CRC; iperf3' MiB/s - "iwarp on ib_read_bw $big" tcp_stream
+compare 'write, 1 MiB, CRC; iperf3' MiB/s '>= 0.8' "iwarp on ib_write_bw $big" tcp_stream
+compare 'read, 1 MiB, CRC; iperf3' MiB/s '>= 0.8' "iwarp on ib_read_bw $big" tcp_stream
 compare 'send latency, 8 B, CRC; UCX tag_lat' us '<= 1.1' \
 	'iwarp on ib_send_lat -s 8 -n 30000' 'ucx tcp tag_lat 8 30000'
 compare 'write latency, 8 B, CRC; UCX put' us - \

@@ -14,7 +14,7 @@ for workload in write send read atomic; do
 		--reroute 60s --workload "$workload" --cuts "${CUTS:-1000}" >"$tmp/cuts.json"
 	row "cut $workload, median stall" ms '<= 2.6' \
 		"$(jq '.trials[0].cuts.stall_ns.p50 / 1e6' "$tmp/cuts.json")"
-	row "cut $workload, 99th percentile" ms '<= 26' \
+	row "cut $workload, 99th percentile" ms '<= 5' \
 		"$(jq '.trials[0].cuts.stall_ns.p99 / 1e6' "$tmp/cuts.json")"
 done
 

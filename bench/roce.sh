@@ -26,13 +26,20 @@ tcp_transfer() {
 	port=$(free_port)
 	spawn server "${on_server[@]}" iperf3 -s -1 -B "$server_address" -p "$port"
 	wait_for_port "$pid" "$port"
-	run_client iperf3 -c "$server_address" -p "$port" -n "$1M"
+	run_client iperf3 -c "$server_address" -p "$port" -n "$1M" -C reno
 }
 
 with_small_buffers() {
 	local on_server=("${on_server[@]}" "${small_buffers[@]}")
 	local on_client=("${on_client[@]}" "${small_buffers[@]}")
 	"$@"
+}
+
+# with_fault EVENT JOB...: both hosts are in one fabric, with this fault on every link.
+with_fault() {
+	local run_options=(--faults "$tmp/fault.yaml")
+	printf 'version: 1\nevents: [{%s}]\n' "$1" >"$tmp/fault.yaml"
+	"${@:2}"
 }
 
 # Eight processes on one host write to one process on the other.
@@ -51,11 +58,11 @@ eight_senders() {
 
 between_hosts 9000
 heading 'RoCEv2 between hosts, MTU 9000' Verbena TCP
-compare 'write, 1 MiB / iperf3' MiB/s '>= 0.6' "perftest ib_write_bw -s $mib -n 2000" tcp_stream
-compare 'read, 1 MiB / iperf3' MiB/s '>= 0.6' "perftest ib_read_bw -s $mib -n 2000" tcp_stream
+compare 'write, 1 MiB / iperf3' MiB/s '>= 0.9' "perftest ib_write_bw -s $mib -n 2000" tcp_stream
+compare 'read, 1 MiB / iperf3' MiB/s '>= 0.9' "perftest ib_read_bw -s $mib -n 2000" tcp_stream
 compare 'write, 1 MiB / UCX put' MiB/s '>= 3' "perftest ib_write_bw -s $mib -n 2000" \
 	"ucx tcp ucp_put_bw $mib 300"
-compare 'send latency, 8 B / UCX tag' us '<= 1.25' 'perftest ib_send_lat -s 8 -n 20000' \
+compare 'send latency, 8 B / UCX tag' us '<= 1' 'perftest ib_send_lat -s 8 -n 20000' \
 	'ucx tcp tag_lat 8 20000'
 compare 'write latency, 8 B / UCX put' us - 'perftest ib_write_lat -s 8 -n 20000' \
 	'ucx tcp ucp_put_lat 8 20000'
@@ -72,7 +79,18 @@ compare 'eight senders, together' MiB/s - eight_senders
 compare 'eight senders, the slowest' MiB/s - 'column=2 eight_senders'
 compare 'eight senders, 212,992-byte buffers' MiB/s - 'with_small_buffers eight_senders'
 
+heading 'RoCEv2 with faults, MTU 9000' Faulty Clean
+for verb in write read; do
+	bulk="perftest ib_${verb}_bw -s $mib -n 2000"
+	for fault in 'loss: 1%=0.6' 'reorder: 1%=0.8' 'delay: 5ms=0.3'; do
+		target=$([[ $verb == write ]] && echo ">= ${fault#*=}" || echo -)
+		compare "$verb, ${fault%=*}" MiB/s "$target" "with_fault '${fault%=*}' $bulk" "$bulk"
+	done
+done
+
 between_hosts 1500
 heading 'RoCEv2 between hosts, MTU 1500' Verbena TCP
-compare 'write, 1 MiB, MTU 1500 / iperf3' MiB/s - "perftest ib_write_bw -s $mib -n 1500" tcp_stream
-compare 'read, 1 MiB, MTU 1500 / iperf3' MiB/s - "perftest ib_read_bw -s $mib -n 1500" tcp_stream
+compare 'write, 1 MiB, MTU 1500 / iperf3' MiB/s '>= 0.7' \
+	"perftest ib_write_bw -s $mib -n 1500" tcp_stream
+compare 'read, 1 MiB, MTU 1500 / iperf3' MiB/s '>= 0.7' \
+	"perftest ib_read_bw -s $mib -n 1500" tcp_stream

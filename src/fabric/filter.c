@@ -43,14 +43,20 @@ bool vb_fault_filter_admit(struct vb_fault_filter *filter, const struct vb_envel
 	return action->copies == 1 && !action->delay && !action->corruption && !action->marked;
 }
 
+static bool has_due(const struct vb_fault_filter *filter, vb_time now)
+{
+	return !vb_list_empty(&filter->held) && held_of(filter->held.next)->due <= now;
+}
+
 static void release_due(struct vb_timer *timer, vb_time now)
 {
 	struct vb_fault_filter *filter = vb_container_of(timer, struct vb_fault_filter, timer);
 
-	while (!vb_list_empty(&filter->held) && held_of(filter->held.next)->due <= now) {
+	while (has_due(filter, now)) {
 		struct held *held = held_of(vb_list_pop(&filter->held));
 
 		filter->held_bytes -= sizeof(*held) + held->length;
+		filter->more_due = has_due(filter, now);
 		filter->release(filter, &held->envelope, held->bytes, held->length, now);
 		free(held);
 	}

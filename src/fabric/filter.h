@@ -34,12 +34,12 @@ struct vb_fault_filter {
 	void *context;		  /* for `release` */
 	struct vb_timers *timers;
 	/*
-	 * Sends these very bytes in a datagram of their own or, if inbound, receives them. They
-	 * may be overwritten. It is called from a timer, and from vb_fault_filter_flush alone of
-	 * the calls below.
+	 * Sends these very bytes or, if inbound, receives them. They may be overwritten. It is
+	 * called from a timer, and from vb_fault_filter_flush alone of the calls below.
 	 */
 	void (*release)(struct vb_fault_filter *filter, const struct vb_envelope *envelope,
 			uint8_t *bytes, uint32_t length, vb_time now);
+	bool more_due; /* `release` is called again at once, so it may gather a batch */
 
 	struct vb_list held; /* in order of release */
 	uint64_t held_bytes;

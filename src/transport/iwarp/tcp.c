@@ -4,6 +4,8 @@
 #include "util/log.h"
 
 #include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -16,6 +18,9 @@
 #define BUSY_RETRY VB_MS
 
 #define BULK_BYTES 8192
+
+/* The segment size changes with the path, and grows with the peer's window. */
+#define BYTES_PER_EMSS_LOOK (1 << 20)
 
 /* See vb_iwarp_nudge. Each waits four times as long as the one before. */
 #define FIRST_NUDGE (50 * VB_MS)
@@ -129,6 +134,16 @@ static ssize_t read_once(struct vb_iwarp_tcp *tcp)
 	return count;
 }
 
+static void follow_emss(struct vb_iwarp_tcp *tcp)
+{
+	socklen_t size = sizeof(int);
+	int emss;
+
+	tcp->sent_since_look = 0;
+	if (getsockopt(tcp->fd, IPPROTO_TCP, TCP_MAXSEG, &emss, &size) == 0)
+		vb_iwarp_set_emss(&tcp->conn, emss);
+}
+
 /* Returns 0 when nothing is left, -EAGAIN when something is, or the socket's error. */
 static int send_turn(struct vb_iwarp_tcp *tcp)
 {
@@ -137,6 +152,8 @@ static int send_turn(struct vb_iwarp_tcp *tcp)
 	for (int i = 0; i < BATCHES_PER_TURN; i++) {
 		ssize_t taken;
 
+		if (tcp->sent_since_look >= BYTES_PER_EMSS_LOOK)
+			follow_emss(tcp);
 		vb_iwarp_gather(&tcp->conn, batch);
 		if (batch->length == 0)
 			return 0;
@@ -144,6 +161,7 @@ static int send_turn(struct vb_iwarp_tcp *tcp)
 		if (taken < 0 && errno != EAGAIN && errno != EINTR)
 			return -errno;
 		vb_iwarp_sent(&tcp->conn, batch, VB_MAX(taken, 0));
+		tcp->sent_since_look += VB_MAX(taken, 0);
 		if (taken < (ssize_t)batch->length)
 			break;
 	}
@@ -258,6 +276,7 @@ int vb_iwarp_tcp_open(struct vb_iwarp_transport *transport, struct vb_qp *qp,
 		return err;
 	}
 	vb_iwarp_init(&tcp->conn, qp, &loan->terms);
+	follow_emss(tcp);
 	note_ends(tcp);
 	vb_list_append(&transport->connections, &tcp->node);
 	qp->transport_data = tcp;

@@ -34,6 +34,7 @@ struct vb_iwarp_tcp {
 	uint64_t serial;
 	int fd;				  /* -1 once the hub has the socket back */
 	uint16_t local_port, remote_port; /* the addresses are in the QP's path */
+	uint32_t sent_since_look;	  /* at the segment size */
 	bool started, wants_room;
 	bool closing; /* only our Terminate is left to send */
 	/* Nudges, retries a busy atomic, or bounds the wait to send a Terminate. */

@@ -54,27 +54,27 @@ static bool can_reach(struct vb_roce_transport *transport, const struct vb_path 
 	return false;
 }
 
-static enum ibv_wc_status send_request(struct vb_roce_transport *transport, struct vb_qp *qp,
-				       const struct vb_wqe *wqe)
-{
-	struct vb_nic *nic = transport->base.nic;
-	const struct vb_path *path = &wqe->datagram.path;
-
-	if (vb_addr_is_multicast(&path->dest)) {
-		if (!can_join(nic, &path->dest) ||
-		    vb_addr_is_ipv4(&path->source) != vb_addr_is_ipv4(&path->dest))
-			return send_to_each_member(transport, qp, wqe);
-	} else if (!can_reach(transport, path)) {
-		vb_hca_count(&nic->hca, VB_COUNTER_SEND_ERR, 1);
-		return IBV_WC_SUCCESS; /* a datagram that is lost completes like any other */
-	}
-	return vb_roce_send_datagram(&transport->roce, qp, wqe, &wqe->datagram);
-}
-
 enum vb_datagram_result vb_roce_transport_send_datagram(struct vb_transport *base,
 							struct vb_datagram *datagram)
 {
-	datagram->status = send_request(vb_roce_transport_of(base), datagram->qp, datagram->wqe);
+	struct vb_roce_transport *transport = vb_roce_transport_of(base);
+	const struct vb_wqe *wqe = datagram->wqe;
+	const struct vb_path *path = &wqe->datagram.path;
+
+	if (vb_addr_is_multicast(&path->dest)) {
+		if (!can_join(base->nic, &path->dest) ||
+		    vb_addr_is_ipv4(&path->source) != vb_addr_is_ipv4(&path->dest)) {
+			datagram->status = send_to_each_member(transport, datagram->qp, wqe);
+			return VB_DATAGRAM_SENT;
+		}
+	} else if (!can_reach(transport, path)) {
+		vb_hca_count(&base->nic->hca, VB_COUNTER_SEND_ERR, 1);
+		return VB_DATAGRAM_SENT; /* a datagram that is lost completes like any other */
+	}
+	if (!vb_roce_may_send_datagram(&transport->roce, &wqe->datagram))
+		return VB_DATAGRAM_LATER;
+	datagram->status =
+		vb_roce_send_datagram(&transport->roce, datagram->qp, wqe, &wqe->datagram);
 	return VB_DATAGRAM_SENT;
 }
 

@@ -21,6 +21,12 @@ static void flush(struct vb_roce *roce)
 	vb_packet_io_flush(&vb_container_of(roce, struct vb_roce_transport, roce)->io);
 }
 
+static uint32_t link_room(struct vb_roce *roce, const struct vb_flow *flow, vb_time now)
+{
+	return vb_packet_io_room(&vb_container_of(roce, struct vb_roce_transport, roce)->io, flow,
+				 now);
+}
+
 static void receive(struct vb_packet_io *io, const struct vb_packet *packet, vb_time now)
 {
 	if (vb_unlikely(vb_addr_is_multicast(&packet->flow.dest)))
@@ -92,8 +98,7 @@ static int check_path(const struct vb_nic *nic, const struct vb_qp *qp)
 	if (qp->attr.path_mtu <= port->active_mtu)
 		return 0;
 	vb_warn("a path MTU of %u does not fit %s, whose MTU is %u: choose %u or less, or raise "
-		"the "
-		"interface's MTU to %u",
+		"the interface's MTU to %u",
 		mtu, port->netdev, port->link_mtu, vb_mtu_bytes(port->active_mtu), mtu + 96);
 	return -EINVAL;
 }
@@ -111,7 +116,8 @@ static void listen_on_other_gids(struct vb_roce_transport *transport)
 
 static int open_transport(struct vb_nic *nic, struct vb_transport **base)
 {
-	static const struct vb_roce_io_ops ops = { send_tx_packet, flush, vb_cork_posted };
+	static const struct vb_roce_io_ops ops = { send_tx_packet, flush, vb_cork_posted,
+						   link_room };
 	struct vb_roce_transport *transport = calloc(1, sizeof(*transport));
 	int err = transport ? open_packet_io(transport, nic) : -ENOMEM;
 

@@ -146,7 +146,7 @@ static void plan_run(uint64_t seed, enum ibv_qp_type type)
 	rig_start((struct setup){
 		.seed = seed,
 		.ipv6 = bits & 1,
-		.strict = bits & 2,
+		.strict_hosts = bits & 2 ? bits >> 8 & 3 : 0,
 		.capacity = bits & 4 ? 16384 : 0,
 	});
 	harsh = type == IBV_QPT_RC && rig_chance(0.3);

@@ -148,7 +148,7 @@ static void strays_are_dropped_and_counted(void **state VB_UNUSED)
 	expect_untouched_from(0);
 
 	inject(request(VB_WRITE_ONLY, PSN, 64), 64);
-	expect_answer(0, PSN, VB_ACK_WITHOUT_CREDITS);
+	expect_answer(0, PSN, VB_ACK_SELECTIVE);
 	assert_int_equal(rig.hosts[1].memory[63], 0xee);
 	expect_untouched_from(64);
 }
@@ -220,7 +220,7 @@ static void a_gap_gets_one_nak_after_an_ack_for_what_came(void **state VB_UNUSED
 	inject(request(VB_WRITE_ONLY, PSN + 2, 64), 64);
 	inject(request(VB_WRITE_ONLY, PSN + 3, 64), 64);
 	assert_int_equal(answer_count, 2);
-	expect_answer(0, PSN, VB_ACK_WITHOUT_CREDITS);
+	expect_answer(0, PSN, VB_ACK_SELECTIVE);
 	expect_answer(1, PSN + 1, VB_NAK_SEQUENCE);
 	assert_int_equal(rig_counter(1, VB_COUNTER_OUT_OF_SEQ_REQUEST), 2);
 	expect_untouched_from(8);
@@ -241,7 +241,7 @@ static void duplicates_are_answered_but_not_carried_out(void **state VB_UNUSED)
 	assert_int_equal(answer_count, 4);
 	assert_int_equal(responses[1].original, 41);
 	assert_int_equal(responses[2].original, 41);
-	expect_answer(3, PSN + 1, VB_ACK_WITHOUT_CREDITS);
+	expect_answer(3, PSN + 1, VB_ACK_SELECTIVE);
 	assert_int_equal(rig_counter(1, VB_COUNTER_DUPLICATE_REQUEST), 2);
 }
 
@@ -311,7 +311,7 @@ static void an_ack_follows_a_prompt_reply_or_goes_alone_soon(void **state VB_UNU
 	inject(request(VB_WRITE_ONLY, PSN + 2, 8), 8);
 	assert_int_equal(answer_count, 2);
 	rig_run_for(50 * VB_US);
-	expect_answer(2, PSN + 2, VB_ACK_WITHOUT_CREDITS);
+	expect_answer(2, PSN + 2, VB_ACK_SELECTIVE);
 	echo(PSN + 3);
 	assert_int_equal(responses[0].opcode, VB_ACKNOWLEDGE);
 }
@@ -323,7 +323,7 @@ static void a_held_ack_goes_when_the_qp_does(void **state VB_UNUSED)
 	inject(request(VB_WRITE_ONLY, PSN + 1, 8), 8);
 	assert_int_equal(answer_count, 2);
 	vb_qp_modify(qps[1], &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET }, IBV_QP_STATE);
-	expect_answer(2, PSN + 1, VB_ACK_WITHOUT_CREDITS);
+	expect_answer(2, PSN + 1, VB_ACK_SELECTIVE);
 }
 
 static void responses_that_do_not_fit_their_request_fail_it(void **state VB_UNUSED)

@@ -124,8 +124,25 @@ static void send_tx_packet(struct vb_roce *roce VB_UNUSED, const struct vb_tx_pa
 		launch(&packet);
 }
 
+static void ignore(struct vb_qp *qp VB_UNUSED)
+{
+}
+
+static void ignore_change(struct vb_qp *qp VB_UNUSED, enum ibv_qp_state from VB_UNUSED)
+{
+}
+
 static int connect_qp(struct vb_hca *hca, struct vb_qp *qp)
 {
+	/* A device runs the send queues of UD QPs, so here they only receive. */
+	static const struct vb_qp_ops receiver = { .send = ignore,
+						   .changed = ignore_change,
+						   .detach = ignore };
+
+	if (qp->type == IBV_QPT_UD) {
+		qp->ops = &receiver;
+		return 0;
+	}
 	return vb_roce_connect(&host_of(hca)->roce, qp);
 }
 
@@ -201,7 +218,7 @@ static void start_host(struct host *host, int index)
 			.ops = &hca_ops,
 			.random = { vb_random_next(&rig.random) },
 		},
-		.roce = { .hca = &host->hca, .timers = &rig.timers, .ops = &roce_ops, .strict = rig.setup.strict, .capacity = rig.setup.capacity, },
+		.roce = { .hca = &host->hca, .timers = &rig.timers, .ops = &roce_ops, .strict = rig.setup.strict || (rig.setup.strict_hosts >> index & 1), .capacity = rig.setup.capacity, },
 		.memory = host->memory,
 		.attend.fire = attend,
 	};
@@ -313,7 +330,7 @@ static void bring_up(struct vb_qp *qp, const struct vb_qp *peer, struct terms te
 		IBV_QP_SQ_PSN | (rc ? IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
 						 IBV_QP_MAX_QP_RD_ATOMIC
 				    : 0));
-	if (ud) { /* so that rig_post and rig_inject know the peer */
+	if (ud) { /* so that rig_inject knows the peer */
 		must(vb_path_init(&qp->path, qp->hca, &attr.ah_attr) == 0);
 		qp->attr.dest_qp_num = peer->qpn;
 	}
@@ -358,8 +375,6 @@ void rig_post(struct vb_qp *qp, struct work work)
 	wqe->request.flush_type = VB_FLUSH_GLOBAL;
 	scatter(sges, qp, work.local, work.length);
 	must(vb_wqe_set_sges(qp, wqe, sges, 2) == 0);
-	if (qp->type == IBV_QPT_UD)
-		vb_wqe_set_datagram(qp, wqe, &qp->path, qp->attr.dest_qp_num, RIG_QKEY);
 	must(vb_sq_end_batch(qp, 1, &push) == 0);
 	if (push)
 		vb_sq_push(qp);

@@ -43,7 +43,8 @@ struct setup {
 	uint64_t seed;
 	int hosts; /* 0 means two */
 	bool ipv6, strict;
-	bool crowded; /* room for a thousand busy QPs, which makes it slower to start */
+	unsigned strict_hosts; /* a bit for each that goes back N, whatever the others do */
+	bool crowded;	       /* room for a thousand busy QPs, which makes it slower to start */
 	uint32_t capacity;
 };
 

@@ -3,11 +3,16 @@
 
 #include <stdlib.h>
 
+/* An FPDU's length and CRC, and the bound of RFC 5044, section 4.5. */
+#define MPA_BYTES 6
+#define LEAST_MULPDU 128
+
 void vb_iwarp_init(struct vb_iwarp *conn, struct vb_qp *qp, const struct vb_mpa_terms *terms)
 {
 	*conn = (struct vb_iwarp){
 		.qp = qp,
 		.terms = *terms,
+		.segment_bytes = VB_SEGMENT_BYTES,
 		.awaits_first_frame = !terms->initiator,
 		.owes_rtr = terms->initiator && terms->rtr != VB_RTR_NONE,
 		.out = { .next = qp->sq.head, .sent = qp->sq.head },
@@ -17,6 +22,15 @@ void vb_iwarp_init(struct vb_iwarp *conn, struct vb_qp *qp, const struct vb_mpa_
 	for (int queue = 0; queue < VB_QUEUES; queue++)
 		conn->in.msn[queue] = conn->out.msn[queue] = 1;
 	vb_store(&qp->shared->stats.copy_method, VB_COPY_IWARP);
+}
+
+/* Both kinds of segment carry the same, so that an untagged one fills its FPDU. */
+void vb_iwarp_set_emss(struct vb_iwarp *conn, uint32_t emss)
+{
+	uint32_t mulpdu = VB_MAX(emss, LEAST_MULPDU + MPA_BYTES) - (MPA_BYTES + emss % 4);
+	uint32_t header = sizeof(struct vb_untagged) - 2;
+
+	conn->segment_bytes = VB_MIN(VB_MAX(mulpdu, LEAST_MULPDU) - header, VB_SEGMENT_BYTES);
 }
 
 void vb_iwarp_fini(struct vb_iwarp *conn)

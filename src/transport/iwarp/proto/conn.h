@@ -52,6 +52,7 @@ struct vb_iwarp_backlog {
 struct vb_iwarp {
 	struct vb_qp *qp;
 	struct vb_mpa_terms terms;
+	uint32_t segment_bytes; /* the most payload that one FPDU of ours has */
 	/* Optional: sees each whole frame. */
 	void (*tap)(struct vb_iwarp *conn, bool outgoing, const uint8_t *frame, uint32_t size);
 
@@ -95,8 +96,10 @@ struct vb_iwarp {
 void vb_iwarp_init(struct vb_iwarp *conn, struct vb_qp *qp, const struct vb_mpa_terms *terms);
 void vb_iwarp_fini(struct vb_iwarp *conn);
 
-/* Takes the stream's next bytes, split anywhere. No byte of a frame lands before its CRC is
- * checked. */
+/* From now on each FPDU fits a TCP segment of this size: the MULPDU of RFC 5044. */
+void vb_iwarp_set_emss(struct vb_iwarp *conn, uint32_t emss);
+
+/* Takes the stream's next bytes, split anywhere. Nothing lands before its CRC is checked. */
 void vb_iwarp_receive(struct vb_iwarp *conn, const uint8_t *bytes, size_t length);
 
 /*

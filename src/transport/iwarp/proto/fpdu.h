@@ -132,7 +132,7 @@ const char *vb_terminate_text(uint16_t code);
 #define VB_FPDU_MAX_TRAILER 7
 #define VB_FPDU_MAX_BYTES (2 + UINT16_MAX + VB_FPDU_MAX_TRAILER)
 
-/* What we put in one segment; with its header it stays under MPA's limit of 64,768. */
+/* The most that we put in one segment; with its header it stays under MPA's limit of 64,768. */
 #define VB_SEGMENT_BYTES (63 * 1024)
 
 #define VB_TERMINATE_MAX_BYTES                                                                     \

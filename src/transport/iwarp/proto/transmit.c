@@ -191,11 +191,12 @@ static void address_segment(struct vb_segment_header *header, const struct vb_re
 	}
 }
 
-static struct vb_segment_header segment_at(uint32_t offset, uint32_t total)
+static struct vb_segment_header segment_at(const struct vb_iwarp *conn, uint32_t offset,
+					   uint32_t total)
 {
 	return (struct vb_segment_header){
-		.last = total - offset <= VB_SEGMENT_BYTES,
-		.length = VB_MIN(total - offset, VB_SEGMENT_BYTES),
+		.last = total - offset <= conn->segment_bytes,
+		.length = VB_MIN(total - offset, conn->segment_bytes),
 		.offset = offset,
 	};
 }
@@ -204,7 +205,7 @@ static struct vb_segment_header segment_at(uint32_t offset, uint32_t total)
 static enum ibv_wc_status add_segment(struct vb_iwarp *conn, struct vb_fpdu_batch *batch,
 				      const struct vb_wqe *wqe)
 {
-	struct vb_segment_header header = segment_at(conn->out.offset, wqe->request.length);
+	struct vb_segment_header header = segment_at(conn, conn->out.offset, wqe->request.length);
 	struct vb_spans payload;
 
 	payload.count = 0;
@@ -285,7 +286,8 @@ static void retire_ird_entry(struct vb_iwarp *conn)
 static void answer_read(struct vb_iwarp *conn, struct vb_fpdu_batch *batch,
 			const struct vb_iwarp_ird_entry *ird_entry)
 {
-	struct vb_segment_header header = segment_at(conn->out.answered, ird_entry->request.length);
+	struct vb_segment_header header =
+		segment_at(conn, conn->out.answered, ird_entry->request.length);
 	struct vb_responder responder;
 	struct vb_spans payload;
 

@@ -4,42 +4,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static struct vb_envelope envelope_of(const struct vb_flow *flow, bool inbound)
-{
-	return (struct vb_envelope){
-		.source = flow->source,
-		.dest = flow->dest,
-		.flow_label = flow->flow_label,
-		.source_port = flow->source_port,
-		.traffic_class = flow->traffic_class,
-		.hop_limit = flow->hop_limit,
-		.inbound = inbound,
-	};
-}
-
-bool vb_packet_io_admit(struct vb_packet_io *io, const struct vb_packet *packet, bool inbound,
-			struct vb_fault_action *action)
-{
-	struct vb_envelope envelope = envelope_of(&packet->flow, inbound);
-
-	io->judged_at = vb_now();
-	if (vb_fault_filter_admit(io->filter, &envelope, packet->bytes, packet->length,
-				  io->judged_at, action))
-		return true;
-	if (!action->copies)
-		io->ops->count(io, VB_COUNTER_FAULT_DROPS, 1);
-	return false;
-}
-
-void vb_packet_io_hold(struct vb_packet_io *io, const struct vb_packet *packet, bool inbound,
-		       const struct vb_fault_action *action)
-{
-	struct vb_envelope envelope = envelope_of(&packet->flow, inbound);
-
-	vb_fault_filter_hold(io->filter, &envelope, packet->bytes, packet->length, io->judged_at,
-			     action);
-}
-
 void vb_packet_io_release(struct vb_packet_io *io, const struct vb_envelope *envelope,
 			  const uint8_t *bytes, uint32_t length, vb_time now)
 {
@@ -57,15 +21,18 @@ void vb_packet_io_release(struct vb_packet_io *io, const struct vb_envelope *env
 		.ip_id_guessed = true,
 	};
 
-	if (io->down)
-		return;
-	if (!envelope->inbound) {
-		vb_packet_io_send_alone(io, &packet);
-		return;
+	if (!io->down && envelope->inbound) {
+		vb_packet_io_deliver(io, &packet, now);
+		io->delivered_held = true;
+	} else if (!io->down) {
+		vb_packet_io_send_held(io, &packet);
 	}
-	vb_packet_io_deliver(io, &packet, now);
-	if (io->ops->received)
+	if (io->filter->more_due)
+		return;
+	if (io->delivered_held && io->ops->received)
 		io->ops->received(io, now);
+	io->delivered_held = false;
+	vb_packet_io_flush(io);
 }
 
 int vb_packet_io_init(struct vb_packet_io *io, const struct vb_packet_io_ops *ops,

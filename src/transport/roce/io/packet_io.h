@@ -6,6 +6,7 @@
 
 #include "core/counters.h"
 #include "fabric/filter.h"
+#include "transport/roce/io/link_queue.h"
 #include "transport/roce/proto/packet.h"
 
 struct vb_packet_io;
@@ -23,12 +24,13 @@ struct vb_tx_socket {
 	uint16_t wanted_port, port;
 	int fd;
 	uint64_t used; /* when, as the packet I/O counts */
+	struct vb_link_queue queue;
 };
 
 /* Datagrams of one flow that go in one call. All have one size, but the last may be shorter. */
 struct vb_tx_batch {
 	struct vb_flow flow;
-	int fd;
+	struct vb_tx_socket *sender;
 	uint32_t count, size, length;
 	uint8_t *bytes;
 };
@@ -42,7 +44,8 @@ struct vb_packet_io {
 
 	const struct vb_packet_io_ops *ops;
 	struct vb_fault_filter *filter;
-	vb_time judged_at; /* the delay in the latest fate counts from here */
+	vb_time judged_at;   /* the delay in the latest fault action counts from here */
+	bool delivered_held; /* since the filter began to release what is due */
 	struct vb_capture *capture;
 
 	struct vb_tx_batch batch;
@@ -71,6 +74,9 @@ void vb_packet_io_stop_capturing(struct vb_packet_io *io);
 /* The packet may wait for others until vb_packet_io_flush. A failure is counted, and is a loss. */
 void vb_packet_io_send(struct vb_packet_io *io, const struct vb_tx_packet *tx);
 void vb_packet_io_flush(struct vb_packet_io *io);
+
+/* How many bytes this host's link will take of a flow now. More is sent too, but may be lost. */
+uint32_t vb_packet_io_room(struct vb_packet_io *io, const struct vb_flow *flow, vb_time now);
 
 /* For the filter's `release`: sends or receives a packet that the fabric has held. */
 void vb_packet_io_release(struct vb_packet_io *io, const struct vb_envelope *envelope,

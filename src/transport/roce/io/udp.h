@@ -12,7 +12,6 @@ int vb_udp_open_sender(const struct vb_addr *addr, uint16_t *port, unsigned ifin
 
 /* What a sender's packets have unless they ask for something else. */
 #define VB_UDP_TRAFFIC_CLASS 2
-#define VB_UDP_HOP_LIMIT 64
 
 /* Whether the kernel can cut one call's bytes into several datagrams. */
 bool vb_udp_can_segment(int fd);

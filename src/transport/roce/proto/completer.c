@@ -12,14 +12,20 @@ static uint32_t end_psn(const struct vb_roce_qp *connection, const struct vb_wqe
 }
 
 /* The oldest request has been acknowledged up to `end`. */
-static void retire(struct vb_roce_qp *connection, const struct vb_wqe *wqe, uint32_t end)
+static void retire(struct vb_roce_qp *connection, const struct vb_wqe *wqe, uint32_t end,
+		   vb_time now)
 {
 	struct vb_requester *requester = &connection->requester;
+	struct vb_roce_peer *peer = connection->peer;
 	struct vb_qp *qp = connection->qp;
-	uint32_t cost = (end - requester->oldest) * vb_request_cost(&wqe->request, connection->mtu);
+	uint32_t packets = end - requester->oldest;
+	uint32_t cost = packets * vb_request_cost(&wqe->request, connection->mtu);
 
-	vb_roce_peer_delivered(connection->peer, cost);
-	vb_refund(connection, cost);
+	vb_congestion_delivered(&peer->congestion, packets, cost,
+				!vb_list_empty(&peer->waiting) ||
+					peer->in_flight >= peer->congestion.window / 2,
+				now);
+	vb_requester_refund(connection, cost);
 	requester->oldest = end;
 	if (end == end_psn(connection, wqe))
 		vb_sq_complete(qp);
@@ -27,12 +33,12 @@ static void retire(struct vb_roce_qp *connection, const struct vb_wqe *wqe, uint
 	if (!vb_psn_before(end, requester->next)) {
 		requester->next = end;
 		requester->position = qp->sq.head;
-		vb_refund(connection, requester->charged);
+		vb_requester_refund(connection, requester->charged);
 	}
 }
 
 /* Retires SENDs and WRITEs before `end`. Returns false if a missing response is in the way. */
-static bool acknowledge(struct vb_roce_qp *connection, uint32_t end)
+static bool acknowledge(struct vb_roce_qp *connection, uint32_t end, vb_time now)
 {
 	while (vb_psn_before(connection->requester.oldest, end)) {
 		const struct vb_wqe *wqe = oldest_request(connection);
@@ -40,7 +46,7 @@ static bool acknowledge(struct vb_roce_qp *connection, uint32_t end)
 
 		if (vb_op_needs_answer(wqe->request.op))
 			return false;
-		retire(connection, wqe, vb_psn_before(end, own_end) ? end : own_end);
+		retire(connection, wqe, vb_psn_before(end, own_end) ? end : own_end, now);
 	}
 	return true;
 }
@@ -66,7 +72,7 @@ static enum ibv_wc_status place(struct vb_roce_qp *connection, const struct vb_w
 }
 
 static enum ibv_wc_status take_response(struct vb_roce_qp *connection,
-					const struct vb_parsed *parsed)
+					const struct vb_parsed *parsed, vb_time now)
 {
 	struct vb_requester *requester = &connection->requester;
 	const struct vb_wqe *wqe = oldest_request(connection);
@@ -75,9 +81,11 @@ static enum ibv_wc_status take_response(struct vb_roce_qp *connection,
 
 	if (status != IBV_WC_SUCCESS)
 		return status;
-	if (end == requester->fetch_ends[requester->fetch_head % VB_MAX_RD_ATOMIC])
+	if (end == requester->fetch_ends[requester->fetch_head % VB_MAX_RD_ATOMIC]) {
 		requester->fetch_head++;
-	retire(connection, wqe, end);
+		requester->reads -= wqe->request.op == VB_OP_READ;
+	}
+	retire(connection, wqe, end, now);
 	return IBV_WC_SUCCESS;
 }
 
@@ -111,17 +119,86 @@ static void take_nak(struct vb_roce_qp *connection, uint8_t syndrome, vb_time no
 static void note_progress(struct vb_roce_qp *connection, vb_time now)
 {
 	struct vb_requester *requester = &connection->requester;
+	struct vb_roce_peer *peer = connection->peer;
 
 	if (requester->timing && vb_psn_before(requester->timed_psn, requester->oldest)) {
 		requester->timing = false;
-		vb_roce_peer_sample(connection->peer, now - requester->timed_at);
-		vb_store(&connection->qp->shared->stats.round_trip, connection->peer->round_trip);
+		peer->least_interval = 0;
+		vb_rtt_sample(&peer->congestion.rtt, now - requester->timed_at, now);
+		vb_store(&connection->qp->shared->stats.round_trip, peer->congestion.rtt.smoothed);
 	}
-	connection->peer->heard_at = now;
-	connection->peer->silent = false;
+	peer->heard_at = now;
+	peer->silent = false;
 	vb_sq_refill_retries(connection->qp);
 	vb_recovery_progress(connection, now);
 	vb_schedule(connection);
+}
+
+/* Takes what came while a response was missing, up to the next that is. */
+static enum ibv_wc_status catch_up(struct vb_roce_qp *connection, vb_time now)
+{
+	struct vb_requester *requester = &connection->requester;
+	enum ibv_wc_status status = IBV_WC_SUCCESS;
+
+	while (status == IBV_WC_SUCCESS && !acknowledge(connection, requester->executed, now)) {
+		const struct vb_parsed *kept =
+			vb_reorder_take(&requester->early, requester->oldest);
+
+		if (!kept)
+			return status;
+		status = take_response(connection, kept, now);
+		vb_reorder_release(requester->early.pool, kept);
+	}
+	vb_reorder_clear(&requester->early);
+	return status;
+}
+
+/* Notes an answer that has overtaken a response. `end` is what it shows to have been executed. */
+static void keep(struct vb_roce_qp *connection, const struct vb_parsed *parsed, uint32_t psn,
+		 uint32_t end)
+{
+	struct vb_requester *requester = &connection->requester;
+
+	if (vb_psn_before(requester->executed, end)) {
+		requester->executed = end;
+		requester->refused = false;
+	}
+	if (parsed->headers.syndrome == VB_NAK_SEQUENCE)
+		requester->refused |= end == requester->executed;
+	else if (end != psn && parsed->headers.opcode != VB_ACKNOWLEDGE)
+		vb_reorder_keep(&requester->early, requester->oldest, psn, parsed);
+}
+
+/* Takes an answer that no missing response is in front of. */
+static void take_in_order(struct vb_roce_qp *connection, const struct vb_parsed *parsed,
+			  uint32_t oldest, vb_time now)
+{
+	struct vb_requester *requester = &connection->requester;
+	bool negative = parsed->headers.syndrome & VB_SYNDROME_TYPE, refused;
+	enum ibv_wc_status status = IBV_WC_SUCCESS;
+	uint32_t psn = requester->oldest;
+
+	if (parsed->headers.opcode != VB_ACKNOWLEDGE && !negative)
+		status = take_response(connection, parsed, now);
+	if (vb_unlikely(!vb_psn_before(requester->executed, requester->oldest)) &&
+	    status == IBV_WC_SUCCESS)
+		status = catch_up(connection, now);
+	refused = requester->refused && requester->executed == requester->oldest;
+	if (!vb_psn_before(requester->oldest, requester->executed)) {
+		requester->executed = requester->oldest;
+		requester->refused = false;
+	}
+	if (requester->oldest != oldest)
+		note_progress(connection, now);
+
+	if (status != IBV_WC_SUCCESS)
+		vb_requester_fail(connection, status);
+	else if (negative && psn == requester->oldest)
+		take_nak(connection, parsed->headers.syndrome, now);
+	else if (refused)
+		take_nak(connection, VB_NAK_SEQUENCE, now);
+	else if (requester->executed != requester->oldest)
+		vb_recovery_gap(connection, requester->executed, now);
 }
 
 void vb_completer_receive(struct vb_roce_qp *connection, const struct vb_parsed *parsed,
@@ -132,9 +209,11 @@ void vb_completer_receive(struct vb_roce_qp *connection, const struct vb_parsed 
 	uint32_t oldest = requester->oldest, psn = vb_psn_widen(headers->psn, oldest);
 	bool bare = headers->opcode == VB_ACKNOWLEDGE;
 	bool negative = headers->syndrome & VB_SYNDROME_TYPE;
-	enum ibv_wc_status status = IBV_WC_SUCCESS;
-	bool in_order;
 
+	vb_assert_held(&connection->qp->lock);
+	if ((parsed->traits & VB_HAS_AETH) && !negative)
+		connection->peer->kind = headers->syndrome == VB_ACK_SELECTIVE ? VB_PEER_SELECTIVE
+									       : VB_PEER_GOES_BACK;
 	/* Duplicates, and answers to what was never asked, are dropped in silence. */
 	if (psn - oldest >= requester->unused - oldest ||
 	    vb_qp_state(connection->qp) == IBV_QPS_ERR)
@@ -143,16 +222,17 @@ void vb_completer_receive(struct vb_roce_qp *connection, const struct vb_parsed 
 		vb_roce_qp_count(connection, VB_COUNTER_BAD_LENGTH);
 		return;
 	}
-	in_order = acknowledge(connection, bare && !negative ? psn + 1 : psn);
-	if (in_order && !bare && !negative)
-		status = take_response(connection, parsed);
+	if (vb_likely(acknowledge(connection, bare && !negative ? psn + 1 : psn, now))) {
+		take_in_order(connection, parsed, oldest, now);
+		return;
+	}
+	if (vb_psn_before(requester->executed, requester->oldest)) {
+		requester->executed = requester->oldest;
+		requester->refused = false;
+	}
 	if (requester->oldest != oldest)
 		note_progress(connection, now);
-
-	if (status != IBV_WC_SUCCESS)
-		vb_requester_fail(connection, status);
-	else if (!in_order)
-		vb_recovery_gap(connection, psn, now);
-	else if (negative)
-		take_nak(connection, headers->syndrome, now);
+	if (vb_requester_is_selective(connection))
+		keep(connection, parsed, psn, negative ? psn : psn + 1);
+	vb_recovery_gap(connection, psn, now);
 }

@@ -1,15 +1,8 @@
-/* A connection's life, and the way of its packets in and out. */
+/* A connection's life, and the way in for its packets. */
 #include "transport/roce/proto/connection.h"
 
 #include <errno.h>
 #include <stdlib.h>
-
-static void set_lane(struct vb_roce_qp *connection, uint8_t lane)
-{
-	connection->lane = lane;
-	connection->flow.source_port =
-		vb_source_port(connection->roce->port_salt, lane, connection->qp->attr.dest_qp_num);
-}
 
 static void follow_path(struct vb_roce_qp *connection)
 {
@@ -20,12 +13,6 @@ static void follow_path(struct vb_roce_qp *connection)
 		flow->traffic_class = (flow->traffic_class & ~VB_ECN_MASK) | VB_ECN_CAPABLE;
 }
 
-void vb_roce_qp_change_lane(struct vb_roce_qp *connection)
-{
-	set_lane(connection, connection->lane + 1);
-	vb_roce_qp_count(connection, VB_COUNTER_PATH_CHANGES);
-}
-
 static enum vb_service_type service_of(enum ibv_qp_type type)
 {
 	if (type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV)
@@ -33,7 +20,7 @@ static enum vb_service_type service_of(enum ibv_qp_type type)
 	return type == IBV_QPT_UC ? VB_UC : VB_RC;
 }
 
-int vb_roce_qp_open(struct vb_roce *roce, struct vb_qp *qp)
+int vb_roce_connect(struct vb_roce *roce, struct vb_qp *qp)
 {
 	struct vb_roce_qp *connection = calloc(1, sizeof(*connection));
 	struct vb_roce_responder *resp;
@@ -50,34 +37,22 @@ int vb_roce_qp_open(struct vb_roce *roce, struct vb_qp *qp)
 	connection->service = service_of(qp->type);
 	connection->mtu = qp->attr.path_mtu;
 	follow_path(connection);
-	set_lane(connection, connection->peer->lane);
+	vb_roce_qp_set_lane(connection, connection->peer->lane);
 	vb_list_init(&connection->requester.turn);
-	vb_recovery_reset(connection);
+	vb_reorder_init(&connection->requester.early, &roce->early);
+	vb_recovery_init(connection);
 
 	resp = &connection->resp;
 	resp->expected = resp->acknowledged = qp->attr.rq_psn;
 	resp->latest_duplicate = resp->latest_repeat = resp->expected - 2;
 	resp->asked_at = resp->notified_at = -VB_SECOND;
 	vb_list_init(&resp->link);
+	vb_reorder_init(&resp->early, &roce->early);
 
 	qp->ops = &vb_roce_qp_transport;
 	qp->transport_data = connection;
 	vb_store(&qp->shared->stats.copy_method, VB_COPY_ROCE);
 	return 0;
-}
-
-void vb_roce_qp_send(struct vb_roce_qp *connection, struct vb_headers *headers,
-		     struct vb_tx_packet *tx, uint32_t payload_length)
-{
-	if (headers->service != VB_CONGESTION)
-		headers->service = connection->service;
-	headers->pkey = connection->qp->shared->pkey;
-	headers->dest_qpn = connection->qp->attr.dest_qp_num;
-	tx->flow = connection->flow;
-	if (!payload_length)
-		tx->payload.count = 0;
-	vb_tx_packet_set_headers(tx, headers, payload_length);
-	vb_roce_emit(connection->roce, tx);
 }
 
 static void notice_mark(struct vb_roce_qp *connection, const struct vb_parsed *parsed, vb_time now)
@@ -90,7 +65,7 @@ static void notice_mark(struct vb_roce_qp *connection, const struct vb_parsed *p
 		return;
 	/* How fast READ responses come is decided here, by the window. */
 	if (parsed->traits & VB_IS_RESPONSE)
-		vb_roce_peer_congested(connection->peer, now);
+		vb_congestion_marked(&connection->peer->congestion, now);
 	if (now - connection->resp.notified_at < VB_CNP_INTERVAL)
 		return;
 	connection->resp.notified_at = now;
@@ -112,7 +87,7 @@ void vb_roce_qp_receive(struct vb_roce_qp *connection, const struct vb_packet *p
 		bool is_cnp = parsed->traits & VB_HAS_CNP_PADDING;
 
 		if (is_cnp)
-			vb_roce_peer_congested(connection->peer, now);
+			vb_congestion_marked(&connection->peer->congestion, now);
 		vb_roce_qp_count(connection,
 				 is_cnp ? VB_COUNTER_CNP_HANDLED : VB_COUNTER_BAD_OPCODE);
 		return;
@@ -150,10 +125,11 @@ static void wind_up(struct vb_roce_qp *connection)
 
 	vb_responses_release(connection);
 	vb_list_remove(&connection->resp.link);
+	vb_reorder_clear(&connection->resp.early);
 	vb_requester_stop(connection);
 	vb_roce_flush(roce);
 	if (!vb_list_empty(&connection->peer->waiting))
-		vb_schedule_run(roce, vb_roce_now(roce));
+		vb_roce_run_by(roce, vb_roce_now(roce) + VB_US);
 }
 
 static void changed(struct vb_qp *qp, enum ibv_qp_state from)
@@ -180,7 +156,7 @@ static void detach(struct vb_qp *qp)
 	struct vb_roce_qp *connection = qp->transport_data;
 
 	wind_up(connection);
-	vb_roce_peer_put(connection->roce, connection->peer);
+	vb_roce_peer_put(connection->peer);
 	free(connection);
 }
 

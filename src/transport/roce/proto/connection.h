@@ -1,6 +1,7 @@
 /*
- * An RC or UC QP as the engine keeps it, and what its roles offer each other. The requester, the
- * completer and recovery run under the QP's lock too; the responder needs only the device's.
+ * An RC or UC QP as the engine keeps it, and what its roles offer each other. The QP owns it. The
+ * requester, the completer and recovery run under the QP's lock too; the responder needs only the
+ * device's. Each file calls only those that are listed before it here.
  *
  * PSNs are kept in 32 bits and count up for ever. The wire carries the low 24.
  */
@@ -9,6 +10,7 @@
 #include "core/responder.h"
 #include "transport/roce/proto/headers.h"
 #include "transport/roce/proto/peer.h"
+#include "util/assert.h"
 
 /* oldest <= next <= unused. Going back moves `next` to `oldest`. */
 struct vb_requester {
@@ -23,6 +25,12 @@ struct vb_requester {
 	/* Where each request that needs a response of its own ends. A long READ makes several. */
 	uint32_t fetch_ends[VB_MAX_RD_ATOMIC];
 	uint8_t fetch_head, fetch_tail;
+	uint8_t reads; /* how many of those are READs */
+
+	/* While a response is missing: what has come from beyond it. */
+	struct vb_reorder_queue early;
+	uint32_t executed; /* the responder has carried out all before this PSN; >= `oldest` */
+	bool refused;	   /* and has sent a sequence NAK for this one */
 
 	bool flush_resent; /* so the peer may be rxe */
 	bool timing;
@@ -50,13 +58,17 @@ struct vb_recovery {
 	uint32_t probes;       /* since the last progress */
 	uint32_t probe_debt;   /* of those, how many may yet bring an RNR NAK */
 	uint32_t probed_end;   /* one past the last PSN that the probe's answer accounts for */
-	uint32_t doubtful_end; /* one past the last that was in flight when the probe went */
+	uint32_t doubtful_end; /* one past the last that was in flight at a probe or repair */
 	vb_time interval;      /* the silence that set off the probe */
 	uint32_t latest_gap;   /* the PSN of the latest response that came too early */
 	bool slot_reserved;    /* among the peer's probes */
 	bool gone_back;	       /* further signs of the same loss are to be ignored */
 	bool not_ready;	       /* there has been an RNR NAK since the last progress */
-	enum vb_counter cure;  /* what gets the credit for the next progress, or VB_NO_CURE */
+	uint32_t repair_start, repair_end; /* what was last resent for a hole, and when */
+	vb_time repaired_at;
+	bool repairing;	      /* that has yet to be acknowledged */
+	uint32_t loss_end;    /* losses before this PSN have been answered with a smaller window */
+	enum vb_counter cure; /* what gets the credit for the next progress, or VB_NO_CURE */
 };
 
 #define VB_NO_CURE VB_COUNTER_COUNT
@@ -76,12 +88,14 @@ struct vb_roce_responder {
 	uint32_t expected, msn;
 	uint32_t offset; /* within `message` */
 	bool in_message;
-	bool silent;	/* a NAK has gone: ignore what is out of sequence */
-	bool not_ready; /* it was an RNR NAK */
+	bool silent;	/* the expected PSN has had its NAK */
+	bool not_ready; /* it was an RNR NAK, so what is out of sequence will come again */
 	struct vb_request message;
+	struct vb_reorder_queue early;
 
 	uint32_t acknowledged; /* the requester has been told of all before this PSN */
 	bool ack_due, ack_may_wait;
+	uint8_t nak_due;  /* a syndrome for the expected PSN, or 0 */
 	bool prompt;	  /* the program has been replying at once to what arrives */
 	uint8_t distrust; /* prompt replies to see before an ACK is held again */
 	vb_time asked_at;
@@ -93,7 +107,7 @@ struct vb_roce_responder {
 	vb_time notified_at;	/* of the latest CNP */
 
 	uint32_t answer_count;
-	uint32_t unanswered; /* answers before this one have been sent */
+	uint32_t unanswered; /* responses before this one have been sent */
 	struct vb_response responses[VB_MAX_RD_ATOMIC];
 };
 
@@ -109,17 +123,6 @@ struct vb_roce_qp {
 	struct vb_recovery recovery;
 	struct vb_roce_responder resp;
 };
-
-static inline bool vb_psn_before(uint32_t a, uint32_t b)
-{
-	return (int32_t)(a - b) < 0;
-}
-
-/* The 32-bit PSN that is nearest to `near` and ends in the 24 bits of `psn`. */
-static inline uint32_t vb_psn_widen(uint32_t psn, uint32_t near)
-{
-	return near + vb_psn_diff(psn, near);
-}
 
 /* Whether a request is answered by a response of its own, and not by an ACK. */
 static inline bool vb_op_needs_answer(enum vb_op op)
@@ -144,92 +147,135 @@ static inline void vb_roce_qp_count(struct vb_roce_qp *connection, enum vb_count
 	vb_hca_count(connection->roce->hca, counter, 1);
 }
 
-/* connection.c */
+static inline vb_time vb_roce_now(struct vb_roce *roce)
+{
+	return roce->hca->mem_ref.ops->now(&roce->hca->mem_ref);
+}
 
-extern const struct vb_qp_ops vb_roce_qp_transport;
-int vb_roce_qp_open(struct vb_roce *roce, struct vb_qp *qp);
+static inline bool vb_requester_has_in_flight(const struct vb_roce_qp *connection)
+{
+	return connection->requester.next != connection->requester.oldest;
+}
+
+/* Whether a hole is repaired by sending only what is missing. */
+static inline bool vb_requester_is_selective(const struct vb_roce_qp *connection)
+{
+	return connection->peer->kind == VB_PEER_SELECTIVE && !connection->roce->strict;
+}
+
+/* output.c */
+
+/* How long a sender waits for this host's link before it asks again. */
+#define VB_LINK_PAUSE (100 * VB_US)
+/* The most payload that vb_roce_qp_send_run takes. */
+#define VB_RUN_BYTES (60 << 10)
+
+void vb_roce_emit(struct vb_roce *roce, const struct vb_tx_packet *tx);
+void vb_roce_flush(struct vb_roce *roce);
+uint32_t vb_roce_link_room(struct vb_roce *roce, const struct vb_flow *flow, vb_time now);
+/* Has vb_roce_run called by then, for those who cannot call it since they hold a QP's lock. */
+void vb_roce_run_by(struct vb_roce *roce, vb_time deadline);
+void vb_roce_qp_set_lane(struct vb_roce_qp *connection, uint8_t lane);
+void vb_roce_qp_change_lane(struct vb_roce_qp *connection);
 /* Completes `headers` and `tx`, whose payload is set, and sends the packet. */
 void vb_roce_qp_send(struct vb_roce_qp *connection, struct vb_headers *headers,
 		     struct vb_tx_packet *tx, uint32_t payload_length);
-void vb_roce_qp_change_lane(struct vb_roce_qp *connection);
-void vb_roce_qp_receive(struct vb_roce_qp *connection, const struct vb_packet *packet,
-			const struct vb_parsed *parsed, vb_time now);
+/* Sends `count` full packets of `data`, whose headers differ only in their PSNs. */
+void vb_roce_qp_send_run(struct vb_roce_qp *connection, struct vb_headers *headers,
+			 const struct vb_spans *data, uint32_t count);
 
-/* scheduler.c */
+/* deadlines.c */
 
-void vb_scheduler_init(struct vb_roce *roce);
-void vb_roce_emit(struct vb_roce *roce, const struct vb_tx_packet *tx);
-void vb_roce_flush(struct vb_roce *roce);
-/* Sends new requests at once, unless other connections are waiting for the window. */
-void vb_schedule_now(struct vb_roce_qp *connection, vb_time now);
-/* Has vb_roce_run give the connection a turn, if it has anything to send. */
-void vb_schedule(struct vb_roce_qp *connection);
-/* Has vb_roce_run called soon, for those who cannot call it since they hold a QP's lock. */
-void vb_schedule_run(struct vb_roce *roce, vb_time now);
-/* Gives back up to `cost` of what the connection has taken from the window. */
-void vb_refund(struct vb_roce_qp *connection, uint32_t cost);
+#define VB_LONGEST_PROBE_INTERVAL (64 * VB_MS)
+
+/* The silence after which a healthy peer would have answered. */
+vb_time vb_deadlines_silence(const struct vb_roce_peer *peer);
+vb_time vb_deadlines_next_probe(const struct vb_roce_qp *connection, vb_time now);
+/* Packets are in flight: sets the deadlines that are not running. */
+void vb_deadlines_start(struct vb_roce_qp *connection, vb_time now);
+void vb_deadlines_clear(struct vb_recovery *recovery);
+/* Call it after bringing a deadline forward. */
+void vb_deadlines_arm(struct vb_roce_qp *connection);
 
 /* requester.c */
 
 void vb_requester_start(struct vb_roce_qp *connection);
 void vb_requester_stop(struct vb_roce_qp *connection);
+void vb_requester_fail(struct vb_roce_qp *connection, enum ibv_wc_status status);
+/* Gives back up to `cost` of what the connection has taken from the window. */
+void vb_requester_refund(struct vb_roce_qp *connection, uint32_t cost);
 /* Sends until it has spent `budget`. Returns whether it would have gone on with more. */
 bool vb_requester_send(struct vb_roce_qp *connection, uint32_t budget, vb_time now);
-/* Repeats the oldest packet that is not acknowledged. Returns one past the PSNs that it covers. */
-uint32_t vb_requester_probe(struct vb_roce_qp *connection);
+/* Sends up to `count` PSNs again from the oldest on, whatever the window. Returns their end. */
+uint32_t vb_requester_repeat(struct vb_roce_qp *connection, uint32_t count);
+/* How many responses are missing in a row from the oldest PSN on; 1 if that needs none. */
+uint32_t vb_requester_missing(const struct vb_roce_qp *connection);
+/* `count` PSNs from the oldest on, and the rest of a READ request that they end within. */
+uint32_t vb_requester_whole_requests(const struct vb_roce_qp *connection, uint32_t count);
+/* Asks for an ACK with a packet that any responder takes for a harmless duplicate. */
+void vb_requester_greet(struct vb_roce_qp *connection);
 void vb_requester_go_back(struct vb_roce_qp *connection);
-void vb_requester_fail(struct vb_roce_qp *connection, enum ibv_wc_status status);
 
-/* completer.c */
+/* responses.c: `responder` has entered the connection's QP. */
 
-void vb_completer_receive(struct vb_roce_qp *connection, const struct vb_parsed *parsed,
-			  vb_time now);
-
-/* recovery.c: each of the last five reports an event. */
-
-void vb_recovery_reset(struct vb_roce_qp *connection);
-void vb_recovery_pace(struct vb_roce_qp *connection, vb_time until);
-void vb_recovery_sent(struct vb_roce_qp *connection, vb_time now);
-void vb_recovery_progress(struct vb_roce_qp *connection, vb_time now);
-void vb_recovery_nak(struct vb_roce_qp *connection, vb_time now);
-/* The response or ACK `psn` shows that the response to the oldest request was lost. */
-void vb_recovery_gap(struct vb_roce_qp *connection, uint32_t psn, vb_time now);
-void vb_recovery_not_ready(struct vb_roce_qp *connection, uint8_t timer_code, vb_time now);
+/* Whether the place for another response is free. */
+bool vb_responses_have_room(const struct vb_roce_qp *connection);
+/* Notes the response to the request at the expected PSN. */
+void vb_responses_add(struct vb_roce_qp *connection, const struct vb_request *request,
+		      uint64_t original);
+void vb_responses_repeat(struct vb_roce_qp *connection, struct vb_responder *responder,
+			 uint32_t psn, const struct vb_request *request);
+/* Sends responses in order, as far as the link has room. */
+void vb_responses_send(struct vb_roce_qp *connection, struct vb_responder *responder, vb_time now);
+/* Has an ACK for all so far follow the responses. */
+void vb_responses_acknowledge(struct vb_roce_qp *connection, bool may_wait, vb_time now);
+/* Has a sequence or RNR NAK for the expected PSN follow them. */
+void vb_responses_nak(struct vb_roce_qp *connection, uint8_t syndrome);
+/* Sends the NAK that ends the connection. */
+void vb_responses_refuse(struct vb_roce_qp *connection, uint32_t psn,
+			 enum vb_resp_status resp_status);
+/* The program has posted requests, and a held ACK may follow them. */
+void vb_responses_ride_along(struct vb_roce_qp *connection, vb_time now);
+/* Sends the ACK and the NAK, if they are due and no response must go before them. */
+void vb_responses_release(struct vb_roce_qp *connection);
+/* Serves the engine's `answering` list. */
+void vb_responses_run(struct vb_roce *roce, vb_time now);
+void vb_responses_init(struct vb_roce *roce);
 
 /* responder.c */
 
 void vb_roce_responder_receive(struct vb_roce_qp *connection, const struct vb_packet *packet,
 			       const struct vb_parsed *parsed, vb_time now);
 
-/* answers.c: `responder` has entered the connection's QP. */
+/* scheduler.c */
 
-/* Whether the place for another answer is free. */
-bool vb_responses_have_room(const struct vb_roce_qp *connection);
-/* Notes the answer to the request at the expected PSN. */
-void vb_responses_add(struct vb_roce_qp *connection, const struct vb_request *request,
-		      uint64_t original);
-void vb_responses_repeat(struct vb_roce_qp *connection, uint32_t psn, enum vb_op op);
-/* Sends responses in order, up to a bound. Returns whether none is left. */
-bool vb_responses_send(struct vb_roce_qp *connection, struct vb_responder *responder);
-/* Has an ACK for all so far follow the responses. */
-void vb_responses_acknowledge(struct vb_roce_qp *connection, bool may_wait, vb_time now);
-void vb_responses_nak(struct vb_roce_qp *connection, uint32_t psn, uint8_t syndrome);
-uint8_t vb_resp_status_syndrome(enum vb_resp_status resp_status);
-/* The program has posted requests, and a held ACK may follow them. */
-void vb_responses_ride_along(struct vb_roce_qp *connection, vb_time now);
-/* Sends the ACK, if one is due and no response must go before it. */
-void vb_responses_release(struct vb_roce_qp *connection);
-/* Serves the engine's `answering` list. */
-void vb_responses_run(struct vb_roce *roce, vb_time now);
-void vb_responses_init(struct vb_roce *roce);
+void vb_scheduler_init(struct vb_roce *roce);
+/* Sends new requests at once, unless other connections are waiting for the window. */
+void vb_schedule_now(struct vb_roce_qp *connection, vb_time now);
+/* Has vb_roce_run give the connection a turn, if it has anything to send. */
+void vb_schedule(struct vb_roce_qp *connection);
+
+/* recovery.c: each but the first reports an event. */
+
+void vb_recovery_init(struct vb_roce_qp *connection);
+void vb_recovery_progress(struct vb_roce_qp *connection, vb_time now);
+void vb_recovery_nak(struct vb_roce_qp *connection, vb_time now);
+/* The response or ACK `psn` shows that the response to the oldest request was lost. */
+void vb_recovery_gap(struct vb_roce_qp *connection, uint32_t psn, vb_time now);
+void vb_recovery_not_ready(struct vb_roce_qp *connection, uint8_t timer_code, vb_time now);
+
+/* completer.c */
+
+void vb_completer_receive(struct vb_roce_qp *connection, const struct vb_parsed *parsed,
+			  vb_time now);
+
+/* connection.c */
+
+extern const struct vb_qp_ops vb_roce_qp_transport;
+void vb_roce_qp_receive(struct vb_roce_qp *connection, const struct vb_packet *packet,
+			const struct vb_parsed *parsed, vb_time now);
 
 /* datagram.c */
 
-extern const struct vb_qp_ops vb_datagram_transport;
 void vb_datagram_receive(struct vb_roce *roce, struct vb_qp *qp, const struct vb_packet *packet,
 			 const struct vb_parsed *parsed);
-
-static inline vb_time vb_roce_now(struct vb_roce *roce)
-{
-	return roce->hca->mem_ref.ops->now(&roce->hca->mem_ref);
-}

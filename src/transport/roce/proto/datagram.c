@@ -1,6 +1,18 @@
 /* The unreliable datagram service. */
 #include "transport/roce/proto/connection.h"
 
+static struct vb_flow flow_to(const struct vb_roce *roce, const struct vb_datagram_dest *dest)
+{
+	return vb_flow_along(&dest->path, vb_source_port(roce->port_salt, 0, dest->qpn));
+}
+
+bool vb_roce_may_send_datagram(struct vb_roce *roce, const struct vb_datagram_dest *dest)
+{
+	struct vb_flow flow = flow_to(roce, dest);
+
+	return vb_roce_link_room(roce, &flow, vb_roce_now(roce));
+}
+
 enum ibv_wc_status vb_roce_send_datagram(struct vb_roce *roce, struct vb_qp *qp,
 					 const struct vb_wqe *wqe,
 					 const struct vb_datagram_dest *dest)
@@ -27,7 +39,7 @@ enum ibv_wc_status vb_roce_send_datagram(struct vb_roce *roce, struct vb_qp *qp,
 	if (status != IBV_WC_SUCCESS)
 		return status;
 	qp->attr.sq_psn = (qp->attr.sq_psn + 1) & VB_PSN_MASK;
-	tx.flow = vb_flow_along(&dest->path, vb_source_port(roce->port_salt, 0, dest->qpn));
+	tx.flow = flow_to(roce, dest);
 	vb_tx_packet_set_headers(&tx, &headers, length);
 	vb_roce_emit(roce, &tx);
 	vb_store(&qp->shared->stats.copy_method, VB_COPY_ROCE);
@@ -71,36 +83,3 @@ void vb_datagram_receive(struct vb_roce *roce, struct vb_qp *qp, const struct vb
 	else
 		deliver(qp, &packet->flow, parsed);
 }
-
-static bool send_one(struct vb_qp *qp, const struct vb_wqe *wqe,
-		     const struct vb_spans *data VB_UNUSED, void *roce)
-{
-	enum ibv_wc_status status = vb_roce_send_datagram(roce, qp, wqe, &wqe->datagram);
-
-	if (status == IBV_WC_SUCCESS)
-		vb_sq_complete(qp);
-	else
-		vb_sq_fail(qp, status);
-	return true;
-}
-
-static void send_all(struct vb_qp *qp)
-{
-	vb_sq_run(qp, true, send_one, qp->transport_data);
-	vb_roce_flush(qp->transport_data);
-}
-
-static void changed(struct vb_qp *qp, enum ibv_qp_state from VB_UNUSED)
-{
-	send_all(qp);
-}
-
-static void detach(struct vb_qp *qp VB_UNUSED)
-{
-}
-
-const struct vb_qp_ops vb_datagram_transport = {
-	.send = send_all,
-	.changed = changed,
-	.detach = detach,
-};

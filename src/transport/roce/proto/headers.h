@@ -79,6 +79,12 @@ enum vb_syndrome {
 	VB_SYNDROME_NAK = 0x60,
 	VB_SYNDROME_VALUE = 0x1f,
 	VB_ACK_WITHOUT_CREDITS = 0x1f,
+	/*
+	 * 32,768 credits, which limit no requester, and which other devices do not give. It stands
+	 * for a responder that keeps early packets, repeats just the part of a READ that is asked
+	 * for, and ignores a repeated READ whose key has gone.
+	 */
+	VB_ACK_SELECTIVE = 0x1e,
 	VB_NAK_SEQUENCE = 0x60,
 	VB_NAK_INVALID_REQUEST,
 	VB_NAK_ACCESS,
@@ -106,6 +112,18 @@ struct vb_parsed {
 	const uint8_t *payload;
 };
 
+/* For PSNs that have been widened to 32 bits. */
+static inline bool vb_psn_before(uint32_t a, uint32_t b)
+{
+	return (int32_t)(a - b) < 0;
+}
+
+/* The 32-bit PSN that is nearest to `near` and ends in the 24 bits of `psn`. */
+static inline uint32_t vb_psn_widen(uint32_t psn, uint32_t near)
+{
+	return near + vb_psn_diff(psn, near);
+}
+
 static inline bool vb_length_is_possible(uint32_t length)
 {
 	return length >= sizeof(struct vb_bth) + VB_ICRC_BYTES && length <= VB_MAX_PACKET_BYTES &&
@@ -116,8 +134,7 @@ static inline bool vb_length_is_possible(uint32_t length)
 bool vb_packet_parse(const struct vb_packet *packet, struct vb_parsed *parsed,
 		     enum vb_counter *fault);
 
-/* Fills in an outgoing packet's header and lengths. Its flow and payload are the caller's to set.
- */
+/* Fills in a packet's header and lengths. Its flow and payload are the caller's to set. */
 void vb_tx_packet_set_headers(struct vb_tx_packet *tx, const struct vb_headers *headers,
 			      uint32_t payload_length);
 

@@ -16,9 +16,11 @@
 #define BYTES_FROM_ID_TO_BTH 24
 #define FLUSH_BYTES 32 /* BTH, FETH and RETH */
 
-/* Entry i is x^(-32 i): it undoes the CRC of i words of zeroes. */
-static uint32_t unwind[(BYTES_FROM_ID_TO_BTH + VB_MAX_PACKET_BYTES) / 4];
-static pthread_once_t unwind_once = PTHREAD_ONCE_INIT;
+#define MOST_WORDS ((BYTES_FROM_ID_TO_BTH + VB_MAX_PACKET_BYTES) / 4)
+
+/* Entry i is x^(32 i), the effect of i words of zeroes on a CRC; and its inverse. */
+static uint32_t wind[MOST_WORDS], unwind[MOST_WORDS];
+static pthread_once_t powers_once = PTHREAD_ONCE_INIT;
 
 /* Fields that routers change stay as the caller left them: all ones. */
 static uint8_t *mask_ipv4(uint8_t *ip, const struct vb_flow *flow, uint16_t id, uint32_t udp_length)
@@ -76,14 +78,17 @@ void vb_icrc_seal_again(uint8_t *bytes, uint32_t length)
 	vb_put_le32(icrc, crc32_gzip_refl(vb_get_le32(icrc), bytes, length - VB_ICRC_BYTES));
 }
 
-static void fill_unwind(void)
+static void fill_powers(void)
 {
-	uint32_t power = ONE;
+	uint32_t up = ONE, down = ONE;
 
-	for (size_t i = 0; i < VB_LEN(unwind); i++) {
-		unwind[i] = power;
-		for (int bit = 0; bit < 32; bit++)
-			power = power & ONE ? (power ^ POLYNOMIAL) << 1 | 1 : power << 1;
+	for (size_t i = 0; i < MOST_WORDS; i++) {
+		wind[i] = up;
+		unwind[i] = down;
+		for (int bit = 0; bit < 32; bit++) {
+			up = up >> 1 ^ (POLYNOMIAL & -(up & 1));
+			down = down & ONE ? (down ^ POLYNOMIAL) << 1 | 1 : down << 1;
+		}
 	}
 }
 
@@ -98,6 +103,17 @@ static uint32_t multiply(uint32_t a, uint32_t b)
 	return product;
 }
 
+void vb_icrc_renumber(const struct vb_flow *flow, uint16_t ip_id, uint8_t *bytes, uint32_t length)
+{
+	uint32_t words = (BYTES_FROM_ID_TO_BTH + length - VB_ICRC_BYTES) / 4;
+	uint8_t *icrc = bytes + length - VB_ICRC_BYTES;
+
+	if (!ip_id || !vb_addr_is_ipv4(&flow->dest))
+		return;
+	pthread_once(&powers_once, fill_powers);
+	vb_put_le32(icrc, vb_get_le32(icrc) ^ multiply(wind[words], __builtin_bswap16(ip_id)));
+}
+
 /*
  * A CRC is linear, so a wrong ID shows as its own error shifted over the bytes that follow it.
  * Shifting back must leave nothing outside the ID's 16 bits.
@@ -106,7 +122,7 @@ static int solve_for_id(const struct vb_packet *packet, uint32_t covered, uint32
 {
 	uint32_t words = (BYTES_FROM_ID_TO_BTH + covered) / 4, error;
 
-	pthread_once(&unwind_once, fill_unwind);
+	pthread_once(&powers_once, fill_powers);
 	error = multiply(difference, unwind[words]);
 	return error >> 16 ? -1 : packet->ip_id ^ __builtin_bswap16(error);
 }

@@ -1,11 +1,13 @@
-/* The invariant CRC: IBTA volume 1, annex A17.3.3. Lengths are of the UDP payload, ICRC included.
- */
+/* The invariant CRC: IBTA volume 1, annex A17.3.3. Lengths run from the BTH to the ICRC's end. */
 #pragma once
 
 #include "transport/roce/proto/packet.h"
 
 /* Writes the last four of `length` bytes, which hold at least a BTH. */
 void vb_icrc_seal(const struct vb_flow *flow, uint16_t ip_id, uint8_t *bytes, uint32_t length);
+
+/* Gives a packet that was sealed for IPv4 ID 0 another. An ICRC that was wrong stays wrong. */
+void vb_icrc_renumber(const struct vb_flow *flow, uint16_t ip_id, uint8_t *bytes, uint32_t length);
 
 /*
  * Linux's rxe counts the headers of a FLUSH twice in its ICRC, and drops one that is sealed as the

@@ -6,8 +6,7 @@
 
 #define VB_MAD_PAYLOAD_BYTES 256
 
-/* Fills in all of an outgoing packet but its flow. `mad` must last until the outgoing packet has
- * been written. */
+/* Fills in all of `tx` but its flow. `mad` must last until `tx` has been written. */
 void vb_mad_wrap(struct vb_tx_packet *tx, const uint8_t *mad, uint32_t psn);
 
 /* Returns the MAD within a packet, or NULL; then `*fault` is the counter that says why. */

@@ -4,7 +4,6 @@
 
 #define FIRST_DYNAMIC_PORT 0xc000
 #define DYNAMIC_PORTS 0x4000
-#define USUAL_HOP_LIMIT 64
 
 struct vb_packet vb_tx_packet_write(const struct vb_tx_packet *tx, uint16_t ip_id, uint8_t *bytes)
 {
@@ -35,12 +34,14 @@ uint16_t vb_source_port(uint16_t salt, unsigned lane, uint32_t dest_qpn)
 
 struct vb_flow vb_flow_along(const struct vb_path *path, uint16_t source_port)
 {
+	bool own_limit = path->hop_limit && vb_addr_is_multicast(&path->dest);
+
 	return (struct vb_flow){
 		.source = path->source,
 		.dest = path->dest,
 		.flow_label = path->flow_label,
 		.source_port = source_port,
 		.traffic_class = path->traffic_class,
-		.hop_limit = path->hop_limit ? path->hop_limit : USUAL_HOP_LIMIT,
+		.hop_limit = own_limit ? path->hop_limit : VB_USUAL_HOP_LIMIT,
 	};
 }

@@ -14,7 +14,12 @@
 #define VB_ECN_CAPABLE 2
 #define VB_ECN_CONGESTED 3
 
-/* What the IP and UDP headers say. ECMP hashes the addresses and the source port. */
+#define VB_USUAL_HOP_LIMIT 64
+
+/*
+ * What the IP and UDP headers say. ECMP hashes the addresses and the source port. As on Linux, only
+ * multicast leaves with its own `hop_limit`: all else gets the route's, which a socket cannot see.
+ */
 struct vb_flow {
 	struct vb_addr source, dest;
 	uint32_t flow_label;

@@ -87,7 +87,7 @@ static enum vb_resp_status take_fetch(struct arrival *arrival)
 	connection->resp.msn++;
 	vb_responses_add(connection, request, original);
 	connection->resp.expected += vb_request_psns(request, connection->mtu);
-	vb_responses_send(connection, &arrival->responder);
+	vb_responses_send(connection, &arrival->responder, arrival->now);
 	return VB_OK;
 }
 
@@ -108,36 +108,81 @@ static enum vb_resp_status take_in_sequence(struct arrival *arrival)
 	return parsed->traits & VB_HAS_PAYLOAD ? take_data(arrival) : take_fetch(arrival);
 }
 
-static void take_expected(struct arrival *arrival)
+static enum vb_resp_status execute(struct arrival *arrival)
 {
 	struct vb_roce_qp *connection = arrival->connection;
 	struct vb_roce_responder *resp = &connection->resp;
 	enum vb_resp_status resp_status;
 
 	/* Responses go first: this request may change their memory, or end the connection. */
-	vb_responses_send(connection, &arrival->responder);
+	if (resp->unanswered != resp->answer_count)
+		vb_responses_send(connection, &arrival->responder, arrival->now);
+	resp->nak_due = 0;
 	resp_status = take_in_sequence(arrival);
+	if (vb_unlikely(resp_status > VB_RNR))
+		vb_responses_refuse(connection, arrival->psn, resp_status);
+	return resp_status;
+}
+
+/* Each hole gets one NAK. */
+static void report_hole(struct vb_roce_qp *connection)
+{
+	if (connection->resp.silent)
+		return;
+	connection->resp.silent = true;
+	vb_responses_nak(connection, VB_NAK_SEQUENCE);
+}
+
+/*
+ * Carries out what was kept behind the packet that has just come. One that finds no receive request
+ * becomes a hole: it gets its RNR NAK when it is sent again, as it would have without being kept.
+ */
+static void catch_up(const struct arrival *filler)
+{
+	struct vb_roce_qp *connection = filler->connection;
+	struct vb_roce_responder *resp = &connection->resp;
+	enum vb_resp_status resp_status = VB_OK;
+	struct arrival arrival = *filler;
+
+	while (resp_status == VB_OK &&
+	       (arrival.parsed = vb_reorder_take(&resp->early, resp->expected))) {
+		arrival.psn = resp->expected;
+		resp_status = execute(&arrival);
+		vb_reorder_release(resp->early.pool, arrival.parsed);
+	}
+	resp->ack_may_wait = false;
+	/* Without AckReq, more is being sent again, and may well fill the next hole too. */
+	if (resp_status == VB_RNR || (resp_status == VB_OK && filler->parsed->headers.ack_request &&
+				      !vb_reorder_is_empty(&resp->early)))
+		report_hole(connection);
+}
+
+static void take_expected(struct arrival *arrival)
+{
+	struct vb_roce_qp *connection = arrival->connection;
+	struct vb_roce_responder *resp = &connection->resp;
+	enum vb_resp_status resp_status = execute(arrival);
+
 	resp->silent = resp_status != VB_OK;
 	resp->not_ready = resp_status == VB_RNR;
-	if (resp_status == VB_RNR) {
+	if (vb_unlikely(resp_status == VB_RNR)) {
 		vb_roce_qp_count(connection, VB_COUNTER_SEND_RNR_ERR);
-		vb_responses_nak(connection, arrival->psn,
-				 VB_SYNDROME_RNR | connection->qp->attr.min_rnr_timer);
-	} else if (resp_status > VB_RNR) {
-		vb_responses_nak(connection, arrival->psn, vb_resp_status_syndrome(resp_status));
+		vb_reorder_clear(&resp->early);
+		vb_responses_nak(connection, VB_SYNDROME_RNR | connection->qp->attr.min_rnr_timer);
+	} else if (vb_unlikely(!vb_reorder_is_empty(&resp->early)) && resp_status == VB_OK) {
+		catch_up(arrival);
 	}
 }
 
 static void take_early(struct arrival *arrival)
 {
 	struct vb_roce_qp *connection = arrival->connection;
+	struct vb_roce_responder *resp = &connection->resp;
 
 	vb_roce_qp_count(connection, VB_COUNTER_OUT_OF_SEQ_REQUEST);
-	if (connection->resp.silent)
-		return;
-	connection->resp.silent = true;
-	if (vb_responses_send(connection, &arrival->responder))
-		vb_responses_nak(connection, connection->resp.expected, VB_NAK_SEQUENCE);
+	if (!connection->roce->strict && !resp->not_ready)
+		vb_reorder_keep(&resp->early, resp->expected, arrival->psn, arrival->parsed);
+	report_hole(connection);
 }
 
 /*
@@ -158,7 +203,7 @@ static void reconsider_lane(struct arrival *arrival, uint16_t source_port, bool 
 	resp->latest_duplicate = arrival->psn;
 }
 
-static void take_duplicate(struct arrival *arrival)
+static void take_duplicate(struct arrival *arrival, bool is_probe)
 {
 	struct vb_roce_qp *connection = arrival->connection;
 	const struct vb_parsed *parsed = arrival->parsed;
@@ -167,9 +212,15 @@ static void take_duplicate(struct arrival *arrival)
 	if (!parsed->traits)
 		vb_roce_qp_count(connection, VB_COUNTER_BAD_OPCODE);
 	else if (!(parsed->traits & VB_HAS_PAYLOAD))
-		vb_responses_repeat(connection, arrival->psn, parsed->headers.request.op);
+		vb_responses_repeat(connection, &arrival->responder, arrival->psn,
+				    &parsed->headers.request);
 	else if (parsed->headers.ack_request || (parsed->traits & VB_IS_LAST))
 		vb_responses_acknowledge(connection, false, arrival->now);
+	if (!parsed->headers.ack_request || vb_reorder_is_empty(&connection->resp.early))
+		return;
+	/* A probe may mean that the hole's NAK was lost. */
+	connection->resp.silent &= !is_probe;
+	report_hole(connection);
 }
 
 static void take_reliable(struct arrival *arrival, uint16_t source_port)
@@ -184,7 +235,7 @@ static void take_reliable(struct arrival *arrival, uint16_t source_port)
 		take_expected(arrival);
 	} else if (vb_psn_before(arrival->psn, resp->expected)) {
 		reconsider_lane(arrival, source_port, vb_list_empty(&resp->link));
-		take_duplicate(arrival);
+		take_duplicate(arrival, source_port != resp->source_port);
 	} else {
 		take_early(arrival);
 	}

@@ -5,6 +5,7 @@ void vb_roce_init(struct vb_roce *roce)
 {
 	roce->port_salt = vb_random_next(&roce->hca->random);
 	memset(roce->peers, 0, sizeof(roce->peers));
+	roce->early = (struct vb_reorder_pool){ 0 };
 	vb_scheduler_init(roce);
 	vb_responses_init(roce);
 }
@@ -13,15 +14,7 @@ void vb_roce_fini(struct vb_roce *roce)
 {
 	vb_timer_cancel(roce->timers, &roce->resume);
 	vb_timer_cancel(roce->timers, &roce->release);
-}
-
-int vb_roce_connect(struct vb_roce *roce, struct vb_qp *qp)
-{
-	if (qp->type != IBV_QPT_UD)
-		return vb_roce_qp_open(roce, qp);
-	qp->ops = &vb_datagram_transport;
-	qp->transport_data = roce;
-	return 0;
+	vb_reorder_pool_fini(&roce->early);
 }
 
 const struct vb_flow *vb_roce_flow(const struct vb_qp *qp)

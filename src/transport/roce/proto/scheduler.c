@@ -1,36 +1,9 @@
-/* Connections take turns at their peer's window. */
+/* Connections take turns at their peer's window, as fast as its pace and this host's link allow. */
 #include "transport/roce/proto/connection.h"
 
 /* UC has no acknowledgements to go by, so it sends this much and then pauses. */
 #define UC_BURST (96 << 10)
 #define UC_PAUSE (50 * VB_US)
-
-void vb_roce_emit(struct vb_roce *roce, const struct vb_tx_packet *tx)
-{
-	vb_hca_count(roce->hca, VB_COUNTER_SENT_PKTS, 1);
-	vb_hca_count(roce->hca, VB_COUNTER_SENT_BYTES, tx->length);
-	roce->ops->send(roce, tx);
-}
-
-void vb_roce_flush(struct vb_roce *roce)
-{
-	if (roce->ops->flush)
-		roce->ops->flush(roce);
-}
-
-static void mark_ready(struct vb_roce *roce, struct vb_roce_peer *peer)
-{
-	if (vb_list_empty(&peer->ready) && !vb_list_empty(&peer->waiting))
-		vb_list_append(&roce->ready_peers, &peer->ready);
-}
-
-void vb_refund(struct vb_roce_qp *connection, uint32_t cost)
-{
-	cost = VB_MIN(cost, connection->requester.charged);
-	connection->requester.charged -= cost;
-	connection->peer->in_flight -= cost;
-	mark_ready(connection->roce, connection->peer);
-}
 
 static void join_queue(struct vb_roce_qp *connection)
 {
@@ -43,41 +16,69 @@ void vb_schedule(struct vb_roce_qp *connection)
 	if (connection->requester.position == connection->qp->sq.tail)
 		return;
 	join_queue(connection);
-	mark_ready(connection->roce, connection->peer);
+	vb_roce_peer_mark_ready(connection->peer);
 }
 
 /* Waiting until a good part of the window is free keeps batches long and ACKs few. */
 static bool has_room(const struct vb_roce_peer *peer)
 {
-	return vb_roce_peer_room(peer) >= vb_roce_peer_stride(peer);
+	return vb_roce_peer_room(peer) >= vb_congestion_stride(&peer->congestion);
 }
 
-static void take_turn(struct vb_roce_qp *connection, vb_time now)
+static void pause_is_over(struct vb_timer *timer, vb_time now)
+{
+	struct vb_roce_peer *peer = vb_container_of(timer, struct vb_roce_peer, pause);
+
+	vb_roce_peer_mark_ready(peer);
+	vb_roce_run(peer->roce, now);
+}
+
+/* What the connection may send now. If nothing, its peer is looked at again when it may. */
+static uint32_t budget_for(struct vb_roce_qp *connection, bool alone, vb_time now)
 {
 	struct vb_roce_peer *peer = connection->peer;
-	uint32_t budget =
-		vb_list_empty(&peer->waiting) ? vb_roce_peer_room(peer) : vb_roce_peer_stride(peer);
+	uint32_t budget = alone ? vb_roce_peer_room(peer) : vb_congestion_stride(&peer->congestion);
+	uint32_t paced = vb_congestion_allowance(&peer->congestion, now);
+	uint32_t link = paced ? vb_roce_link_room(peer->roce, &connection->flow, now) : 0;
 
-	if (vb_requester_send(connection, budget, now))
-		join_queue(connection);
+	if (vb_likely(link))
+		return VB_MIN(budget, VB_MIN(paced, link));
+	peer->pause.fire = pause_is_over;
+	if (!peer->pause.armed)
+		vb_timer_set(peer->roce->timers, &peer->pause,
+			     paced ? now + VB_LINK_PAUSE : peer->congestion.send_at);
+	return 0;
+}
+
+static void send_unreliable(struct vb_roce_qp *connection, vb_time now)
+{
+	uint32_t link = vb_roce_link_room(connection->roce, &connection->flow, now);
+
+	if (!vb_requester_send(connection, VB_MIN(link, UC_BURST), now))
+		return;
+	connection->recovery.state = VB_AWAIT_PACING;
+	connection->recovery.act_at = now + UC_PAUSE;
+	vb_deadlines_arm(connection);
 }
 
 void vb_schedule_now(struct vb_roce_qp *connection, vb_time now)
 {
 	struct vb_roce_peer *peer = connection->peer;
+	uint32_t budget;
 
 	if (connection->service == VB_UC) {
-		if (vb_requester_send(connection, UC_BURST, now))
-			vb_recovery_pace(connection, now + UC_PAUSE);
+		send_unreliable(connection, now);
 		return;
 	}
-	if (vb_list_empty(&peer->waiting) && has_room(peer))
-		take_turn(connection, now);
-	else
-		join_queue(connection);
-	if (vb_unlikely(!vb_list_empty(&peer->waiting) && has_room(peer))) {
-		mark_ready(connection->roce, peer);
-		vb_schedule_run(connection->roce, now);
+	while (vb_list_empty(&peer->waiting) && has_room(peer) &&
+	       (budget = budget_for(connection, true, now)))
+		if (!vb_requester_send(connection, budget, now))
+			return;
+	join_queue(connection);
+	if (vb_unlikely(has_room(peer) && !peer->pause.armed)) {
+		vb_roce_peer_mark_ready(peer);
+		/* Not `now` itself: that would run before the owner has looked for packets. */
+		vb_roce_run_by(connection->roce, now + VB_US);
 	}
 }
 
@@ -94,7 +95,7 @@ static void sound_out(struct vb_roce_peer *peer, vb_time now)
 		struct vb_roce_qp *connection = connection_of(node);
 
 		vb_spin_lock(&connection->qp->lock);
-		if (connection->requester.next == connection->requester.oldest)
+		if (!vb_requester_has_in_flight(connection))
 			vb_requester_send(connection, 1, now);
 		vb_spin_unlock(&connection->qp->lock);
 	}
@@ -102,13 +103,17 @@ static void sound_out(struct vb_roce_peer *peer, vb_time now)
 
 static void serve_peer(struct vb_roce_peer *peer, vb_time now)
 {
-	struct vb_list *node;
+	while (has_room(peer) && !vb_list_empty(&peer->waiting)) {
+		struct vb_roce_qp *connection = connection_of(peer->waiting.next);
+		uint32_t budget =
+			budget_for(connection, peer->waiting.next == peer->waiting.prev, now);
 
-	while (has_room(peer) && (node = vb_list_pop(&peer->waiting))) {
-		struct vb_roce_qp *connection = connection_of(node);
-
+		if (!budget)
+			break;
+		vb_list_remove(&connection->requester.turn);
 		vb_spin_lock(&connection->qp->lock);
-		take_turn(connection, now);
+		if (vb_requester_send(connection, budget, now))
+			join_queue(connection);
 		vb_spin_unlock(&connection->qp->lock);
 	}
 	if (vb_unlikely(peer->silent))
@@ -123,13 +128,6 @@ void vb_roce_run(struct vb_roce *roce, vb_time now)
 	while ((node = vb_list_pop(&roce->ready_peers)))
 		serve_peer(vb_container_of(node, struct vb_roce_peer, ready), now);
 	vb_roce_flush(roce);
-}
-
-/* Not `now` itself: that would run again before the owner has looked for packets. */
-void vb_schedule_run(struct vb_roce *roce, vb_time now)
-{
-	if (!roce->resume.armed)
-		vb_timer_set(roce->timers, &roce->resume, now + VB_US);
 }
 
 static void resume(struct vb_timer *timer, vb_time now)
