@@ -129,12 +129,12 @@ ucx() {
 		"$tmp/client.log"
 }
 
-# tcp_stream [SECONDS]: MiB/s of one iperf3 stream.
+# tcp_stream [SECONDS]: MiB/s of one iperf3 stream. BBR would pace a veth to half its speed.
 tcp_stream() {
 	local port
 	port=$(free_port)
 	spawn server "${on_server[@]}" iperf3 -s -1 -B "$server_address" -p "$port"
 	wait_for_port "$pid" "$port"
-	run_client iperf3 -c "$server_address" -p "$port" -t "${1:-1}" -J
+	run_client iperf3 -c "$server_address" -p "$port" -t "${1:-1}" -C reno -J
 	jq '.end.sum_received.bits_per_second / 8 / 1048576' "$tmp/client.log"
 }

@@ -66,7 +66,6 @@ static enum vb_datagram_result send_to_members(struct sender *sender, struct vb_
 		if (sent != VB_DATAGRAM_SENT)
 			return sent;
 	}
-	sender->next_member = 0;
 	return VB_DATAGRAM_SENT;
 }
 
@@ -92,6 +91,9 @@ static enum vb_datagram_result send_one(struct sender *sender, struct vb_datagra
 		sent = send_by(device, VB_TRANSPORT_ROCE, datagram);
 		sender->used_wire = true;
 	}
+	/* While the link has no room, the members here must not get the datagram again. */
+	if (sent == VB_DATAGRAM_SENT)
+		sender->next_member = 0;
 	return sent;
 }
 

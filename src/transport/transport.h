@@ -28,7 +28,7 @@ struct vb_datagram {
 enum vb_datagram_result {
 	VB_DATAGRAM_SENT,	/* or dropped, as a datagram may be */
 	VB_DATAGRAM_NEEDS_LOCK, /* call again under the device's lock */
-	VB_DATAGRAM_LATER,	/* the receiver is busy */
+	VB_DATAGRAM_LATER,	/* the receiver is busy, or this host's link */
 };
 
 struct vb_transport_ops {
