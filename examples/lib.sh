@@ -1,8 +1,8 @@
 # shellcheck shell=bash
-# What the recipes share. A recipe sources this, installs what it needs and calls `on_hosts`, which
-# starts it again on host0 of a cluster, to run its function `job`. It has:
+# What the recipes share. A recipe sources this, installs what it needs, and has `on_cluster` run
+# one of its functions on host0 of a cluster. It starts in a scratch folder, and has:
 #
-#   $here      its own folder                $work    a scratch folder, removed at the end
+#   $here      its own folder                $work    that folder, removed at the end
 #   $verbena   the command                   $cache   where downloads are kept
 #   $size      small or full                 $rdma    false under --tcp
 set -euo pipefail
@@ -31,21 +31,23 @@ usage() {
 	sed -n '2,/^[^#]/ { /^# shellcheck/d; s/^# \?//p }' "$0"
 	cat <<-END
 
-		Usage: $0 [--small] [--cut | --tcp] [--keep] [-- OPTION...]
-		  --small   the least work that still shows something
-		  --cut     cut links again and again while the job runs
-		  --tcp     do the same job over TCP, to compare
-		  --keep    keep the scratch folder, with the logs
-		Each OPTION goes to Verbena, such as --capture FILE.
+		Usage: $0 [--small] [--cut | --tcp] [--one-host] [--keep] [-- OPTION...]
+		  --small     the least work that still shows something
+		  --cut       cut links again and again while the job runs
+		  --tcp       do the same job over TCP, to compare
+		  --one-host  put every process on one host, where RDMA is shared memory
+		  --keep      keep the scratch folder, with the logs
+		Each OPTION goes to Verbena, such as --capture /tmp/job.pcapng.
 	END
 }
 
-arguments=("$@") size=full rdma=true cut=false keep=false
+size=full rdma=true cut=false one_host=false keep=false
 while (($#)); do
 	case $1 in
 	--small) size=small ;;
 	--cut) cut=true ;;
 	--tcp) rdma=false ;;
+	--one-host) one_host=true ;;
 	--keep) keep=true ;;
 	-h | --help) usage && exit ;;
 	--) shift && break ;;
@@ -101,6 +103,61 @@ await() {
 	done
 }
 
+# Spark's package holds Hadoop's client and RPC too. Neither needs its Python half.
+need_spark() {
+	need_debian default-jdk-headless
+	need_conda pyspark-4.1 --no-deps pyspark=4.1
+	SPARK_HOME=$(dirname "$(find "$cache/pyspark-4.1" -path '*/pyspark/jars' -print -quit)")
+	export SPARK_HOME
+	[[ ! -d /usr/lib/jvm/default-java ]] || export JAVA_HOME=/usr/lib/jvm/default-java PATH=/usr/lib/jvm/default-java/bin:$PATH
+	# A short job is over before the better compiler has paid for itself.
+	java_options="-XX:+UseSerialGC -XX:-UsePerfData $(by_size -XX:TieredStopAtLevel=1 '')"
+	export java_options
+}
+
+# host N: its name. `on N COMMAND...` runs there.
+host() {
+	if $one_host; then echo host0; else echo "host$1"; fi
+}
+
+on() {
+	"$verbena" on "$(host "$1")" -- "${@:2}"
+}
+
+address_of() {
+	getent ahostsv4 "$(host "$1")" | awk 'NR == 1 { print $1 }'
+}
+
+# summary PATTERN: the number that follows it in what --summary printed.
+summary() {
+	sed -n "s/^verbena: .*$1: \([0-9]*\).*/\1/p" "$work/stderr"
+}
+
+# prove FUNCTION LEAST_BYTES LAUNCHER...: LAUNCHER ends in a verbena command that takes the options
+# of `run`. Under it FUNCTION must succeed, and RDMA must have carried at least that much.
+prove() {
+	local extra=() script
+	! $rdma || extra+=(--require-rdma --summary)
+	if $cut; then
+		# A copy, since runs that name the same file share one fabric.
+		cp "$here/../faults/spines-by-turns.yaml" "$work/$1.yaml"
+		extra+=(--faults "$work/$1.yaml")
+	fi
+	script=$(declare -p here recipe cache verbena work size rdma one_host && declare -f)
+	{ "${@:3}" "${extra[@]}" "${options[@]}" -- bash -euo pipefail -O inherit_errexit -c "$script; $1" \
+		</dev/null 2>&1 >&3 | tee "$work/stderr" >&2; } 3>&1 || fail "failed"
+	! $rdma || (($(summary bytes) >= $2)) || fail "RDMA carried less than the $2 bytes of the job"
+	! $cut || (($(summary 'faults struck') > 0)) || fail "no cut struck a packet"
+}
+
+# on_cluster HOSTS FUNCTION LEAST_BYTES [OPTION...]: the options are left out under --tcp.
+on_cluster() {
+	local hosts=$1 extra=("${@:4}")
+	! $one_host || hosts=1
+	$rdma || extra=()
+	prove "$2" "$3" "$verbena" cluster --hosts "$hosts" "${extra[@]}"
+}
+
 clean_up() {
 	local status=$? log
 	((status == 0)) || for log in "$work"/*.log; do
@@ -109,19 +166,6 @@ clean_up() {
 	if $keep; then say "kept $work"; else rm -rf "$work"; fi
 }
 
-# Makes $work, and adds to $options what --cut and --tcp call for.
-prepare() {
-	work=$(mktemp -d "/tmp/verbena-$recipe.XXXXXX")
-	trap clean_up EXIT
-	# A copy, since runs that name the same file share one fabric.
-	cp "$here/../faults/spines-by-turns.yaml" "$work/cut.yaml"
-	! $cut || options+=(--faults "$work/cut.yaml")
-	! $rdma || options+=(--require-rdma --summary)
-}
-
-if [[ ${RECIPE_WORK:-} ]]; then work=$RECIPE_WORK; fi
-on_hosts() {
-	if [[ ${RECIPE_WORK:-} ]]; then cd "$work"; job; exit; fi
-	prepare
-	RECIPE_WORK=$work VERBENA_DIR=$work/run "$verbena" run -- "$here/run.sh" "${arguments[@]}"
-}
+work=$(mktemp -d "/tmp/verbena-$recipe.XXXXXX")
+trap clean_up EXIT
+cd "$work"

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# A Ceph cluster of one monitor and two storage daemons, whose every message travels by RDMA. It
-# stores objects twice over, gives them back whole, and runs `rados bench`.
+# A Ceph cluster whose every message travels by RDMA: a monitor, two storage daemons and a client,
+# each on its own host. It stores objects twice over, gives them back whole, and runs `rados bench`.
 # shellcheck source=../lib.sh
 source "$(dirname "$0")/../lib.sh"
 
@@ -45,17 +45,21 @@ configure() {
 start_daemons() {
 	monmaptool --create --fsid "$fsid" --addv a "$monitor" monmap >/dev/null
 	ceph-mon -i a --mkfs --monmap monmap
-	ceph-mon -i a -f >mon.out.log 2>&1 &
-	ceph >/dev/null 2>setup.log <<-END
+	on 1 ceph-mon -i a -f >mon.out.log 2>&1 &
+	ceph >/dev/null 2>>setup.log <<-END
 		osd create
 		osd create
 		osd pool create objects 8
 	END
 	for id in 0 1; do
 		mkdir "osd$id"
-		ceph-osd -i "$id" --mkfs --no-mon-config
-		ceph-osd -i "$id" -f --public-addr 127.0.0.1 >"osd$id.out.log" 2>&1 &
+		ceph-osd -i "$id" --mkfs --no-mon-config 2>>setup.log
+		on $((id + 2)) ceph-osd -i "$id" -f --public-addr "$(address_of $((id + 2)))" >"osd$id.out.log" 2>&1 &
 	done
+}
+
+in_pool() {
+	rados -p objects "$@" 2>>rados.log
 }
 
 # From one byte to many of the messenger's buffers.
@@ -63,22 +67,21 @@ store_and_fetch() {
 	local bytes sizes=(1 131073 "$(by_size 5000001 60000001)")
 	for bytes in "${sizes[@]}"; do
 		head -c "$bytes" /dev/urandom >object
-		rados -p objects put "object$bytes" object
-		rados -p objects get "object$bytes" - | cmp - object || fail "an object of $bytes bytes came back changed"
+		in_pool put "object$bytes" object
+		in_pool get "object$bytes" - | cmp - object || fail "an object of $bytes bytes came back changed"
 	done
 	say "objects of ${sizes[*]} bytes came back whole"
 }
 
 # bench MODE OPTION...: reading checks each object's contents.
 bench() {
-	rados -p objects bench "$(by_size 1 10)" "$@" -t 8 >"bench-$1.log"
+	in_pool bench "$(by_size 1 10)" "$@" -t 8 >"bench-$1.log"
 	say "rados bench $1: $(awk '/^Bandwidth/ { print $NF }' "bench-$1.log") MB/s"
 }
 
 job() {
 	fsid=$(</proc/sys/kernel/random/uuid)
-	monitor="[v2:127.0.0.1:3300]"
-	trap 'kill $(jobs -p); wait' EXIT
+	monitor="[v2:$(address_of 1):3300]"
 	configure
 	start_daemons
 	store_and_fetch
@@ -87,4 +90,4 @@ job() {
 }
 
 need_debian ceph-mon ceph-osd ceph-common
-on_hosts 4
+on_cluster 4 job 15000000

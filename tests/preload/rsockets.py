@@ -1,6 +1,5 @@
 """Socket calls under `verbena run --rsockets`, made as Python's own library makes them."""
 
-import errno
 import fcntl
 import os
 import select
@@ -17,6 +16,11 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 
 ADDRESS = os.environ["VB_ADDRESS"]
+
+
+def hub_wakeups() -> int:
+    with open(f"/proc/{os.environ['VB_HUB_PID']}/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith("voluntary"))
 
 
 class Sockets(unittest.TestCase):
@@ -116,9 +120,14 @@ class Sockets(unittest.TestCase):
         self.assertEqual(client.getsockopt(socket.SOL_SOCKET, socket.SO_TYPE), socket.SOCK_STREAM)
         client.setsockopt(socket.IPPROTO_IP, socket.IP_TOS, 16)
         self.assertEqual(client.getsockopt(socket.IPPROTO_IP, socket.IP_TOS), 16)
-        with self.assertRaises(OSError) as refusal:
-            client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", 1, 0))
-        self.assertEqual(refusal.exception.errno, errno.EOPNOTSUPP)
+
+    def test_a_receive_times_out(self) -> None:
+        client, server = self.pair()
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", 0, 20000))
+        self.assertRaises(BlockingIOError, client.recv, 1)
+        server.sendall(b"late")
+        select.select([client], [], [])
+        self.assertEqual(client.recv(9), b"late")
 
     def test_a_mapped_address_reaches_an_ipv4_listener(self) -> None:
         with socket.socket(socket.AF_INET6) as client:
@@ -137,6 +146,26 @@ class Sockets(unittest.TestCase):
         child = os.posix_spawn(sys.executable, [sys.executable, "-c", script], os.environ)
         with self.listener.accept()[0] as server:
             self.assertEqual(server.makefile("rb").read(), bytes(99999))
+        self.assertEqual(os.waitpid(child, 0)[1], 0)
+
+    def test_waking_many_connections_leaves_the_hub_alone(self) -> None:
+        script = (
+            f"import socket; peers = [socket.create_connection({self.name}) for _ in range(40)]\n"
+            "while all(peer.send(peer.recv(1)) for peer in peers): pass"
+        )
+        child = os.posix_spawn(sys.executable, [sys.executable, "-c", script], os.environ)
+        peers = []
+        for _ in range(40):
+            peers.append(self.enterContext(self.listener.accept()[0]))
+            peers[-1].send(b"x")
+        before = hub_wakeups()
+        for peer in peers * 25:
+            self.assertEqual(peer.recv(1), b"x")
+            peer.send(b"x")
+        self.assertLess(hub_wakeups() - before, 300)
+        for peer in peers:
+            peer.recv(1)
+            peer.close()
         self.assertEqual(os.waitpid(child, 0)[1], 0)
 
     def test_udp_stays_with_the_kernel(self) -> None:

@@ -7,6 +7,7 @@ need socat /usr/bin/python3
 choose_way "$1" "$VB_BUILD/libverbena-rsockets.so" "$(dirname "$0")/rsockets.py"
 export VERBENA_RSOCKETS=1
 start_hub hub "${server[@]}"
+export VB_HUB_PID=$pid
 
 copies_a_file() {
 	head -c 5000001 /dev/urandom >sent

@@ -2,6 +2,7 @@
 #include "preload/next.h"
 #include "preload/rsockets/carried.h"
 #include "preload/rsockets/epoll.h"
+#include "preload/rsockets/transfer.h"
 
 #include <fcntl.h>
 #include <netinet/in.h>
@@ -193,14 +194,15 @@ VB_EXPORT int ioctl(int fd, unsigned long request, ...)
 	return VB_NEXT(ioctl)(fd, request, argument);
 }
 
-/* The others only tune TCP. A timeout that never came would be a broken promise. */
+/* The idle socket takes the others. They only tune TCP, but for the timeouts: see transfer.c. */
 VB_EXPORT int setsockopt(int fd, int level, int name, const void *value, socklen_t length)
 {
 	int result = VB_NEXT(setsockopt)(fd, level, name, value, length);
 
-	if (result == 0 || errno != ENOTSUP || !vb_carried(fd) ||
-	    (level == SOL_SOCKET && (name == SO_RCVTIMEO || name == SO_SNDTIMEO)))
+	if (result == 0 || errno != ENOTSUP || !vb_carried(fd))
 		return result;
+	if (level == SOL_SOCKET && (name == SO_RCVTIMEO || name == SO_SNDTIMEO))
+		vb_transfer_expect_timeouts();
 	return VB_LIBC(setsockopt)(fd, level, name, value, length);
 }
 

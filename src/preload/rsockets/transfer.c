@@ -1,13 +1,63 @@
-/* The calls that move data which librspreload misses or gets wrong. See carried.h. */
+#include "preload/rsockets/transfer.h"
+
 #include "preload/next.h"
 #include "preload/rsockets/carried.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #define SENDFILE_PIECE 131072
+
+static atomic_bool timeouts_in_use;
+
+void vb_transfer_expect_timeouts(void)
+{
+	vb_store(&timeouts_in_use, true);
+}
+
+/* A timeout bounds the wait until a call can begin. Returns false, with errno, if it has run out.
+ */
+static bool may_begin(int fd, short event, int flags)
+{
+	struct timeval limit = { 0 };
+	int ready;
+
+	if (!vb_load(&timeouts_in_use) || !vb_carried(fd) || (flags & MSG_DONTWAIT) ||
+	    (fcntl(fd, F_GETFL) & O_NONBLOCK))
+		return true;
+	getsockopt(fd, SOL_SOCKET, event == POLLIN ? SO_RCVTIMEO : SO_SNDTIMEO, &limit,
+		   &(socklen_t){ sizeof(limit) });
+	if (!limit.tv_sec && !limit.tv_usec)
+		return true;
+	ready = ppoll(&(struct pollfd){ fd, event, 0 }, 1,
+		      &(struct timespec){ limit.tv_sec, limit.tv_usec * 1000 }, NULL);
+	if (!ready)
+		errno = EAGAIN;
+	return ready > 0;
+}
+
+#define TIMED_HOOK(name, event, flags, parameters, ...)                                            \
+	VB_EXPORT ssize_t name parameters                                                          \
+	{                                                                                          \
+		return may_begin(fd, event, flags) ? VB_NEXT(name)(__VA_ARGS__) : -1;              \
+	}
+
+TIMED_HOOK(read, POLLIN, 0, (int fd, void *data, size_t size), fd, data, size)
+TIMED_HOOK(readv, POLLIN, 0, (int fd, const struct iovec *pieces, int count), fd, pieces, count)
+TIMED_HOOK(recv, POLLIN, flags, (int fd, void *data, size_t size, int flags), fd, data, size, flags)
+TIMED_HOOK(recvfrom, POLLIN, flags,
+	   (int fd, void *data, size_t size, int flags, __SOCKADDR_ARG from, socklen_t *length), fd,
+	   data, size, flags, from, length)
+TIMED_HOOK(write, POLLOUT, 0, (int fd, const void *data, size_t size), fd, data, size)
+TIMED_HOOK(writev, POLLOUT, 0, (int fd, const struct iovec *pieces, int count), fd, pieces, count)
+TIMED_HOOK(send, POLLOUT, flags, (int fd, const void *data, size_t size, int flags), fd, data, size,
+	   flags)
+TIMED_HOOK(sendmsg, POLLOUT, flags, (int fd, const struct msghdr *message, int flags), fd, message,
+	   flags)
 
 /* What _FORTIFY_SOURCE makes of read, recv and recvfrom. libc's own report an overflow. */
 ssize_t __read_chk(int fd, void *data, size_t size, size_t room);
