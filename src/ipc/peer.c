@@ -47,25 +47,13 @@ static void leave_signal(struct vb_peer *peer, uint32_t name)
 static void signal_channel(struct vb_queue_mem_ref *mem_ref, uint32_t name)
 {
 	struct vb_peer *peer = peer_of(mem_ref);
-	size_t index = name % VB_PEER_CHANNELS;
 
 	if (peer->is_self) {
 		vb_eventfd_signal((int)(name & VB_CHANNEL_FD_MASK));
 		return;
 	}
 	pthread_mutex_lock(&peer->lock);
-	if (peer->channels[index].name != name) {
-		int fd;
-
-		if (peer->channels[index].name)
-			close_now(peer->channels[index].fd);
-		fd = vb_hub_client_fetch(peer->ipc->client, peer->id, VB_NAME_OF_CHANNEL(name));
-		peer->channels[index].name = fd < 0 ? 0 : name;
-		peer->channels[index].fd = fd;
-	}
-	if (peer->channels[index].name)
-		vb_eventfd_signal(peer->channels[index].fd);
-	else
+	if (!vb_peer_channels_signal(peer, name))
 		leave_signal(peer, name);
 	pthread_mutex_unlock(&peer->lock);
 }
@@ -181,10 +169,7 @@ struct vb_peer *vb_peer_of(struct vb_ipc *ipc, vb_process_id process)
 
 void vb_peer_close_descriptors(struct vb_peer *peer)
 {
-	for (size_t i = 0; i < VB_PEER_CHANNELS; i++) {
-		if (peer->channels[i].name)
-			close_now(peer->channels[i].fd);
-	}
+	vb_peer_channels_close(&peer->channels);
 	close_now(peer->doorbell_fd);
 }
 

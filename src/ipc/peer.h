@@ -4,6 +4,7 @@
 #include "core/sq.h"
 #include "hub/protocol/client.h"
 #include "ipc/extent_table.h"
+#include "ipc/peer_channels.h"
 
 #include <linux/futex.h>
 
@@ -15,7 +16,6 @@
 #define VB_NAME_OF_DEVICE_MEMORY(handle) (UINT64_C(4) << 32 | (handle))
 
 #define VB_LOST_SIGNALS 32
-#define VB_PEER_CHANNELS 16
 
 /* A channel's name is a serial number, then its descriptor in its owner. */
 #define VB_CHANNEL_FD_BITS 20
@@ -82,10 +82,7 @@ struct vb_peer {
 	pthread_mutex_t lock;	     /* the two caches; innermost of all */
 	struct vb_mapping *mappings; /* by index, once there are any: see mappings.h */
 	struct vb_abandoned_mapping *abandoned;
-	struct {
-		uint32_t name;
-		int fd;
-	} channels[VB_PEER_CHANNELS];
+	struct vb_peer_channels channels;
 
 	/* Under the device's lock. A peer with either ring is on its transport's list. */
 	struct vb_list ringed;
