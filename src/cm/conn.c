@@ -1,5 +1,6 @@
 #include "cm/conn.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 /*
@@ -195,6 +196,24 @@ struct vb_cm_msg vb_cm_timeout_reject(const struct vb_cm_conn *conn)
 				   .reason = VB_CM_TIMEOUT,
 				   .info = conn->guid,
 				   .info_length = sizeof(conn->guid) };
+}
+
+int vb_cm_reject(struct vb_cm_conn *conn, struct vb_cm_msg *msg, vb_time now)
+{
+	if (conn->state == VB_CM_AWAIT_SIDR_ANSWER)
+		return answer_sidr(conn, msg, VB_SIDR_REJECTED, now);
+	if (conn->state == VB_CM_AWAIT_ACCEPT)
+		msg->subject = VB_CM_ABOUT_REQ;
+	else if (conn->state == VB_CM_AWAIT_CONFIRM)
+		msg->subject = VB_CM_ABOUT_REP;
+	else if (conn->state == VB_CM_AWAIT_REP || conn->state == VB_CM_AWAIT_RTU)
+		msg->subject = VB_CM_ABOUT_OTHER;
+	else
+		return -EINVAL;
+	msg->kind = VB_CM_REJ;
+	vb_cm_send(conn, msg);
+	vb_cm_finish(conn, VB_CM_CLOSED, now);
+	return 0;
 }
 
 static void give_up(struct vb_cm_conn *conn, vb_time now)

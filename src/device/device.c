@@ -123,6 +123,10 @@ static void doorbell_rang(struct vb_watch *watch, uint32_t events VB_UNUSED)
 	nudged = vb_ipc_process_events(nic->ipc, exited);
 	if (nudged || exited)
 		device->ops->news(device, nudged);
+	if (device->census != vb_load(&nic->host->census)) {
+		device->census = vb_load(&nic->host->census);
+		device->ops->answer_census(device, device->census);
+	}
 	if (!vb_load(&device->dead))
 		vb_faults_process_events(device);
 	process_qp_events(&device->events_again, vb_now());

@@ -25,6 +25,8 @@ struct vb_device_ops {
 	vb_answer_function *answer;
 	/* After a vb_ipc_nudge, or else when a process has gone. */
 	void (*news)(struct vb_device *device, bool nudged);
+	/* Tells the hub of the device's objects: see hub/protocol/nldev.h. */
+	void (*answer_census)(struct vb_device *device, uint32_t census);
 };
 
 struct vb_device {
@@ -43,7 +45,7 @@ struct vb_device {
 	struct vb_watch doorbell, hub_watch;
 	struct vb_timer events_again;
 	bool takes_datagram_packets;
-	uint32_t departures; /* of the host's, as last acted on */
+	uint32_t departures, census; /* of the host's, as last acted on */
 
 	_Atomic vb_time explained_at; /* the second in which failures were last explained */
 	atomic_uint explained;	      /* and how many */

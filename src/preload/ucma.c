@@ -2,7 +2,6 @@
 #include "device/ucma.h"
 #include "preload/next.h"
 
-#include <linux/netlink.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
@@ -63,16 +62,6 @@ VB_EXPORT int __fxstat(int version VB_UNUSED, int fd, struct stat *status)
 VB_EXPORT int __fxstat64(int version VB_UNUSED, int fd, struct stat64 *status)
 {
 	return fstat64(fd, status);
-}
-
-/* Over this netlink family the kernel would tell of its own devices. */
-VB_EXPORT int socket(int family, int type, int protocol)
-{
-	if (family == AF_NETLINK && protocol == NETLINK_RDMA) {
-		errno = EPROTONOSUPPORT;
-		return -1;
-	}
-	return VB_NEXT(socket)(family, type, protocol);
 }
 
 /* librdmacm asks this daemon for routes, and it knows only the kernel's devices. */

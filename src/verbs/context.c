@@ -2,6 +2,7 @@
 #include "device/ucma.h"
 #include "hub/protocol/sysfs.h"
 #include "util/log.h"
+#include "verbs/census.h"
 #include "verbs/exports.h"
 #include "verbs/sharing.h"
 #include "verbs/xrc_target.h"
@@ -139,7 +140,13 @@ static void announce(struct vb_device *device, const struct vb_event *event)
 		vb_ucma_set_device_failed(device->config.device, true);
 }
 
+static void answer_census(struct vb_device *device, uint32_t census)
+{
+	vb_census_answer(device, census, vb_contexts());
+}
+
 static const struct vb_device_ops device_ops = {
+	.answer_census = answer_census,
 	.announce = announce,
 	.answer = answer,
 	.news = vb_xrc_targets_process_events,

@@ -49,9 +49,7 @@ static void describe_device(struct ibv_context *context, const struct vb_port *p
 		.vendor_part_id = VB_PART_ID,
 		.max_qp = (int)queue_mem->qp_slots - VB_FIRST_QP_SLOT,
 		.max_qp_wr = VB_MAX_WR,
-		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_PORT_ACTIVE_EVENT |
-				    IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_MEM_WINDOW |
-				    IBV_DEVICE_MEM_WINDOW_TYPE_2B,
+		.device_cap_flags = vb_device_cap_flags(kind_of(context)),
 		.max_sge = VB_MAX_SGE,
 		.max_sge_rd = VB_MAX_SGE,
 		.max_cq = (int)vb_max_cqs(queue_mem),
@@ -72,9 +70,6 @@ static void describe_device(struct ibv_context *context, const struct vb_port *p
 	};
 	if (kind_of(context) == VB_KIND_IWARP)
 		return;
-	attr->device_cap_flags |= IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_XRC;
-	if (kind_of(context) == VB_KIND_IB)
-		attr->device_cap_flags |= IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR;
 	attr->max_ah = VB_MAX_AHS;
 	attr->max_mcast_grp = attr->max_mcast_qp_attach = VB_MAX_ATTACHMENTS;
 	attr->max_total_mcast_qp_attach = VB_MAX_ATTACHMENTS;
@@ -158,7 +153,7 @@ static int query_port(struct ibv_context *context, uint8_t number, struct ibv_po
 		.max_msg_sz = VB_MAX_MESSAGE,
 		.pkey_tbl_len = port.pkey_count,
 		.lid = port.lid,
-		.sm_lid = port.lid,
+		.sm_lid = port.lid ? VB_SM_LID : 0,
 		.max_vl_num = 1,
 		.active_width = LINK_WIDTH,
 		.active_speed = LINK_SPEED,

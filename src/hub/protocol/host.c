@@ -8,6 +8,19 @@
 /* A hub that died while writing must not hang us; the link reports its death. */
 #define PATIENCE_US 1000000
 
+uint32_t vb_device_cap_flags(enum vb_kind kind)
+{
+	uint32_t flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_PORT_ACTIVE_EVENT |
+			 IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_MEM_WINDOW |
+			 IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+
+	if (kind != VB_KIND_IWARP)
+		flags |= IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_XRC;
+	if (kind == VB_KIND_IB)
+		flags |= IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR;
+	return flags;
+}
+
 void vb_host_port(const struct vb_host *host, unsigned index, struct vb_port *port)
 {
 	uint32_t rounds = 0, slept = 0;

@@ -7,6 +7,7 @@
 #define VB_VENDOR_ID 0x02fe00 /* a locally administered OUI */
 #define VB_PART_ID 1
 #define VB_GIDS 32
+#define VB_SM_LID 1 /* a host's InfiniBand ports are one subnet */
 /* Programs of one host may each name other devices. A set of ports fits in 32 bits. */
 #define VB_MAX_PORTS 32
 #define VB_MAX_ATTACHMENTS 1024
@@ -55,6 +56,7 @@ struct vb_host {
 	_Atomic uint32_t port_version; /* odd while `ports` is being written */
 	_Atomic uint32_t port_count;
 	struct vb_port ports[VB_MAX_PORTS];
+	_Atomic uint32_t census;	 /* see nldev.h */
 	_Atomic uint32_t faults_version; /* changes with the fabric's state */
 
 	_Atomic uint32_t attachments_used; /* no entry from here on is in use */
@@ -69,6 +71,9 @@ static inline bool vb_host_alive(const struct vb_host *host, vb_process_id id)
 {
 	return vb_load(&host->processes[vb_process_slot(id)].id) == id;
 }
+
+/* IBV_DEVICE_*. */
+uint32_t vb_device_cap_flags(enum vb_kind kind);
 
 /* Takes a consistent copy. */
 void vb_host_port(const struct vb_host *host, unsigned index, struct vb_port *port);

@@ -6,7 +6,7 @@
 #include <linux/netlink.h>
 #include <string.h>
 
-/* Appends an attribute to a message, whose buffer has room. Returns it, for vb_netlink_end_nest. */
+/* Appends an attribute to a message, whose buffer has room. */
 static inline struct nlattr *vb_netlink_put(struct nlmsghdr *message, uint16_t type,
 					    const void *value, size_t size)
 {
@@ -18,6 +18,19 @@ static inline struct nlattr *vb_netlink_put(struct nlmsghdr *message, uint16_t t
 		memcpy(attribute + 1, value, size);
 	message->nlmsg_len += NLA_HDRLEN + NLA_ALIGN(size);
 	return attribute;
+}
+
+#define VB_NETLINK_PUT(message, type, c_type, value)                                               \
+	vb_netlink_put(message, type, &(c_type){ value }, sizeof(c_type))
+
+static inline void vb_netlink_put_string(struct nlmsghdr *message, uint16_t type, const char *text)
+{
+	vb_netlink_put(message, type, text, strlen(text) + 1);
+}
+
+static inline struct nlattr *vb_netlink_begin_nest(struct nlmsghdr *message, uint16_t type)
+{
+	return vb_netlink_put(message, type, NULL, 0);
 }
 
 /* Makes an attribute hold all that have been appended after it. */

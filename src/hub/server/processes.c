@@ -62,6 +62,9 @@ static int join(struct vb_hub_state *state, struct vb_serve *call)
 	state->hub.host->processes[slot].wire = client->config.wire;
 	state->hub.host->processes[slot].port = client->port->shared->index;
 	vb_store_release(&state->hub.host->processes[slot].id, client->id);
+	/* A census may be under way. */
+	if (vb_load(&state->hub.host->census))
+		vb_hub_ring(&state->hub, client);
 	reply_with_id(call, client->id);
 	return 0;
 }

@@ -194,3 +194,11 @@ size_t vb_id_list(const struct vb_hub_port *port, uint32_t first, struct vb_cma_
 			describe(table.slots[handle], &list[count++]);
 	return count;
 }
+
+void vb_ids_visit(const struct vb_hub_port *port, void (*visit)(const struct vb_id *, void *),
+		  void *argument)
+{
+	for (uint32_t handle = 0; handle < table.size; handle++)
+		if (table.slots[handle] && concerns(table.slots[handle], port))
+			visit(table.slots[handle], argument);
+}

@@ -134,6 +134,8 @@ void vb_ids_lose_device(const struct vb_hub_port *port, const struct vb_client *
 /* Returns how many of a port's ids, from handle `first` on, it has described. */
 size_t vb_id_list(const struct vb_hub_port *port, uint32_t first, struct vb_cma_connection *list,
 		  size_t room);
+void vb_ids_visit(const struct vb_hub_port *port, void (*visit)(const struct vb_id *, void *),
+		  void *argument);
 void vb_id_free_table(void);
 
 /* ports.c */

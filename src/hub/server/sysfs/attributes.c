@@ -85,7 +85,7 @@ static void describe_port(struct vb_tree *tree, const struct vb_port *port, enum
 	vb_tree_file(tree, "rate", "100 Gb/sec (4X EDR)");
 	vb_tree_file(tree, "lid", "0x%x", port->lid);
 	vb_tree_file(tree, "lid_mask_count", "0");
-	vb_tree_file(tree, "sm_lid", "0x%x", port->lid);
+	vb_tree_file(tree, "sm_lid", "0x%x", ib ? VB_SM_LID : 0);
 	vb_tree_file(tree, "sm_sl", "0");
 	vb_tree_file(tree, "cap_mask", "0x%08x",
 		     IBV_PORT_CM_SUP | (kind == VB_KIND_ROCE ? IBV_PORT_IP_BASED_GIDS : 0));
