@@ -24,20 +24,10 @@ void vb_cm_connect(struct vb_cm_conn *conn, struct vb_cm_msg *msg, vb_time now)
 	vb_cm_await(conn, msg->kind == VB_CM_REQ ? VB_CM_AWAIT_REP : VB_CM_AWAIT_SIDR_REP, now);
 }
 
-static int answer_sidr(struct vb_cm_conn *conn, struct vb_cm_msg *msg, enum vb_sidr_status status,
-		       vb_time now)
-{
-	msg->kind = VB_CM_SIDR_REP;
-	msg->reason = status;
-	vb_cm_send(conn, msg);
-	vb_cm_finish(conn, VB_CM_CLOSED, now);
-	return 0;
-}
-
 int vb_cm_accept(struct vb_cm_conn *conn, struct vb_cm_msg *msg, vb_time now)
 {
 	if (conn->state == VB_CM_AWAIT_SIDR_ANSWER)
-		return answer_sidr(conn, msg, VB_SIDR_VALID, now);
+		return vb_cm_answer_sidr(conn, msg, VB_SIDR_VALID, now);
 	if (conn->state != VB_CM_AWAIT_ACCEPT)
 		return -EINVAL;
 	msg->kind = VB_CM_REP;

@@ -198,10 +198,20 @@ struct vb_cm_msg vb_cm_timeout_reject(const struct vb_cm_conn *conn)
 				   .info_length = sizeof(conn->guid) };
 }
 
+int vb_cm_answer_sidr(struct vb_cm_conn *conn, struct vb_cm_msg *msg, enum vb_sidr_status status,
+		      vb_time now)
+{
+	msg->kind = VB_CM_SIDR_REP;
+	msg->reason = status;
+	vb_cm_send(conn, msg);
+	vb_cm_finish(conn, VB_CM_CLOSED, now);
+	return 0;
+}
+
 int vb_cm_reject(struct vb_cm_conn *conn, struct vb_cm_msg *msg, vb_time now)
 {
 	if (conn->state == VB_CM_AWAIT_SIDR_ANSWER)
-		return answer_sidr(conn, msg, VB_SIDR_REJECTED, now);
+		return vb_cm_answer_sidr(conn, msg, VB_SIDR_REJECTED, now);
 	if (conn->state == VB_CM_AWAIT_ACCEPT)
 		msg->subject = VB_CM_ABOUT_REQ;
 	else if (conn->state == VB_CM_AWAIT_CONFIRM)

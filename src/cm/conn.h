@@ -41,6 +41,8 @@ void vb_cm_repeat(struct vb_cm_conn *conn);
 void vb_cm_await(struct vb_cm_conn *conn, enum vb_cm_state state, vb_time now);
 
 /* Sends a DREP, and moves to VB_CM_TIME_WAIT. */
+int vb_cm_answer_sidr(struct vb_cm_conn *conn, struct vb_cm_msg *msg, enum vb_sidr_status status,
+		      vb_time now);
 void vb_cm_answer_disconnect(struct vb_cm_conn *conn, vb_time now);
 
 /* The REJ with which one side says that it has stopped waiting. */

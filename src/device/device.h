@@ -49,6 +49,7 @@ struct vb_device {
 
 	_Atomic vb_time explained_at; /* the second in which failures were last explained */
 	atomic_uint explained;	      /* and how many */
+	atomic_bool explained_lid;    /* see vb_explain_address */
 };
 
 static inline const char *vb_device_name(const struct vb_device *device)

@@ -1,6 +1,7 @@
 #include "device/explain.h"
 
 #include "core/sq.h"
+#include "device/route.h"
 #include "util/log.h"
 #include "util/units.h"
 
@@ -10,7 +11,7 @@
 #define LINES_PER_SECOND 20
 
 struct phrase {
-	char text[256];
+	char text[320];
 };
 
 static bool may_speak(struct vb_device *device)
@@ -28,48 +29,96 @@ static struct phrase name_peer(const struct vb_path *path, uint32_t qpn)
 
 	if (path->local)
 		snprintf(peer.text, sizeof(peer.text), "QP %#x on this host", qpn);
+	else if (path->slid)
+		snprintf(peer.text, sizeof(peer.text), "QP %#x at LID %u", qpn, path->dlid);
 	else if (path->global)
 		snprintf(peer.text, sizeof(peer.text), "QP %#x at %s", qpn,
 			 vb_addr_format(&path->dest).text);
-	else if (path->dlid)
-		snprintf(peer.text, sizeof(peer.text), "QP %#x at LID %u", qpn, path->dlid);
 	else
 		snprintf(peer.text, sizeof(peer.text), "its peer");
 	return peer;
 }
 
-/* Without --netdev every host is 127.0.0.1, so a peer elsewhere is taken for one here. */
-static bool may_be_elsewhere(const struct vb_device *device, const struct vb_qp *qp)
+/* Without --netdev every host has the same address, so a peer elsewhere is taken for one here. */
+static const char *hint_of_elsewhere(const struct vb_device *device, const struct vb_qp *qp)
 {
-	return qp->path.local && !device->nic.config->netdev[0] &&
-	       !vb_load(&qp->shared->stats.requests) && !qp->shared->established;
+	if (!qp->path.local || device->nic.config->netdev[0] ||
+	    vb_load(&qp->shared->stats.requests) || qp->shared->established)
+		return "";
+	if (device->nic.hca.kind == VB_KIND_IB)
+		return " (InfiniBand reaches no other machine, and a peer here needs the same "
+		       "--dir)";
+	return " (a peer on another machine needs --netdev, and one here the same --dir)";
+}
+
+/* For an InfiniBand path that leads to no port, or not to that of its QP. */
+static struct phrase blame_lid(const struct vb_device *device, const struct vb_path *path)
+{
+	const struct vb_host *host = device->nic.host;
+	unsigned lids = vb_load(&host->port_count);
+	struct phrase why;
+
+	if (path->dlid < 1 || path->dlid > lids)
+		snprintf(why.text, sizeof(why.text),
+			 "no port has LID %u: set ah_attr.dlid to what ibv_query_port gives the "
+			 "peer "
+			 "(this port has %u)",
+			 path->dlid, path->slid);
+	else if (path->global && !vb_port_has_gid(&host->ports[path->dlid - 1], &path->dest))
+		snprintf(why.text, sizeof(why.text),
+			 "the port with LID %u does not have the GID %s", path->dlid,
+			 vb_addr_format(&path->dest).text);
+	else
+		snprintf(why.text, sizeof(why.text),
+			 "LID %u is that of another device than the one with that QP", path->dlid);
+	return why;
+}
+
+static const char *likely_cause(const struct vb_device *device, const struct vb_qp *qp)
+{
+	const struct vb_host *host = device->nic.host;
+	const struct vb_host_process *peer = &host->processes[vb_qpn_slot(qp->attr.dest_qp_num)];
+
+	if (!device->nic.port.up)
+		return "the port is down";
+	if (!qp->path.local && vb_host_find_port(host, &qp->path.dest) >= 0)
+		return "that GID is of another device than the one with that QP";
+	if (qp->path.local && !host->ports[qp->path.port].up)
+		return "the peer's port is down";
+	if (qp->path.local && !vb_load(&peer->id))
+		return "the peer's process has ended";
+	if (qp->path.local && !device->nic.config->wire)
+		return "the peer's QP is not ready, or has another QP number, PSN or partition in "
+		       "mind";
+	return "the path is down, or the peer has gone or is not connected to this QP";
 }
 
 static struct phrase explain_silence(const struct vb_device *device, const struct vb_qp *qp)
 {
-	const struct vb_host_process *peer =
-		&device->nic.host->processes[vb_qpn_slot(qp->attr.dest_qp_num)];
-	const char *cause = "the path is down, or the peer has gone or is not connected to this QP";
-	const char *hint = "";
 	vb_time timeout = vb_ack_timeout(qp->attr.timeout);
 	unsigned tries = qp->attr.retry_cnt + 1u;
+	bool up = device->nic.port.up;
+	char wait[64] = "";
 	struct phrase why;
 
-	if (!device->nic.port.up)
-		cause = "the port is down";
-	else if (qp->path.local && !vb_load(&peer->id))
-		cause = "the peer's process has ended";
-	else if (qp->path.local && !device->nic.config->wire)
-		cause = "the peer's QP is not ready, or has another QP number, PSN or partition in "
-			"mind";
-	if (device->nic.port.up && may_be_elsewhere(device, qp))
-		hint = " (a peer on another machine needs --netdev, and one here the same --dir)";
-	if (timeout == VB_NEVER)
-		snprintf(why.text, sizeof(why.text), "no answer; probably %s%s", cause, hint);
+	if (timeout != VB_NEVER)
+		snprintf(wait, sizeof(wait), " for %s (%u tries)",
+			 vb_format_duration(timeout * tries).text, tries);
+	if (up && device->nic.hca.kind == VB_KIND_IB && !qp->path.local)
+		snprintf(why.text, sizeof(why.text), "no answer%s; %.160s", wait,
+			 blame_lid(device, &qp->path).text);
 	else
-		snprintf(why.text, sizeof(why.text), "no answer for %s (%u tries); probably %s%s",
-			 vb_format_duration(timeout * tries).text, tries, cause, hint);
+		snprintf(why.text, sizeof(why.text), "no answer%s; probably %s%s", wait,
+			 likely_cause(device, qp), up ? hint_of_elsewhere(device, qp) : "");
 	return why;
+}
+
+void vb_explain_address(struct vb_device *device, const struct vb_path *path)
+{
+	if (device->nic.hca.kind == VB_KIND_IB && !path->local &&
+	    path->dlid < VB_FIRST_MULTICAST_LID && !atomic_exchange(&device->explained_lid, true))
+		vb_warn("what is sent with this address handle will be lost, since %s",
+			blame_lid(device, path).text);
 }
 
 static const char *cause_of(enum ibv_wc_status status)

@@ -6,6 +6,9 @@
 /* For vb_hca_ops.failed. */
 void vb_explain_request(struct vb_hca *hca, struct vb_qp *qp, enum ibv_wc_status status);
 
+/* For a new address handle. No completion tells of a datagram that goes nowhere. */
+void vb_explain_address(struct vb_device *device, const struct vb_path *path);
+
 /* For the events that end a QP or a CQ; it says nothing of others. */
 void vb_explain_event(struct vb_device *device, const struct vb_event *event);
 

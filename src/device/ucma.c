@@ -14,6 +14,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #define READER_PATIENCE (50 * VB_MS)
@@ -115,26 +116,23 @@ bool vb_ucma_is_channel(mode_t mode)
 
 /*
  * The events behind a channel's byte have gone, so poll must stop reporting it. Another thread
- * may take the byte first: splice, unlike read, can decline to block on a blocking pipe.
+ * may take the byte first: vmsplice, unlike read, can decline to block on a blocking pipe.
  */
 static void withdraw_signal(int fd, uint64_t inode)
 {
 	struct vb_call call = { .type = VB_CM_RESIGNAL,
 				.request = &inode,
 				.request_size = sizeof(inode) };
-	int sink[2];
+	char sink[8];
 
-	if (pipe2(sink, O_CLOEXEC) < 0)
-		return;
-	splice(fd, NULL, sink[1], NULL, PIPE_BUF, SPLICE_F_NONBLOCK);
-	close(sink[0]);
-	close(sink[1]);
+	vmsplice(fd, &(struct iovec){ sink, sizeof(sink) }, 1, SPLICE_F_NONBLOCK);
 	vb_hub_client_call(hub_client, &call);
 }
 
+/* `fd` is a negative errno if the socket could not be received. */
 static void take_socket(struct vb_ucma_reply *reply, bool is_event, int fd)
 {
-	int err = vb_process_take_over(&reply->handover, fd);
+	int err = fd < 0 ? fd : vb_process_take_over(&reply->handover, fd);
 
 	if (err && is_event) {
 		reply->response.event.event = VB_CMA_CONNECT_ERROR;
@@ -153,11 +151,12 @@ static int call_hub(int fd, const struct vb_ucma_request *request, struct vb_ucm
 				.reply_size = sizeof(*reply) };
 	int err = vb_hub_client_call(hub_client, &call);
 
-	if (err)
+	/* The hub has acted all the same, and an event must not be lost with its socket. */
+	if (err && err != -EMFILE)
 		return err;
-	if (call.reply_fd_count)
+	if (err || call.reply_fd_count)
 		take_socket(reply, request->header.cmd == RDMA_USER_CM_CMD_GET_EVENT,
-			    call.reply_fds[0]);
+			    err ? err : call.reply_fds[0]);
 	if (reply->stale && request->old_channel)
 		withdraw_signal((int)request->args.migrate_id.fd, request->old_channel);
 	else if (reply->stale)

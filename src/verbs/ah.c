@@ -1,4 +1,5 @@
 /* Address handles. */
+#include "device/explain.h"
 #include "util/bytes.h"
 #include "util/log.h"
 #include "verbs/exports.h"
@@ -42,6 +43,7 @@ VB_EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *ibv_pd, struct ibv_ah_attr
 					   vb_object_add(&ah->object, context, ah, destroy_ah) };
 		ah->ah.pd = pd->pd;
 		pd->pd->users++;
+		vb_explain_address(device, &ah->ah.path);
 		device->nic.hca.ah_count++;
 	}
 	return vb_object_finish(context, ah, err);

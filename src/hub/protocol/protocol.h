@@ -71,7 +71,8 @@ int vb_message_send(int socket_fd, struct vb_message *message);
 
 /*
  * Never blocks. Returns 0, -EAGAIN, or -EIO at the end of the stream. After -EMSGSIZE (the body
- * did not fit) and -EMFILE (the descriptors did not) the header is good and nothing is held.
+ * did not fit) and -EMFILE (the descriptors did not) the header is good and nothing is held;
+ * after the latter the body is there too.
  */
 int vb_message_receive(int socket_fd, struct vb_message *message);
 

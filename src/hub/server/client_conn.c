@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#define REPEAT_AFTER (10 * VB_SECOND)
 #define SERVICE_MASK (~UINT32_C(0xff))
-#define OUT_OF_FILES "the hub has run out of descriptors; raise the hard limit of 'ulimit -n'"
 
 /* Tells the services that come before `end`. */
 static void announce_leaving(struct vb_hub_state *state, struct vb_client *client,
@@ -103,6 +103,18 @@ static int dispatch(struct vb_hub_state *state, struct vb_serve *call)
 	return -EOPNOTSUPP;
 }
 
+/* A thousand connections may fail for one reason. */
+static void take_explanation(struct vb_client_conn *conn, char text[VB_EXPLANATION_BYTES])
+{
+	if (*conn->explanation && (strcmp(conn->explanation, conn->explained) != 0 ||
+				   vb_now() - conn->explained_at > REPEAT_AFTER)) {
+		memcpy(text, conn->explanation, strlen(conn->explanation));
+		memcpy(conn->explained, conn->explanation, sizeof(conn->explained));
+		conn->explained_at = vb_now();
+	}
+	*conn->explanation = '\0';
+}
+
 static int send_reply(struct vb_client_conn *conn, struct vb_serve *call, int result)
 {
 	struct vb_message reply = { .header = { .type = call->type, .result = result },
@@ -112,8 +124,7 @@ static int send_reply(struct vb_client_conn *conn, struct vb_serve *call, int re
 	int err;
 
 	memcpy(reply.fds, call->reply_fds, sizeof(reply.fds));
-	memcpy(reply.header.explanation, conn->explanation, strlen(conn->explanation));
-	*conn->explanation = '\0';
+	take_explanation(conn, reply.header.explanation);
 	err = vb_message_send(conn->watch.fd, &reply);
 	if (call->close_reply_fds)
 		vb_close_all(call->reply_fds, call->reply_fd_count);
@@ -142,9 +153,10 @@ static void conn_readable(struct vb_watch *watch, uint32_t events VB_UNUSED)
 	}
 	memcpy(call.fds, message.fds, sizeof(call.fds));
 	if (result == -EMFILE)
-		vb_hub_explain(&conn->client, 0, OUT_OF_FILES);
+		vb_hub_explain(&conn->client, 0, VB_HUB_OUT_OF_FILES);
 	if (!result)
 		result = dispatch(state, &call);
+	vb_hub_explain_status(&conn->client, result);
 	vb_close_all(call.fds, call.fd_count);
 	/* It will see the socket close once the hub lock is free, and start a new hub. */
 	if (state->leaving && !conn->greeted)
@@ -176,7 +188,7 @@ void vb_client_conn_accept(struct vb_hub_state *state, int fd)
 /* Closing on an unread hello would discard the reply, so this waits a moment for it. */
 void vb_client_conn_reject(int fd)
 {
-	struct vb_message reply = { .header = { VB_HOST_HELLO, -ENFILE, OUT_OF_FILES } };
+	struct vb_message reply = { .header = { VB_HOST_HELLO, -ENFILE, VB_HUB_OUT_OF_FILES } };
 	struct pollfd hello = { .fd = fd, .events = POLLIN };
 	char byte;
 

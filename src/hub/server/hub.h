@@ -97,6 +97,18 @@ void vb_hub_register(struct vb_hub_service *service);
  */
 int vb_hub_explain(struct vb_client *client, int err, const char *format, ...) VB_PRINTF(3, 4);
 
+#define VB_HUB_OUT_OF_FILES                                                                        \
+	"the hub has run out of descriptors; raise the hard limit of 'ulimit -n'"
+
+/* Explains a status that tells of one of the hub's limits, unless something has been explained. */
+void vb_hub_explain_status(struct vb_client *client, int status);
+
+/*
+ * Whether a new descriptor may stay open for long. The last few are for moments, so that a hub at
+ * its limit can still look things up, and tell a peer why it is turned away.
+ */
+bool vb_hub_may_keep(int fd);
+
 /* Rings the doorbell of one joined client, or of all if it is NULL. */
 void vb_hub_ring(struct vb_hub *hub, struct vb_client *client);
 

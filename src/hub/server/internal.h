@@ -21,6 +21,8 @@ struct vb_client_conn {
 	bool greeted;
 	char program[VB_PROGRAM_BYTES];
 	char explanation[VB_EXPLANATION_BYTES];
+	char explained[VB_EXPLANATION_BYTES]; /* the one before, and when it went out */
+	vb_time explained_at;
 	int queue_mem_fd, doorbell_fd;
 	struct vb_list published;
 };

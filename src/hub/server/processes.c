@@ -112,6 +112,8 @@ static int publish(struct vb_client_conn *conn, uint64_t name, struct vb_serve *
 
 	if (call->fd_count != 1)
 		return -EINVAL;
+	if (!vb_hub_may_keep(call->fds[0]))
+		return -EMFILE;
 	entry = malloc(sizeof(*entry));
 	if (!entry)
 		return -ENOMEM;
@@ -189,7 +191,14 @@ static int serve_group(struct vb_host *host, struct vb_serve *call)
 		}
 		return 0;
 	}
-	return call->type == VB_HOST_ATTACH ? attach(host, request) : -EINVAL;
+	if (call->type != VB_HOST_ATTACH)
+		return -EINVAL;
+	if (attach(host, request) == 0)
+		return 0;
+	vb_hub_explain(call->client, 0,
+		       "this host's QPs are in %d multicast groups, which is the limit",
+		       VB_MAX_ATTACHMENTS);
+	return -ENOMEM;
 }
 
 static void add_counters(const struct vb_client_conn *conn, uint64_t totals[VB_COUNTER_COUNT])

@@ -2,8 +2,12 @@
 #include "hub/server/internal.h"
 #include "util/memfd.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/resource.h>
+
+#define SPARE_FDS 16
 
 static struct vb_hub_service *services;
 
@@ -50,9 +54,25 @@ int vb_hub_explain(struct vb_client *client, int err, const char *format, ...)
 	vsnprintf(text, VB_EXPLANATION_BYTES, format, args);
 	va_end(args);
 	length = strlen(text);
-	if (err)
+	if (err == EMFILE)
+		snprintf(text + length, VB_EXPLANATION_BYTES - length, ": " VB_HUB_OUT_OF_FILES);
+	else if (err)
 		snprintf(text + length, VB_EXPLANATION_BYTES - length, ": %s", strerror(err));
 	return -err;
+}
+
+void vb_hub_explain_status(struct vb_client *client, int status)
+{
+	if ((status == -EMFILE || status == -ENFILE) && !*vb_client_conn_of(client)->explanation)
+		vb_hub_explain(client, -status, "a call has failed");
+}
+
+bool vb_hub_may_keep(int fd)
+{
+	struct rlimit files;
+
+	return getrlimit(RLIMIT_NOFILE, &files) < 0 ||
+	       (rlim_t)fd + VB_MIN(SPARE_FDS, files.rlim_cur / 8) < files.rlim_cur;
 }
 
 static void ring(struct vb_client *client)

@@ -61,7 +61,7 @@ int vb_channel_open(struct vb_client *client)
 
 	if (pipe2(ends, O_CLOEXEC) < 0)
 		return vb_hub_explain(client, errno, "the hub cannot make another event channel");
-	err = adopt_pipe(client, ends[1]);
+	err = vb_hub_may_keep(ends[1]) ? adopt_pipe(client, ends[1]) : -EMFILE;
 	if (!err)
 		return ends[0];
 	close(ends[0]);

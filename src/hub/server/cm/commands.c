@@ -198,6 +198,7 @@ static int get_event(struct command *command)
 
 	if (!id)
 		return -EAGAIN;
+	vb_hub_explain_status(command->channel->client, (int)event->status);
 	command->channel->reader = command->request->thread;
 	if (event->event == VB_CMA_ESTABLISHED)
 		take_handover(command, id);
@@ -405,6 +406,7 @@ int vb_ucma_serve(struct vb_client *client, const struct vb_ucma_request *reques
 		return -1;
 	}
 	reply->status = run(&command);
+	vb_hub_explain_status(client, reply->status);
 	reply->stale = vb_channel_signal(command.channel);
 	return command.handover_fd;
 }

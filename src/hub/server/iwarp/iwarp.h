@@ -4,6 +4,10 @@
 #include "hub/protocol/iwarp.h"
 #include "hub/server/cm/backend.h"
 
+/* The private data with which a listener at its limit rejects a request. */
+#define VB_IWARP_OUT_OF_FILES                                                                      \
+	"the listener's hub has run out of descriptors; raise 'ulimit -n' there"
+
 /* What an id's `backend_data` points to: the first member of a listener or of a session. */
 enum vb_iwarp_role {
 	VB_IWARP_LISTENER,

@@ -40,6 +40,7 @@ static void connection_came(struct vb_watch *watch, uint32_t events VB_UNUSED)
 			drop_oldest(listener);
 		vb_iwarp_greet(listener, fd);
 	} else if (errno != EAGAIN && errno != ECONNABORTED) {
+		vb_hub_explain(listener->id->client, errno, "a connection has had to wait");
 		watch_all(listener, 0);
 		vb_timer_set(&listener->id->hub->loop.timers, &listener->resume, vb_now() + PAUSE);
 	}

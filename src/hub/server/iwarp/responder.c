@@ -59,6 +59,12 @@ static void announce(struct vb_session *session, const struct vb_mpa_frame *requ
 		vb_session_close(session);
 		return;
 	}
+	if (!vb_hub_may_keep(session->watch.fd)) {
+		vb_hub_explain(session->listener->id->client, EMFILE,
+			       "a connection was turned away");
+		turn_away(session, VB_IWARP_OUT_OF_FILES);
+		return;
+	}
 	owner = vb_hub_find_port(session->hub, &local.addr);
 	if (owner && vb_client_has_port(session->listener->id->client, owner) &&
 	    !vb_cma_find_device(session->listener->id->client, &local.addr)) {
@@ -123,7 +129,9 @@ int vb_iwarp_accept(struct vb_session *session, const struct rdma_ucm_conn_param
 
 int vb_iwarp_reject(struct vb_session *session, const void *private_data, size_t length)
 {
-	if (session->state != VB_SESSION_AWAIT_ACCEPT)
+	/* The socket that an rdma_accept was to get may never have arrived. */
+	if (session->role != VB_IWARP_RESPONDER ||
+	    (session->state != VB_SESSION_AWAIT_ACCEPT && session->state != VB_SESSION_AWAIT_START))
 		return -EINVAL;
 	reject(session, private_data, length);
 	vb_session_close(session);

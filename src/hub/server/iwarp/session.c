@@ -156,6 +156,11 @@ void vb_session_report_failure(struct vb_session *session, int err,
 	if (frame)
 		param = vb_session_param(frame);
 	vb_cma_report(session->id, type, err, &param);
+	if (param.private_data_len == strlen(VB_IWARP_OUT_OF_FILES) &&
+	    memcmp(param.private_data, VB_IWARP_OUT_OF_FILES, param.private_data_len) == 0)
+		vb_hub_explain(session->id->client, 0,
+			       "%s refused a connection: " VB_IWARP_OUT_OF_FILES,
+			       vb_addr_format(&session->id->remote.addr).text);
 }
 
 int vb_session_lend(struct vb_session *session)

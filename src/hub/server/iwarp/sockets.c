@@ -105,6 +105,10 @@ static int dial_from(const struct vb_cma_id *id, uint16_t port)
 
 	if (fd < 0)
 		return fd;
+	if (!vb_hub_may_keep(fd)) {
+		close(fd);
+		return -EMFILE;
+	}
 	vb_iwarp_pin(id, fd, &dest);
 	if (connect(fd, (struct sockaddr *)&name, length) < 0 && errno != EINPROGRESS)
 		return close_with_errno(fd);
