@@ -151,6 +151,8 @@ int vb_qp_init(struct vb_qp *qp, struct vb_pd *pd, const struct vb_qp_attr *attr
 	if (!err)
 		err = init_queues(qp, attr);
 	slot = err ? err : vb_slots_take(&hca->qp_slots);
+	if (slot < 0 && !err)
+		slot = vb_refuse(ENOMEM, "all of the process's QP numbers are in use");
 	if (slot < 0) {
 		vb_rq_fini(&qp->rq, hca);
 		free(qp->sq.entries);

@@ -63,7 +63,8 @@ int vb_worker_add(struct vb_worker *worker, struct vb_ipc *ipc)
 	if (!err)
 		await_thread(worker);
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	return err ? vb_fail(err, "cannot start the device's thread") : 0;
+	return err ? vb_fail(err, "cannot start the device's thread (see 'ulimit -u' and '-v')")
+		   : 0;
 }
 
 void vb_worker_remove(struct vb_worker *worker, struct vb_ipc *ipc)

@@ -94,7 +94,8 @@ void vb_ipc_disown(struct vb_ipc *ipc)
 
 void vb_ipc_thread_began(struct vb_ipc *ipc)
 {
-	pthread_mutex_lock(&ipc->self.block->life);
+	/* Nobody else ever takes it. Trying keeps it out of the order of the locks. */
+	pthread_mutex_trylock(&ipc->self.block->life);
 	vb_store(&ipc->self.block->thread, gettid());
 }
 

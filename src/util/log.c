@@ -43,15 +43,16 @@ void vb_log_never_off(void)
 
 VB_PRINTF(3, 0) static void emit(enum level level, int err, const char *format, va_list args)
 {
-	char text[768], reason[96], line[sizeof(text) + sizeof(reason) + 16];
+	char text[768], reason[96], line[sizeof(text) + sizeof(reason) + 40];
 	int saved_errno = errno;
 	int length;
 
 	if (current_level() < level)
 		return;
 	vsnprintf(text, sizeof(text), format, args);
-	length = snprintf(line, sizeof(line), "verbena: %s%s%.95s\n", text, err ? ": " : "",
-			  err ? strerror_r(err, reason, sizeof(reason)) : "");
+	length = snprintf(line, sizeof(line), "verbena: %s%s%.95s%s\n", text, err ? ": " : "",
+			  err ? strerror_r(err, reason, sizeof(reason)) : "",
+			  err == EMFILE ? "; raise 'ulimit -n'" : "");
 	if (vb_std_fds_has_stderr())
 		syscall(SYS_write, STDERR_FILENO, line, (size_t)length);
 	errno = saved_errno;
@@ -65,6 +66,17 @@ int vb_log_failure(int err, const char *format, ...)
 	emit(LEVEL_WARN, err, format, args);
 	va_end(args);
 	return err;
+}
+
+void vb_log_refusal(int err, const char *format, ...)
+{
+	static const char *_Atomic latest;
+	bool is_news = err == ENOMEM && atomic_exchange(&latest, format) != format;
+	va_list args;
+
+	va_start(args, format);
+	emit(is_news ? LEVEL_WARN : LEVEL_DEBUG, 0, format, args);
+	va_end(args);
 }
 
 void vb_warn(const char *format, ...)

@@ -15,12 +15,16 @@ void vb_warn(const char *format, ...) VB_PRINTF(1, 2);
 /* For detail that only VERBENA_LOG=debug shows. */
 void vb_debug(const char *format, ...) VB_PRINTF(1, 2);
 
-/* Refuses a call that programs use to probe: explains at debug level, and returns -err. */
-#define vb_refuse(err, ...) (vb_debug(__VA_ARGS__), -(err))
+/*
+ * Refuses a call that programs use to probe: explains at debug level, and returns -err. ENOMEM is
+ * no probe but a limit that has been reached, so that is reported, once for a run of the same.
+ */
+#define vb_refuse(err, ...) (vb_log_refusal(err, __VA_ARGS__), -(err))
 
 /* For the command: VERBENA_LOG=off is meant for the library, and hides none of its own errors. */
 void vb_log_never_off(void);
 
+void vb_log_refusal(int err, const char *format, ...) VB_PRINTF(2, 3);
 int vb_log_failure(int err, const char *format, ...) VB_PRINTF(2, 3);
 
 /* Never 0, even if a failed call left errno so. */

@@ -31,7 +31,7 @@ VB_EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *c
 	if (!channel)
 		return NULL;
 	fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE);
-	err = fd < 0 ? -errno
+	err = fd < 0 ? vb_fail(errno, "cannot create a completion channel")
 		     : vb_ipc_add_channel(vb_context_of(context)->device->nic.ipc, &channel->ipc,
 					  fd);
 	if (!err) {

@@ -1,5 +1,6 @@
 /* Completion queues, classic and extended. */
 #include "util/log.h"
+#include "verbs/census.h"
 #include "verbs/exports.h"
 
 #include <sched.h>
@@ -135,6 +136,11 @@ static int destroy_cq(struct vb_object *object)
 	if (!cq->cq.users && cq->parent)
 		cq->parent->users--;
 	return vb_cq_fini(&cq->cq);
+}
+
+bool vb_object_is_cq(const struct vb_object *object)
+{
+	return object->destroy == destroy_cq;
 }
 
 static int check_attr(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,

@@ -132,8 +132,11 @@ static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_
 	if (attr->comp_mask || !attr->length || attr->log_align_req > 12)
 		return vb_object_finish(context, dm, -EINVAL);
 	if (attr->length > VB_MAX_DEVICE_MEMORY - device_memory_used)
-		return vb_object_finish(context, dm,
-					attr->length > VB_MAX_DEVICE_MEMORY ? -EINVAL : -ENOMEM);
+		return vb_object_finish(
+			context, dm,
+			vb_refuse(attr->length > VB_MAX_DEVICE_MEMORY ? EINVAL : ENOMEM,
+				  "the device has %d MiB of memory in all",
+				  (int)(VB_MAX_DEVICE_MEMORY >> 20)));
 	dm->length = attr->length;
 	vb_object_add(&dm->object, context, dm, destroy_dm);
 	dm->object.sharing = &dm_sharing;

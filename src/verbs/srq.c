@@ -1,5 +1,6 @@
 /* Shared receive queues, plain and XRC. */
 #include "util/log.h"
+#include "verbs/census.h"
 #include "verbs/exports.h"
 
 #include <stdlib.h>
@@ -13,6 +14,11 @@ static int destroy_srq(struct vb_object *object)
 		srq->xrcd->users--;
 	}
 	return vb_srq_fini(&srq->srq);
+}
+
+bool vb_object_is_srq(const struct vb_object *object)
+{
+	return object->destroy == destroy_srq;
 }
 
 static int make_xrc(struct vb_verbs_srq *srq, const struct ibv_srq_init_attr_ex *attr)

@@ -22,6 +22,7 @@ struct vb_hub_client {
 	pthread_mutex_t lock; /* one call at a time */
 	int fd;
 	struct vb_host *host;
+	bool lacks_fds; /* and has said so */
 };
 
 static int await_reply(struct vb_hub_client *client, struct vb_message *reply)
@@ -33,6 +34,10 @@ static int await_reply(struct vb_hub_client *client, struct vb_message *reply)
 		reply->size = room;
 		err = vb_message_receive(client->fd, reply);
 	}
+	if (err == -EMFILE && !client->lacks_fds)
+		vb_fail(EMFILE, "cannot take a descriptor from the hub");
+	if (err == -EMFILE || reply->fd_count)
+		client->lacks_fds = err;
 	if (err != -EAGAIN)
 		return err;
 	/* A late reply would be taken for the next call's, so the link is finished. */
@@ -95,8 +100,6 @@ static int greet(struct vb_hub_client *client, const struct vb_hello *hello)
 	if (vb_socket_peer(client->fd) < 0)
 		return vb_fail(EACCES, "the hub in %s is another user's", hello->config.dir);
 	err = exchange(client, &call);
-	if (err == -EMFILE)
-		return vb_fail(EMFILE, "cannot link to the hub");
 	if (err)
 		return err == -EIO ? -ESRCH : err;
 	client->host = vb_memfd_map(call.reply_fds[0], sizeof(*client->host));

@@ -105,7 +105,9 @@ static int launch_hub(struct launch *launch, const struct vb_config *config, int
 	posix_spawnattr_destroy(&launch->attributes);
 	free(launch->environment);
 	launch->argv = NULL;
-	return err ? vb_fail(err, "cannot start %s as the hub", launch->path) : 0;
+	return err ? vb_fail(err, "cannot start %s as the hub%s", launch->path,
+			     err == EAGAIN ? " (see 'ulimit -u')" : "")
+		   : 0;
 }
 
 /* Relays what the hub prints as it starts. A zero byte after that means success. */
