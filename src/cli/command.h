@@ -27,9 +27,6 @@ void vb_command_register(struct vb_command *command);
 /* The absolute path of the running `verbena`. */
 const char *vb_self_path(void);
 
-/* Whether there is a file where a shell would look for the program `name`. */
-bool vb_program_exists(const char *name);
-
 /* Whether this process has Verbena's library preloaded. */
 bool vb_is_preloaded(void);
 

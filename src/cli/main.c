@@ -1,5 +1,6 @@
 /* The `verbena` command: finds the subcommand and runs it. */
 #include "cli/options.h"
+#include "cli/program.h"
 #include "util/log.h"
 #include "util/std_fds.h"
 

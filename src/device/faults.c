@@ -2,6 +2,7 @@
 
 #include "device/explain.h"
 #include "hub/protocol/faults.h"
+#include "util/host_name.h"
 #include "util/log.h"
 
 #include <errno.h>
@@ -45,7 +46,7 @@ static bool is_victim(const struct vb_device *device, const struct vb_fault *fau
 	if (!fault->live && !*device->nic.config->faults)
 		return false;
 	if (fault->target.scope == VB_SCOPE_HOST &&
-	    !vb_addr_equal(&device->nic.config->address, &fault->target.host))
+	    !vb_host_covers(&fault->target.host, &device->nic.config->address))
 		return false;
 	if (*fault->program &&
 	    strncmp(fault->program, program_invocation_short_name, sizeof(fault->program) - 1) != 0)
@@ -168,6 +169,7 @@ static int follow_hub(struct vb_device *device)
 	}
 	if (file.block) {
 		fstat(file.fd, &status);
+		vb_hub_client_show(device->nic.client, VB_OBSERVER_FABRIC, file.fd);
 		/* Only the mapping is needed, and programs close descriptors behind our back. */
 		close(file.fd);
 		file.fd = -1;

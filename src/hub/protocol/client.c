@@ -21,6 +21,8 @@
 struct vb_hub_client {
 	pthread_mutex_t lock; /* one call at a time */
 	int fd;
+	int observer_fd; /* -1 unless it has joined, under a summary */
+	enum vb_kind kind;
 	struct vb_host *host;
 	bool lacks_fds; /* and has said so */
 };
@@ -110,9 +112,10 @@ static int greet(struct vb_hub_client *client, const struct vb_hello *hello)
 }
 
 /* -ESRCH if no hub is there. */
-static int try_link(struct vb_hub_client *client, const struct vb_hello *hello, int dir_fd)
+static int try_link(struct vb_hub_client *client, const struct vb_hello *hello, int dir_fd,
+		    const char *name)
 {
-	struct sockaddr_un address = vb_hub_address(&hello->config, dir_fd);
+	struct sockaddr_un address = vb_hub_address(hello->config.dir, dir_fd, name);
 	int err;
 
 	client->fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
@@ -129,10 +132,10 @@ static int try_link(struct vb_hub_client *client, const struct vb_hello *hello, 
 	return err;
 }
 
-static int establish(struct vb_hub_client *client, const struct vb_hello *hello)
+static int establish(struct vb_hub_client *client, const struct vb_hello *hello, const char *name)
 {
 	int dir_fd = vb_rundir_open(hello->config.dir);
-	int err = dir_fd < 0 ? dir_fd : try_link(client, hello, dir_fd);
+	int err = dir_fd < 0 ? dir_fd : try_link(client, hello, dir_fd, name);
 
 	for (int tries = 0; err == -ESRCH && !hello->visitor; tries++) {
 		if (tries == OPEN_TRIES) {
@@ -142,13 +145,15 @@ static int establish(struct vb_hub_client *client, const struct vb_hello *hello)
 		vb_sleep(VB_MS * tries * tries / 8);
 		err = vb_spawn_hub(&hello->config);
 		if (!err)
-			err = try_link(client, hello, dir_fd);
+			err = try_link(client, hello, dir_fd, name);
 	}
 	vb_close_all(&dir_fd, 1);
 	return err;
 }
 
-static int open_link(struct vb_hub_client **result, const struct vb_config *config, bool visitor)
+/* `name` is that of the hub's socket. */
+static int open_link(struct vb_hub_client **result, const struct vb_config *config,
+		     const char *name, bool visitor)
 {
 	struct vb_hello *hello = calloc(1, sizeof(*hello));
 	struct vb_hub_client *client = calloc(1, sizeof(*client));
@@ -160,9 +165,11 @@ static int open_link(struct vb_hub_client **result, const struct vb_config *conf
 		hello->visitor = visitor;
 		hello->config = *config;
 		snprintf(hello->program, VB_PROGRAM_BYTES, "%s", program_invocation_short_name);
+		client->observer_fd = -1;
+		client->kind = config->kind;
 		pthread_mutex_init(&client->lock, NULL);
 		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-		err = establish(client, hello);
+		err = establish(client, hello, name);
 		pthread_setcancelstate(cancel_state, NULL);
 	}
 	free(hello);
@@ -175,12 +182,12 @@ static int open_link(struct vb_hub_client **result, const struct vb_config *conf
 
 int vb_hub_client_open(struct vb_hub_client **client, const struct vb_config *config)
 {
-	return open_link(client, config, false);
+	return open_link(client, config, vb_hub_file(config, VB_SOCKET_SUFFIX).name, false);
 }
 
 int vb_hub_client_visit(struct vb_hub_client **client, const struct vb_config *config)
 {
-	return open_link(client, config, true);
+	return open_link(client, config, vb_hub_file(config, VB_SOCKET_SUFFIX).name, true);
 }
 
 static int visit_devices(struct vb_hub_client *client, struct vb_config *config,
@@ -211,7 +218,7 @@ int vb_hub_client_visit_all(const char *dir,
 {
 	struct vb_config config = { .kind = VB_KIND_ROCE };
 	struct dirent **entries;
-	int count = scandir(dir, &entries, NULL, alphasort), visited = 0, err = 0;
+	int count = scandir(dir, &entries, NULL, versionsort), visited = 0, err = 0;
 
 	if (count < 0)
 		return errno == ENOENT ? 0 : vb_fail(errno, "cannot list %s", dir);
@@ -220,7 +227,7 @@ int vb_hub_client_visit_all(const char *dir,
 		struct vb_hub_client *client;
 
 		if (err >= 0 && vb_hub_file_parse(&config, entries[i]->d_name)) {
-			err = vb_hub_client_visit(&client, &config);
+			err = open_link(&client, &config, entries[i]->d_name, true);
 			if (!err) {
 				err = visit_devices(client, &config, visit, argument);
 				vb_hub_client_close(client);
@@ -243,8 +250,19 @@ void vb_hub_client_close(struct vb_hub_client *client)
 		return;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	munmap(client->host, sizeof(*client->host));
-	close(client->fd);
+	vb_close_all((int[]){ client->fd, client->observer_fd }, 2);
 	free(client);
+	pthread_setcancelstate(cancel_state, NULL);
+}
+
+void vb_hub_client_show(struct vb_hub_client *client, enum vb_observer_message type, int fd)
+{
+	int cancel_state;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	if (type == VB_OBSERVER_QUEUE_MEM)
+		client->observer_fd = vb_observer_connect(getenv(VB_OBSERVER_VARIABLE));
+	vb_observer_show(client->observer_fd, type, client->kind, fd);
 	pthread_setcancelstate(cancel_state, NULL);
 }
 

@@ -9,6 +9,7 @@
 
 #include "hub/protocol/config.h"
 #include "hub/protocol/host.h"
+#include "hub/protocol/observer.h"
 
 /* Each service of the hub numbers its calls from its own base, in a header of its own. */
 enum vb_service {
@@ -50,7 +51,7 @@ int vb_hub_client_open(struct vb_hub_client **client, const struct vb_config *co
 int vb_hub_client_visit(struct vb_hub_client **client, const struct vb_config *config);
 
 /*
- * Visits each device of each running hub of `dir` and this network namespace, in order.
+ * Visits each device of each running hub of `dir` and this network namespace or cluster, in order.
  * Returns how many there were, or the first negative errno from `visit`.
  */
 int vb_hub_client_visit_all(const char *dir,
@@ -76,6 +77,9 @@ int vb_hub_client_fd(const struct vb_hub_client *client);
  */
 int vb_hub_client_join(struct vb_hub_client *client, int queue_mem_fd, int doorbell_fd,
 		       vb_process_id *id);
+
+/* Passes a descriptor to the run's summary, if it has one. The queue memory comes first. */
+void vb_hub_client_show(struct vb_hub_client *client, enum vb_observer_message type, int fd);
 
 struct vb_peer_info {
 	vb_process_id id;

@@ -11,6 +11,11 @@
 
 #define PRIVATE_MODE 0700
 
+bool vb_in_cluster(void)
+{
+	return access(VB_CLUSTER_RUNDIR, F_OK) == 0;
+}
+
 static bool others_can_write(const struct stat *status)
 {
 	return status->st_mode & (S_IWGRP | S_IWOTH);
@@ -32,6 +37,8 @@ int vb_rundir_default(char dir[PATH_MAX])
 	const char *parents[] = { "/tmp", "/dev/shm", "/var/tmp", getenv("XDG_RUNTIME_DIR"),
 				  getenv("TMPDIR") };
 
+	if (usable_default(strcpy(dir, VB_CLUSTER_RUNDIR)))
+		return 0;
 	for (size_t i = 0; i < VB_LEN(parents); i++)
 		if (parents[i] && *parents[i] == '/' &&
 		    snprintf(dir, PATH_MAX, "%s/verbena-%u", parents[i], geteuid()) < PATH_MAX &&
@@ -99,20 +106,23 @@ struct vb_hub_file vb_hub_file(const struct vb_config *config, const char *suffi
 
 bool vb_hub_file_parse(struct vb_config *config, const char *name)
 {
-	char kind[8], address[sizeof(struct vb_addr_text)];
+	char kind[8], address[sizeof(struct vb_addr_text)], netns[17];
+	int end = 0;
 
-	return sscanf(name, "%7[^@]@%45[^@]", kind, address) == 2 &&
-	       vb_kind_parse(&config->kind, kind) && vb_addr_parse(&config->address, address) &&
-	       strcmp(name, vb_hub_file(config, VB_SOCKET_SUFFIX).name) == 0;
+	if (sscanf(name, "%7[^@]@%45[^@]@%16[0-9a-f]%n", kind, address, netns, &end) != 3 ||
+	    strcmp(name + end, VB_SOCKET_SUFFIX) != 0)
+		return false;
+	return vb_kind_parse(&config->kind, kind) && vb_addr_parse(&config->address, address) &&
+	       (strcmp(config->dir, VB_CLUSTER_RUNDIR) == 0 ||
+		strtoull(netns, NULL, 16) == network_namespace());
 }
 
-struct sockaddr_un vb_hub_address(const struct vb_config *config, int dir_fd)
+struct sockaddr_un vb_hub_address(const char *dir, int dir_fd, const char *name)
 {
-	struct vb_hub_file file = vb_hub_file(config, VB_SOCKET_SUFFIX);
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	const int room = sizeof(address.sun_path);
 
-	if (snprintf(address.sun_path, room, "%s/%s", config->dir, file.name) >= room)
-		snprintf(address.sun_path, room, "/proc/self/fd/%d/%.80s", dir_fd, file.name);
+	if (snprintf(address.sun_path, room, "%s/%s", dir, name) >= room)
+		snprintf(address.sun_path, room, "/proc/self/fd/%d/%.80s", dir_fd, name);
 	return address;
 }

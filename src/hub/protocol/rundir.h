@@ -10,6 +10,13 @@
 #define VB_LOCK_SUFFIX ".lock"
 #define VB_VIEW_SUFFIX ".view"
 
+/* A file system in memory that exists only inside a cluster, and that all its hosts share. */
+#define VB_CLUSTER_DIR "/dev/shm/.verbena"
+/* One runtime directory serves every host, since launchers copy variables from host to host. */
+#define VB_CLUSTER_RUNDIR VB_CLUSTER_DIR "/run"
+
+bool vb_in_cluster(void);
+
 struct vb_hub_file {
 	char name[96];
 };
@@ -23,8 +30,8 @@ int vb_rundir_open(const char *dir);
 /* A file of the hub for this kind, address and network namespace: "roce@127.0.0.1@NETNS.lock". */
 struct vb_hub_file vb_hub_file(const struct vb_config *config, const char *suffix);
 
-/* If `name` is the socket of a hub in this network namespace, sets its kind and address. */
+/* If `name` is the socket of a hub of this network namespace or cluster, sets kind and address. */
 bool vb_hub_file_parse(struct vb_config *config, const char *name);
 
-/* Where the hub listens. If the path is too long for a socket, it leads through `dir_fd`. */
-struct sockaddr_un vb_hub_address(const struct vb_config *config, int dir_fd);
+/* Where the socket `name` is. If the path is too long for a socket, it leads through `dir_fd`. */
+struct sockaddr_un vb_hub_address(const char *dir, int dir_fd, const char *name);

@@ -108,7 +108,8 @@ static void sweep(int dir_fd)
 
 static int start_listening(struct vb_hub_lock *hub_lock, const struct vb_config *config)
 {
-	struct sockaddr_un address = vb_hub_address(config, hub_lock->dir_fd);
+	struct sockaddr_un address = vb_hub_address(config->dir, hub_lock->dir_fd,
+						    vb_hub_file(config, VB_SOCKET_SUFFIX).name);
 
 	remove_companions(hub_lock->dir_fd, hub_lock->lock.name);
 	hub_lock->listen_fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
