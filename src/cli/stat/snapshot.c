@@ -2,6 +2,7 @@
 
 #include "hub/protocol/cm.h"
 #include "hub/protocol/protocol.h"
+#include "hub/protocol/rundir.h"
 #include "util/log.h"
 
 #include <ctype.h>
@@ -284,7 +285,8 @@ json_object *vb_snapshot_take(const struct vb_config *config, bool in_full)
 	struct survey survey = {
 		.wanted = config,
 		.by_kind = is_set("VERBENA_DEVICE"),
-		.by_address = is_set("VERBENA_ADDRESS") || is_set("VERBENA_NETDEV"),
+		.by_address =
+			is_set("VERBENA_ADDRESS") || (is_set("VERBENA_NETDEV") && !vb_in_cluster()),
 		.in_full = in_full,
 	};
 

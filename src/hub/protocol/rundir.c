@@ -37,7 +37,8 @@ int vb_rundir_default(char dir[PATH_MAX])
 	const char *parents[] = { "/tmp", "/dev/shm", "/var/tmp", getenv("XDG_RUNTIME_DIR"),
 				  getenv("TMPDIR") };
 
-	if (usable_default(strcpy(dir, VB_CLUSTER_RUNDIR)))
+	strcpy(dir, VB_CLUSTER_RUNDIR);
+	if (usable_default(dir))
 		return 0;
 	for (size_t i = 0; i < VB_LEN(parents); i++)
 		if (parents[i] && *parents[i] == '/' &&
