@@ -67,7 +67,7 @@ _verbena() {
 	((COMP_CWORD < 2)) || command+=("${COMP_WORDS[1]}")
 	help=$("${command[@]}" --help 2>/dev/null)
 	[[ ${command[1]:-} != help ]] || help=$("${command[0]}" --help 2>/dev/null)
-	names=$(sed -nE -e '/^Usage: .* COMMAND /,$s/^  ([a-z][a-z-]*)  .*/\1/p' \
+	names=$(sed -nE -e '/^Usage: [a-z ]* COMMAND /,$s/^  ([a-z][a-z-]*)  .*/\1/p' \
 		-e 's/^(Usage:| {6}) verbena [a-z]+ \[?([a-z][a-z|-]*).*/\2/p' <<<"$help" | tr '|' '\n')
 	[[ ${command[1]:-} != fault ]] || names+=$'\n'$(_verbena_faults "$help")
 	if ((COMP_CWORD > 2)) && grep -qxF -- "${COMP_WORDS[2]}" <<<"$names"; then
