@@ -19,7 +19,6 @@
 #include <unistd.h>
 
 #define DEFAULT_HOSTS 2
-#define MAX_DEVICES 8
 
 static const struct vb_usage usage = {
 	.command = "cluster",
@@ -28,8 +27,9 @@ static const struct vb_usage usage = {
 		"and RDMA device, run COMMAND on host0, and end with its status. It needs no "
 		"root.\n"
 		"Inside, 'verbena on host1 -- PROGRAM' and 'ssh host1 PROGRAM' reach the others.\n"
-		"The cluster makes its own network and runtime directory: --netdev and --address\n"
-		"are refused, and --dir is not needed.\n\n"
+		"The cluster makes its own network and runtime directory: --devices counts each\n"
+		"host's interfaces, --netdev and --address are refused, and --dir is not "
+		"needed.\n\n"
 		"Options:\n"
 		"  --hosts N                   how many hosts, up to 128 (default "
 		"2)\n" VB_SUMMARY_HELP,
@@ -55,7 +55,7 @@ static int read_count(const char *option, const char *text, unsigned most, unsig
 static int read_options(struct vb_cluster *cluster, struct vb_summary *summary, int argc,
 			char **argv)
 {
-	const char *devices, *kind;
+	const char *kind;
 
 	/* What the caller's own device is on means nothing to the hosts. */
 	unsetenv("VERBENA_NETDEV");
@@ -64,13 +64,7 @@ static int read_options(struct vb_cluster *cluster, struct vb_summary *summary, 
 		if (!vb_summary_take_option(summary, option) &&
 		    read_count("hosts", optarg, VB_MAX_HOSTS, &cluster->hosts))
 			return VB_EXIT_USAGE;
-	devices = getenv("VERBENA_DEVICES");
 	kind = getenv("VERBENA_DEVICE");
-	if (devices && *devices && read_count("devices", devices, MAX_DEVICES, &cluster->devices))
-		return VB_EXIT_USAGE;
-	if (cluster->hosts * cluster->devices > VB_MAX_MEMBERS)
-		return vb_usage_error("cluster", "a cluster has at most %d devices in all, not %u",
-				      VB_MAX_MEMBERS, cluster->hosts * cluster->devices);
 	if (getenv("VERBENA_NETDEV") || getenv("VERBENA_ADDRESS"))
 		return vb_usage_error("cluster",
 				      "a cluster makes its own interfaces and addresses; "
@@ -125,7 +119,7 @@ static bool is_host_memory(const char *path)
 static int export_settings(const struct vb_cluster *cluster)
 {
 	const char *old_path = getenv("PATH");
-	char netdevs[MAX_DEVICES * IF_NAMESIZE], *path;
+	char netdevs[VB_MAX_DEVICES * IF_NAMESIZE], *path;
 	int length = 0;
 
 	for (unsigned device = 0; device < cluster->devices; device++)
@@ -141,7 +135,7 @@ static int export_settings(const struct vb_cluster *cluster)
 }
 
 /* Returns 0 or an exit status. */
-static int prepare(const struct vb_cluster *cluster, struct vb_config *config)
+static int prepare(struct vb_cluster *cluster, struct vb_config *config)
 {
 	int err = vb_namespaces_enter(), status;
 
@@ -150,19 +144,23 @@ static int prepare(const struct vb_cluster *cluster, struct vb_config *config)
 			strerror(-err), vb_namespaces_remedy(-err));
 		return 1;
 	}
-	if (vb_mounts_for_cluster(cluster))
+	if (vb_mounts_for_cluster())
 		return 1;
 	setenv("VERBENA_DIR", VB_CLUSTER_RUNDIR, 1);
 	status = vb_settle_options(config);
 	if (status)
 		return status;
+	cluster->devices = config->device_count;
+	if (cluster->hosts * cluster->devices > VB_MAX_MEMBERS)
+		return vb_usage_error("cluster", "a cluster has at most %d devices in all, not %u",
+				      VB_MAX_MEMBERS, cluster->hosts * cluster->devices);
 	return is_host_memory(config->capture) || !faults_fit(cluster, config->faults) ||
-	       export_settings(cluster);
+	       vb_mounts_provide_names(cluster) || export_settings(cluster);
 }
 
 static int run_cluster(int argc, char **argv)
 {
-	struct vb_cluster cluster = { .hosts = DEFAULT_HOSTS, .devices = 1 };
+	struct vb_cluster cluster = { .hosts = DEFAULT_HOSTS };
 	struct vb_summary summary = { 0 };
 	struct vb_config config;
 	int status = read_options(&cluster, &summary, argc, argv);

@@ -8,6 +8,7 @@
 #include "cli/command.h"
 #include "hub/protocol/faults.h"
 #include "hub/protocol/protocol.h"
+#include "hub/protocol/sysfs.h"
 #include "util/log.h"
 
 #include <errno.h>
@@ -44,11 +45,10 @@ static void spread_pids(const struct vb_cluster *cluster, unsigned host)
 	vb_write_setting("/proc/sys/kernel/ns_last_pid", "%ld", host * range + 1);
 }
 
-static int become_hub(unsigned host)
+static int become_hub(void)
 {
 	setsid();
 	unsetenv("LD_PRELOAD");
-	setenv("VERBENA_SYSFS", vb_host_folder(host).path, 1);
 	execl(vb_self_path(), "verbena", "hub", NULL);
 	return vb_fail(errno, "cannot run %s as the hub", vb_self_path());
 }
@@ -61,7 +61,7 @@ static int start_hub(unsigned host, const struct vb_config *config)
 	int err;
 
 	if (pid == 0)
-		_exit(become_hub(host) != 0);
+		_exit(become_hub() != 0);
 	if (pid < 0)
 		return vb_fail(errno, "cannot start the hub of host%u", host);
 	for (vb_time pause = VB_MS; (err = vb_hub_client_visit(&visitor, config)) == -ESRCH;
@@ -75,20 +75,30 @@ static int start_hub(unsigned host, const struct vb_config *config)
 	return err;
 }
 
-/* The link stays open: it keeps the host in the fault file's fabric while no program runs. */
-static int join_fabric(const struct vb_config *config)
+/* A host that is restored joins the fabric that `verbena fault` has made for the others. */
+static void rejoin_fabric(struct vb_hub_client *link, const struct vb_config *config)
 {
-	static struct vb_hub_client *link;
 	struct vb_fabric_file file;
-	int err = vb_hub_client_open(&link, config);
 
-	/* A host that is restored joins the fabric that `verbena fault` has made for the others. */
-	if (err || vb_fabric_file_find(&file, config->dir))
-		return err;
+	if (vb_fabric_file_find(&file, config->dir))
+		return;
 	vb_fabric_file_close(&file);
 	if (vb_fabric_file_fetch(&file, link, VB_FAULTS_PROVIDE) == 0)
 		vb_fabric_file_close(&file);
-	return 0;
+}
+
+/* The link stays open. It keeps the devices, their files and the fault file's fabric in being. */
+static int hold_devices(const struct vb_config *config)
+{
+	static struct vb_hub_client *link;
+	char root[PATH_MAX];
+	int err = vb_hub_client_open(&link, config);
+
+	if (err)
+		return err;
+	rejoin_fabric(link, config);
+	err = vb_hub_client_keep_sysfs(link, config, root);
+	return err ? err : vb_mounts_show_devices(root);
 }
 
 static void serve(int listen_fd)
@@ -115,7 +125,7 @@ void vb_init_run(const struct vb_cluster *cluster, unsigned host, int ready_fd)
 		return;
 	spread_pids(cluster, host);
 	*config.capture = '\0';
-	if (start_hub(host, &config) || join_fabric(&config))
+	if (start_hub(host, &config) || hold_devices(&config))
 		return;
 	listen_fd = vb_cluster_listen(vb_host_name(host, 0).text);
 	if (listen_fd < 0 || write(ready_fd, "", 1) != 1)

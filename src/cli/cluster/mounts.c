@@ -18,14 +18,6 @@
 #define INFINIBAND "/sys/class/infiniband"
 #define BOOT_ID "/proc/sys/kernel/random/boot_id"
 
-struct vb_host_folder vb_host_folder(unsigned host)
-{
-	struct vb_host_folder folder;
-
-	snprintf(folder.path, sizeof(folder.path), VB_CLUSTER_DIR "/host%u", host);
-	return folder;
-}
-
 static int mount_new(const char *type, const char *target, unsigned long flags, const char *options)
 {
 	if (mount(type, target, type, flags | MS_NOSUID | MS_NODEV, options) == 0)
@@ -115,7 +107,7 @@ static void list_hosts(FILE *out, const struct vb_cluster *cluster)
 	fclose(old);
 }
 
-static int provide_names(const struct vb_cluster *cluster)
+int vb_mounts_provide_names(const struct vb_cluster *cluster)
 {
 	static const char path[] = VB_CLUSTER_DIR "/hosts";
 	FILE *file = fopen(path, "we");
@@ -141,7 +133,7 @@ static int provide_commands(void)
 	return err ? err : cover("/usr/bin/ssh", BIN "/ssh");
 }
 
-int vb_mounts_for_cluster(const struct vb_cluster *cluster)
+int vb_mounts_for_cluster(void)
 {
 	int err = renew_keeping_folders("/dev/shm", "mode=1777");
 
@@ -149,7 +141,6 @@ int vb_mounts_for_cluster(const struct vb_cluster *cluster)
 	err = err ? err : mount_new("tmpfs", VB_CLUSTER_DIR, 0, "mode=755");
 	err = err ? err : make_folder(VB_CLUSTER_RUNDIR, 0700);
 	err = err ? err : make_folder(VB_CLUSTER_DIR "/sockets", 0700);
-	err = err ? err : provide_names(cluster);
 	return err ? err : provide_commands();
 }
 
@@ -169,21 +160,22 @@ static int remount(const char *type, const char *target)
 }
 
 /* A sysfs shows the interfaces of whoever mounted it. Nothing can be added to it, but over it. */
-static int provide_sys(unsigned host)
+static int provide_sys(void)
 {
-	static const char *const steps[] = { "", "/sys", "/sys/class", INFINIBAND };
 	int old_fd = open("/sys", O_PATH | O_CLOEXEC), err = remount("sysfs", "/sys");
-	char path[PATH_MAX];
 
 	err = err ? err : bring_back(old_fd, "fs/cgroup", "/sys/fs/cgroup");
 	close(old_fd);
-	err = err ? err : renew_keeping_folders("/sys/class", "mode=755");
-	for (size_t i = 0; i < VB_LEN(steps) && !err; i++) {
-		snprintf(path, sizeof(path), "%s%s", vb_host_folder(host).path, steps[i]);
-		err = make_folder(path, 0755);
-	}
+	return err ? err : renew_keeping_folders("/sys/class", "mode=755");
+}
+
+int vb_mounts_show_devices(const char *root)
+{
+	char source[PATH_MAX];
+
+	snprintf(source, sizeof(source), "%s" INFINIBAND, root);
 	mkdir(INFINIBAND, 0755);
-	return err ? err : cover(INFINIBAND, path);
+	return cover(INFINIBAND, source);
 }
 
 static int cover_with_line(const char *target, unsigned host, const char *line)
@@ -191,7 +183,7 @@ static int cover_with_line(const char *target, unsigned host, const char *line)
 	char path[PATH_MAX];
 	int err;
 
-	snprintf(path, sizeof(path), "%s%s", vb_host_folder(host).path, strrchr(target, '/'));
+	snprintf(path, sizeof(path), VB_CLUSTER_DIR "/host%u.%s", host, basename(target));
 	err = write_line(path, 0644, line);
 	return err ? err : cover(target, path);
 }
@@ -216,7 +208,7 @@ int vb_mounts_for_host(unsigned host)
 {
 	int err = remount("proc", "/proc");
 
-	err = err ? err : provide_sys(host);
+	err = err ? err : provide_sys();
 	err = err ? err : renew_keeping_folders("/dev/shm", "mode=1777");
 	return err ? err : provide_identity(host);
 }

@@ -34,6 +34,8 @@ static void start_sample(const struct metric *metric, const struct subject *subj
 	printf("verbena_%s", metric->name);
 	print_label("{", "kind", vb_member_text(subject->device, "kind"));
 	print_label(",", "address", vb_member_text(subject->device, "address"));
+	if (json_object_object_get(subject->device, "host"))
+		print_label(",", "host", vb_member_text(subject->device, "host"));
 	if (subject->process) {
 		print_label(",", "process", vb_member_text(subject->process, "id"));
 		print_label(",", "pid", vb_member_text(subject->process, "pid"));

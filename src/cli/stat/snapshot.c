@@ -1,5 +1,6 @@
 #include "cli/stat/snapshot.h"
 
+#include "cli/cluster/sockets.h"
 #include "hub/protocol/cm.h"
 #include "hub/protocol/protocol.h"
 #include "hub/protocol/rundir.h"
@@ -15,7 +16,8 @@
 
 struct survey {
 	const struct vb_config *wanted;
-	bool by_kind, by_address, in_full;
+	const char *host; /* NULL for all */
+	bool by_kind, by_address, by_netdev, in_full;
 	json_object *devices;
 };
 
@@ -142,7 +144,7 @@ static void add_region(json_object *regions, const struct vb_key *key)
 		       map_status == VB_MAP_MAPPED ? NULL : vb_map_status_text(map_status));
 }
 
-static void add_segment(json_object *entry, const struct vb_queue_mem *queue_mem, bool in_full)
+static void add_queue_mem(json_object *entry, const struct vb_queue_mem *queue_mem, bool in_full)
 {
 	const struct vb_key *keys = vb_queue_mem_at(queue_mem, queue_mem->keys);
 	uint32_t qps_used = vb_load_acquire(&queue_mem->qps_used);
@@ -188,7 +190,7 @@ static void add_process(json_object *processes, struct vb_hub_client *client,
 	vb_json_uint(entry, "id", info->id);
 	vb_json_known_uint(entry, "pid", (uint64_t)info->pid);
 	vb_json_string(entry, "program", info->program);
-	add_segment(entry, queue_mem, in_full);
+	add_queue_mem(entry, queue_mem, in_full);
 	munmap((void *)queue_mem, size);
 }
 
@@ -223,26 +225,47 @@ static void add_connections(json_object *connections, struct vb_hub_client *clie
 		free(list);
 }
 
-static void add_port(json_object *device, struct vb_hub_client *client,
-		     const struct vb_config *config)
+/* The name of the cluster's host that has the device, or NULL. For use until the next call. */
+static const char *host_of(const struct vb_config *config)
 {
-	struct vb_port port;
+	static struct vb_host_name name;
+	unsigned host;
+	int device;
 
-	vb_hub_client_port(client, &port);
-	vb_json_string(device, "name", port.name);
-	vb_json_string(device, "kind", vb_kind_name(config->kind));
-	vb_json_string(device, "address", vb_addr_format(&config->address).text);
-	vb_json_string(device, "netdev", port.netdev);
-	vb_json_string(device, "state", port.up ? "active" : "down");
-	vb_json_uint(device, "mtu", vb_mtu_bytes(port.active_mtu));
+	if (strcmp(config->dir, VB_CLUSTER_RUNDIR) != 0 ||
+	    !vb_host_address_parse(&config->address, &host, &device))
+		return NULL;
+	name = vb_host_name(host, 0);
+	return name.text;
 }
 
-static bool names_device(const struct vb_config *wanted, const struct vb_addr *address)
+static void add_port(json_object *device, const struct vb_port *port,
+		     const struct vb_config *config)
 {
+	vb_json_string(device, "host", host_of(config));
+	vb_json_string(device, "name", port->name);
+	vb_json_string(device, "kind", vb_kind_name(config->kind));
+	vb_json_string(device, "address", vb_addr_format(&config->address).text);
+	vb_json_string(device, "netdev", port->netdev);
+	vb_json_string(device, "state", port->up ? "active" : "down");
+	vb_json_uint(device, "mtu", vb_mtu_bytes(port->active_mtu));
+}
+
+static bool is_wanted(const struct survey *survey, const struct vb_port *port,
+		      const struct vb_config *config)
+{
+	const struct vb_config *wanted = survey->wanted;
+	const char *host = host_of(config);
+
+	if ((survey->by_kind && config->kind != wanted->kind) ||
+	    (survey->host && (!host || strcmp(host, survey->host) != 0)))
+		return false;
 	for (unsigned i = 0; i < wanted->device_count; i++)
-		if (vb_addr_equal(&wanted->devices[i].address, address))
+		if (survey->by_netdev
+			    ? strcmp(wanted->devices[i].netdev, port->netdev) == 0
+			    : vb_addr_equal(&wanted->devices[i].address, &config->address))
 			return true;
-	return false;
+	return !survey->by_address;
 }
 
 static int add_device(struct vb_hub_client *client, const struct vb_config *config, void *argument)
@@ -251,17 +274,18 @@ static int add_device(struct vb_hub_client *client, const struct vb_config *conf
 	struct vb_process_info infos[VB_SLOTS];
 	uint64_t totals[VB_COUNTER_COUNT];
 	json_object *device, *processes;
+	struct vb_port port;
 	int count, err;
 
-	if ((survey->by_kind && config->kind != survey->wanted->kind) ||
-	    (survey->by_address && !names_device(survey->wanted, &config->address)))
+	vb_hub_client_port(client, &port);
+	if (!is_wanted(survey, &port, config))
 		return 0;
 	count = vb_hub_client_processes(client, infos);
 	err = count < 0 ? count : vb_hub_client_counters(client, totals);
 	if (err)
 		return err == -EIO ? 0 : vb_fail(-err, "cannot ask the hub");
 	device = vb_json_object(survey->devices, NULL);
-	add_port(device, client, config);
+	add_port(device, &port, config);
 	vb_json_uint(device, "hub_pid", (uint64_t)infos[0].pid);
 	add_counters(device, totals);
 	processes = vb_json_array(device, "processes");
@@ -279,21 +303,41 @@ static bool is_set(const char *variable)
 	return text && *text;
 }
 
-json_object *vb_snapshot_take(const struct vb_config *config, bool in_full)
+static int in_order_of_hosts(const void *left, const void *right)
 {
-	json_object *snapshot = vb_json_document();
+	json_object *a = *(json_object *const *)left, *b = *(json_object *const *)right;
+	int order = strverscmp(vb_member_text(a, "host"), vb_member_text(b, "host"));
+
+	return order ? order
+		     : strverscmp(vb_member_text(a, "address"), vb_member_text(b, "address"));
+}
+
+json_object *vb_snapshot_take(const struct vb_config *config, const char *host, bool in_full)
+{
+	bool of_cluster = strcmp(config->dir, VB_CLUSTER_RUNDIR) == 0;
+	int number = host ? vb_cluster_find_host(host) : 0;
+	struct vb_host_name name = vb_host_name((unsigned)number, 0);
 	struct survey survey = {
 		.wanted = config,
+		.host = host ? name.text : NULL,
 		.by_kind = is_set("VERBENA_DEVICE"),
-		.by_address =
-			is_set("VERBENA_ADDRESS") || (is_set("VERBENA_NETDEV") && !vb_in_cluster()),
+		.by_address = is_set("VERBENA_ADDRESS") || is_set("VERBENA_NETDEV"),
+		/* Each host of a cluster has an eth0 of its own. */
+		.by_netdev = of_cluster && !is_set("VERBENA_ADDRESS"),
 		.in_full = in_full,
 	};
+	json_object *snapshot;
 
+	if (number < 0)
+		return NULL;
+	snapshot = vb_json_document();
 	vb_json_string(snapshot, "directory", config->dir);
 	survey.devices = vb_json_array(snapshot, "devices");
-	if (vb_hub_client_visit_all(config->dir, add_device, &survey) >= 0)
-		return snapshot;
-	json_object_put(snapshot);
-	return NULL;
+	if (vb_hub_client_visit_all(config->dir, add_device, &survey) < 0) {
+		json_object_put(snapshot);
+		return NULL;
+	}
+	if (of_cluster)
+		json_object_array_sort(survey.devices, in_order_of_hosts);
+	return snapshot;
 }

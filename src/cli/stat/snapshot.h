@@ -9,10 +9,13 @@
 
 /*
  * Looks at each hub in the runtime directory, or only at those of the kind and address that the
- * options name. It only reads processes' memory, and takes none of their locks. Regions and
- * connections are listed only `in_full`. NULL after a report.
+ * options name, and in a cluster only at `host` unless that is NULL. It only reads processes'
+ * memory, and takes none of their locks. Regions and connections are listed only `in_full`. NULL
+ * after a report.
  */
-json_object *vb_snapshot_take(const struct vb_config *config, bool in_full);
+json_object *vb_snapshot_take(const struct vb_config *config, const char *host, bool in_full);
+
+#define VB_HOST_HELP "  --host HOST                 in a cluster, only this host (default all)\n"
 
 /* One line about a device. */
 void vb_snapshot_print_device(json_object *device);

@@ -10,10 +10,11 @@ static const struct vb_usage usage = {
 	.help = "Usage: verbena stat [OPTIONS]\n"
 		"List the running devices' processes, QPs, regions, connections and counters.\n"
 		"--device, --netdev and --address choose among several devices.\n\n"
-		"Options:\n" VB_JSON_HELP
+		"Options:\n" VB_HOST_HELP VB_JSON_HELP
 		"  --prometheus                print metrics in Prometheus's text format\n",
 	.set = VB_OPTIONS_HUB,
 	.options = (const struct option[]){ { "json", no_argument, NULL, 'j' },
+					    { "host", required_argument, NULL, 'H' },
 					    { "prometheus", no_argument, NULL, 'p' },
 					    { NULL, 0, NULL, 0 } },
 };
@@ -143,6 +144,8 @@ static void print_counters(json_object *device)
 
 void vb_snapshot_print_device(json_object *device)
 {
+	if (json_object_object_get(device, "host"))
+		printf("%s ", vb_member_text(device, "host"));
 	printf("%s: %s at %s on %s, port %s, MTU %s, hub %s\n", vb_member_text(device, "name"),
 	       vb_member_text(device, "kind"), vb_member_text(device, "address"),
 	       vb_member_text(device, "netdev"), vb_member_text(device, "state"),
@@ -187,14 +190,20 @@ static int show_state(int argc, char **argv)
 {
 	struct vb_config config;
 	json_object *snapshot;
+	const char *host = NULL;
 	int format = 0;
 
-	for (int option; (option = vb_next_option(&usage, argc, argv)); format = option)
-		if (format && format != option)
+	for (int option; (option = vb_next_option(&usage, argc, argv));) {
+		if (option == 'H')
+			host = optarg;
+		else if (format && format != option)
 			return vb_usage_error("stat", "choose one of --json and --prometheus");
+		else
+			format = option;
+	}
 	if (vb_config_load(&config))
 		return VB_EXIT_USAGE;
-	snapshot = vb_snapshot_take(&config, true);
+	snapshot = vb_snapshot_take(&config, host, true);
 	if (!snapshot)
 		return 1;
 	if (format == 'j')

@@ -20,18 +20,20 @@ static const struct vb_usage usage = {
 	.help = "Usage: verbena top [OPTIONS]\n"
 		"Show each QP's rates, retransmissions and round-trip time, the busiest first.\n"
 		"Press q to quit. Into a file or a pipe it prints one report after another.\n\n"
-		"Options:\n"
+		"Options:\n" VB_HOST_HELP
 		"  --interval DURATION         the time between reports (default 1s)\n"
 		"  --count N                   stop after N reports\n"
 		"  --json                      print each report as one line of JSON\n",
 	.set = VB_OPTIONS_HUB,
 	.options = (const struct option[]){ { "interval", required_argument, NULL, 'i' },
 					    { "count", required_argument, NULL, 'c' },
+					    { "host", required_argument, NULL, 'H' },
 					    { "json", no_argument, NULL, 'j' },
 					    { NULL, 0, NULL, 0 } },
 };
 
 struct top {
+	const char *host; /* NULL for all */
 	vb_time interval;
 	long count; /* negative for ever */
 	bool json, screen, keys;
@@ -82,7 +84,7 @@ static int busiest_first(const void *left, const void *right)
 	return (int)vb_member_uint(a, "qpn") - (int)vb_member_uint(b, "qpn");
 }
 
-static void add_qps(struct top *top, json_object *qps, const char *hub, json_object *process)
+static void add_qps(struct top *top, json_object *qps, const char *device, json_object *process)
 {
 	static const char *const owner[] = { "pid", "program", NULL };
 	static const char *const facts[] = { "qpn",	     "type",	      "state",
@@ -91,7 +93,7 @@ static void add_qps(struct top *top, json_object *qps, const char *hub, json_obj
 	static const char *const totals[] = { "requests", "bytes", "receives", "retransmissions",
 					      NULL };
 	json_object *qp;
-	char name[64];
+	char name[128];
 
 	vb_for_each_member(qp, process, "qps")
 	{
@@ -99,7 +101,7 @@ static void add_qps(struct top *top, json_object *qps, const char *hub, json_obj
 
 		copy_members(entry, process, owner);
 		copy_members(entry, qp, facts);
-		snprintf(name, sizeof(name), "%s/%s/%s", hub, vb_member_text(process, "id"),
+		snprintf(name, sizeof(name), "%s/%s/%s", device, vb_member_text(process, "id"),
 			 vb_member_text(qp, "qpn"));
 		add_rates(top, entry, name, qp, totals);
 	}
@@ -107,20 +109,22 @@ static void add_qps(struct top *top, json_object *qps, const char *hub, json_obj
 
 static void add_device(struct top *top, json_object *entry, json_object *device)
 {
-	static const char *const facts[] = { "name",  "kind", "address", "netdev",
+	static const char *const facts[] = { "host",  "name", "kind",	 "address", "netdev",
 					     "state", "mtu",  "hub_pid", NULL };
 	static const char *const totals[] = { "requests_completed", "request_bytes",
 					      "sent_pkts",	    "rcvd_pkts",
 					      "retransmitted_pkts", NULL };
-	const char *hub = vb_member_text(device, "hub_pid");
 	json_object *process, *qps;
+	char name[64];
 
+	snprintf(name, sizeof(name), "%s/%s", vb_member_text(device, "hub_pid"),
+		 vb_member_text(device, "address"));
 	copy_members(entry, device, facts);
-	add_rates(top, entry, hub, json_object_object_get(device, "counters"), totals);
+	add_rates(top, entry, name, json_object_object_get(device, "counters"), totals);
 	qps = vb_json_array(entry, "qps");
 	vb_for_each_member(process, device, "processes")
 	{
-		add_qps(top, qps, hub, process);
+		add_qps(top, qps, name, process);
 	}
 	json_object_array_sort(qps, busiest_first);
 }
@@ -128,7 +132,8 @@ static void add_device(struct top *top, json_object *entry, json_object *device)
 /* NULL after a report. */
 static json_object *take_report(struct top *top, const struct vb_config *config)
 {
-	json_object *snapshot = vb_snapshot_take(config, false), *report, *devices, *device;
+	json_object *snapshot = vb_snapshot_take(config, top->host, false), *report, *devices,
+		    *device;
 	vb_time now = vb_now();
 
 	if (!snapshot)
@@ -192,10 +197,29 @@ static void print_device(json_object *device, size_t room)
 	putchar('\n');
 }
 
+/* A screen has no room for the idle hosts of a large cluster. */
+static bool is_shown(const struct top *top, json_object *device)
+{
+	return !top->screen || !json_object_object_get(device, "host") ||
+	       vb_member_at(device, "qps", 0);
+}
+
+static size_t count_shown(const struct top *top, json_object *report)
+{
+	json_object *device;
+	size_t count = 0;
+
+	vb_for_each_member(device, report, "devices")
+	{
+		count += is_shown(top, device);
+	}
+	return count;
+}
+
 /* How many QPs of each device fit on the screen. */
 static size_t room_for_qps(const struct top *top, json_object *report)
 {
-	size_t devices = json_object_array_length(json_object_object_get(report, "devices"));
+	size_t devices = count_shown(top, report);
 	struct winsize size;
 
 	if (!top->screen || !devices || ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) < 0 || !size.ws_row)
@@ -206,6 +230,7 @@ static size_t room_for_qps(const struct top *top, json_object *report)
 static void print_report(const struct top *top, json_object *report)
 {
 	json_object *device;
+	size_t idle = 0;
 
 	if (top->json) {
 		puts(json_object_to_json_string_ext(report, JSON_C_TO_STRING_NOSLASHESCAPE));
@@ -217,8 +242,13 @@ static void print_report(const struct top *top, json_object *report)
 	vb_snapshot_print_if_empty(report);
 	vb_for_each_member(device, report, "devices")
 	{
-		print_device(device, room_for_qps(top, report));
+		if (is_shown(top, device))
+			print_device(device, room_for_qps(top, report));
+		else
+			idle++;
 	}
+	if (idle)
+		printf("%zu of the cluster's devices have no QP.\n", idle);
 	if (top->screen)
 		fputs("\033[?7h", stdout);
 }
@@ -284,6 +314,8 @@ static int parse_option(struct top *top, int option)
 
 	if (option == 'j') {
 		top->json = true;
+	} else if (option == 'H') {
+		top->host = optarg;
 	} else if (option == 'c') {
 		top->count = strtol(optarg, &end, 10);
 		if (*end || top->count < 1)

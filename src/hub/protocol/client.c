@@ -1,6 +1,8 @@
 #include "hub/protocol/client.h"
 
+#include "hub/protocol/cm.h"
 #include "hub/protocol/protocol.h"
+#include "hub/protocol/recall.h"
 #include "hub/protocol/rundir.h"
 #include "hub/protocol/spawn.h"
 #include "util/log.h"
@@ -13,6 +15,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* Each try but the last met a hub that was just leaving. */
@@ -25,7 +28,26 @@ struct vb_hub_client {
 	enum vb_kind kind;
 	struct vb_host *host;
 	bool lacks_fds; /* and has said so */
+	ino_t inode;
+	bool of_root;
+	atomic_bool holds_objects; /* QPs or connections, which only this hub knows */
+	char dir[PATH_MAX];
 };
+
+/* How many of this process's links hold objects at root's hubs. */
+static _Atomic unsigned holders;
+
+static ino_t inode_of(int fd)
+{
+	struct stat status;
+
+	return fstat(fd, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+}
+
+bool vb_hub_client_is_lost(const struct vb_hub_client *client)
+{
+	return inode_of(client->fd) != client->inode;
+}
 
 static int await_reply(struct vb_hub_client *client, struct vb_message *reply)
 {
@@ -83,6 +105,13 @@ int vb_hub_client_call(struct vb_hub_client *client, struct vb_call *call)
 	call->reply_fd_count = 0;
 	if (call->request_size > VB_CALL_MAX_BYTES || call->fd_count > VB_CALL_MAX_FDS)
 		return -EMSGSIZE;
+	if (vb_hub_client_is_lost(client)) {
+		vb_warn(VB_LINK_LOST);
+		return -EIO;
+	}
+	if (client->of_root && (call->type == VB_HOST_JOIN || call->type == VB_CM_OPEN) &&
+	    !atomic_exchange(&client->holds_objects, true))
+		holders++;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	pthread_mutex_lock(&client->lock);
 	result = exchange(client, call);
@@ -121,6 +150,7 @@ static int try_link(struct vb_hub_client *client, const struct vb_hello *hello, 
 	client->fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	if (client->fd < 0)
 		return vb_fail(errno, "cannot create a socket for the hub");
+	client->inode = inode_of(client->fd);
 	if (connect(client->fd, (struct sockaddr *)&address, sizeof(address)) == 0)
 		err = greet(client, hello);
 	else if (errno == ENOENT || errno == ECONNREFUSED)
@@ -137,6 +167,8 @@ static int establish(struct vb_hub_client *client, const struct vb_hello *hello,
 	int dir_fd = vb_rundir_open(hello->config.dir);
 	int err = dir_fd < 0 ? dir_fd : try_link(client, hello, dir_fd, name);
 
+	if (err == -ESRCH && vb_recall_hubs(hello->config.dir))
+		err = try_link(client, hello, dir_fd, name);
 	for (int tries = 0; err == -ESRCH && !hello->visitor; tries++) {
 		if (tries == OPEN_TRIES) {
 			err = vb_fail(ETIMEDOUT, "no hub in %s would answer", hello->config.dir);
@@ -149,6 +181,20 @@ static int establish(struct vb_hub_client *client, const struct vb_hello *hello,
 	}
 	vb_close_all(&dir_fd, 1);
 	return err;
+}
+
+/* A daemon that has given up root goes on with the new user's hub. */
+static int follow_user(char dir[PATH_MAX])
+{
+	if (!vb_rundir_is_former_users(dir))
+		return 0;
+	if (!holders)
+		return vb_rundir_follow_user(dir);
+	vb_warn("this program opened the device as root, and cannot reach its hub again as user "
+		"%u; "
+		"let it change its user before it opens the device",
+		geteuid());
+	return -EACCES;
 }
 
 /* `name` is that of the hub's socket. */
@@ -167,9 +213,12 @@ static int open_link(struct vb_hub_client **result, const struct vb_config *conf
 		snprintf(hello->program, VB_PROGRAM_BYTES, "%s", program_invocation_short_name);
 		client->observer_fd = -1;
 		client->kind = config->kind;
+		client->of_root = geteuid() == 0;
 		pthread_mutex_init(&client->lock, NULL);
 		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-		err = establish(client, hello, name);
+		err = follow_user(hello->config.dir);
+		err = err ? err : establish(client, hello, name);
+		memcpy(client->dir, hello->config.dir, sizeof(client->dir));
 		pthread_setcancelstate(cancel_state, NULL);
 	}
 	free(hello);
@@ -218,8 +267,10 @@ int vb_hub_client_visit_all(const char *dir,
 {
 	struct vb_config config = { .kind = VB_KIND_ROCE };
 	struct dirent **entries;
-	int count = scandir(dir, &entries, NULL, versionsort), visited = 0, err = 0;
+	int count, visited = 0, err = 0;
 
+	vb_recall_hubs(dir);
+	count = scandir(dir, &entries, NULL, versionsort);
 	if (count < 0)
 		return errno == ENOENT ? 0 : vb_fail(errno, "cannot list %s", dir);
 	snprintf(config.dir, sizeof(config.dir), "%s", dir);
@@ -249,8 +300,10 @@ void vb_hub_client_close(struct vb_hub_client *client)
 	if (!client)
 		return;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	holders -= client->holds_objects;
 	munmap(client->host, sizeof(*client->host));
-	vb_close_all((int[]){ client->fd, client->observer_fd }, 2);
+	if (!vb_hub_client_is_lost(client))
+		vb_close_all((int[]){ client->fd, client->observer_fd }, 2);
 	free(client);
 	pthread_setcancelstate(cancel_state, NULL);
 }
@@ -269,6 +322,11 @@ void vb_hub_client_show(struct vb_hub_client *client, enum vb_observer_message t
 struct vb_host *vb_hub_client_host(const struct vb_hub_client *client)
 {
 	return client->host;
+}
+
+const char *vb_hub_client_dir(const struct vb_hub_client *client)
+{
+	return client->dir;
 }
 
 int vb_hub_client_fd(const struct vb_hub_client *client)

@@ -61,11 +61,21 @@ int vb_hub_client_visit_all(const char *dir,
 /* Takes no lock and says nothing to the hub, so a forked child calls it to drop the link. */
 void vb_hub_client_close(struct vb_hub_client *client);
 
+/* Whether the program has closed the link's descriptor, whose number may now be another file's. */
+bool vb_hub_client_is_lost(const struct vb_hub_client *client);
+
+#define VB_LINK_LOST                                                                               \
+	"this program has closed the descriptors of its open RDMA device; let it close them "      \
+	"before it opens the device"
+
 /* Returns what the hub's handler returned: 0 or more, or a negative errno. */
 int vb_hub_client_call(struct vb_hub_client *client, struct vb_call *call);
 
 /* Mapped until the link is closed. */
 struct vb_host *vb_hub_client_host(const struct vb_hub_client *client);
+
+/* The hub's runtime directory, which after a change of user is not the one that was asked for. */
+const char *vb_hub_client_dir(const struct vb_hub_client *client);
 
 /* Only for watching: EPOLLRDHUP means that the hub has died. */
 int vb_hub_client_fd(const struct vb_hub_client *client);

@@ -1,6 +1,7 @@
 #include "hub/protocol/rundir.h"
 
 #include "util/log.h"
+#include "util/random.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -48,6 +49,41 @@ int vb_rundir_default(char dir[PATH_MAX])
 	vb_warn("cannot make a private directory in /tmp, /dev/shm or /var/tmp; "
 		"set VERBENA_DIR to a writable place");
 	return -EACCES;
+}
+
+static bool started_as_root;
+
+__attribute__((constructor)) static void note_user(void)
+{
+	started_as_root = geteuid() == 0;
+}
+
+bool vb_rundir_is_former_users(const char *dir)
+{
+	struct stat status;
+
+	return started_as_root && geteuid() != 0 &&
+	       (stat(dir, &status) < 0 ? errno == EACCES : status.st_uid == 0);
+}
+
+uint64_t vb_rundir_hash(const char *dir)
+{
+	uint64_t hash = 0;
+
+	for (; *dir; dir++)
+		hash = vb_mix64(hash + (uint8_t)*dir);
+	return hash;
+}
+
+int vb_rundir_follow_user(char dir[PATH_MAX])
+{
+	bool was_default = strcmp(basename(dir), "verbena-0") == 0;
+	unsigned long long hash = vb_rundir_hash(dir);
+	int err = vb_rundir_default(dir);
+
+	if (!err && !was_default)
+		snprintf(dir + strlen(dir), PATH_MAX - strlen(dir), "/%016llx", hash);
+	return err;
 }
 
 static int make_with_parents(const char *dir)

@@ -24,6 +24,18 @@ struct vb_hub_file {
 /* Finds or makes the user's default directory. Reports its failure. */
 int vb_rundir_default(char dir[PATH_MAX]);
 
+/* Whether this process began as root, whose directory `dir` is, and has since become another user.
+ */
+bool vb_rundir_is_former_users(const char *dir);
+
+/*
+ * Replaces such a directory by one of the new user's, the same for all who come from it. Root's hub
+ * is not kept, since its clients can write to each other's memory. Reports its failure.
+ */
+int vb_rundir_follow_user(char dir[PATH_MAX]);
+
+uint64_t vb_rundir_hash(const char *dir);
+
 /* Makes `dir` if absent, and checks that it is private. Returns a descriptor, or reports. */
 int vb_rundir_open(const char *dir);
 

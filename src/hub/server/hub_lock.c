@@ -1,4 +1,5 @@
 /* The election of a hub, and its files. Whoever holds NAME.lock owns every NAME.* beside it. */
+#include "hub/protocol/recall.h"
 #include "hub/server/internal.h"
 #include "util/log.h"
 
@@ -73,10 +74,15 @@ static int take_lock(int dir_fd, const char *name, int flags)
 
 static void release_lock(int dir_fd, const char *name, int fd)
 {
-	if (still_named(dir_fd, name, fd)) {
-		remove_companions(dir_fd, name);
-		unlinkat(dir_fd, name, 0);
+	/* If a cleaner has taken the lock and no hub has made a new one, the rest is still ours. */
+	if (!still_named(dir_fd, name, fd)) {
+		close(fd);
+		fd = take_lock(dir_fd, name, O_CREAT);
 	}
+	if (fd < 0)
+		return;
+	remove_companions(dir_fd, name);
+	unlinkat(dir_fd, name, 0);
 	close(fd);
 }
 
@@ -150,4 +156,49 @@ void vb_hub_lock_release(struct vb_hub_lock *hub_lock)
 		release_lock(hub_lock->dir_fd, hub_lock->lock.name, hub_lock->lock_fd);
 	vb_close_all(&hub_lock->listen_fd, 1);
 	close(hub_lock->dir_fd);
+}
+
+/* Takes the name again, in whatever directory now has the path. Links that are open stay so. */
+static void put_files_back(struct vb_hub_state *state)
+{
+	const struct vb_config *config = &state->hub.config;
+	struct vb_hub_lock *held = &state->hub_lock, fresh;
+	struct vb_hub_file socket_file = vb_hub_file(config, VB_SOCKET_SUFFIX);
+	int dir_fd = vb_rundir_open(config->dir);
+	bool lost = dir_fd >= 0 && faccessat(dir_fd, socket_file.name, F_OK, 0) < 0;
+
+	if (lost && still_named(dir_fd, held->lock.name, held->lock_fd))
+		unlinkat(dir_fd, held->lock.name, 0);
+	vb_close_all(&dir_fd, 1);
+	if (!lost || vb_hub_lock_take(&fresh, config))
+		return;
+	vb_loop_unwatch(&state->hub.loop, &state->listener);
+	vb_hub_lock_release(held);
+	*held = fresh;
+	state->listener.fd = held->listen_fd;
+	vb_loop_watch(&state->hub.loop, &state->listener, EPOLLIN);
+}
+
+static void recalled(struct vb_watch *watch, uint32_t events VB_UNUSED)
+{
+	int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC);
+
+	if (fd >= 0 && vb_socket_peer(fd) >= 0)
+		put_files_back(vb_container_of(watch, struct vb_hub_state, recall));
+	vb_close_all(&fd, 1);
+}
+
+/* Another user may have taken the name, or a hub with the same path in another mount namespace. */
+void vb_hub_lock_await_recall(struct vb_hub_state *state)
+{
+	const struct vb_config *config = &state->hub.config;
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	struct sockaddr_un address;
+	socklen_t length = vb_recall_address(&address, config->dir,
+					     vb_hub_file(config, VB_SOCKET_SUFFIX).name);
+
+	state->recall = (struct vb_watch){ fd, recalled };
+	if (fd < 0 || bind(fd, (struct sockaddr *)&address, length) < 0 ||
+	    listen(fd, SOMAXCONN) < 0 || vb_loop_watch(&state->hub.loop, &state->recall, EPOLLIN))
+		vb_close_all(&fd, 1);
 }
