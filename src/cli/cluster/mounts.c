@@ -144,11 +144,15 @@ int vb_mounts_for_cluster(void)
 	return err ? err : provide_commands();
 }
 
-/* Without root, a new /proc or /sys may be no more permissive than the old one. */
-static int remount(const char *type, const char *target)
+/*
+ * Without root, a new /proc or /sys may be no more permissive than the old one, and needs one that
+ * nothing covers. A spare of that kind lets programs in the cluster make sandboxes of their own.
+ */
+static int remount(const char *type, const char *target, const char *spare)
 {
 	struct statvfs old = { .f_flag = ST_RELATIME };
 	unsigned long flags = MS_NOEXEC;
+	int err;
 
 	statvfs(target, &old);
 	flags |= old.f_flag & ST_RDONLY ? MS_RDONLY : 0;
@@ -156,13 +160,16 @@ static int remount(const char *type, const char *target)
 	flags |= old.f_flag & ST_NOATIME    ? MS_NOATIME
 		 : old.f_flag & ST_RELATIME ? 0
 					    : MS_STRICTATIME;
-	return mount_new(type, target, flags, NULL);
+	err = mount_new(type, target, flags, NULL);
+	err = err ? err : make_folder(spare, 0755);
+	return err ? err : cover(spare, target);
 }
 
 /* A sysfs shows the interfaces of whoever mounted it. Nothing can be added to it, but over it. */
 static int provide_sys(void)
 {
-	int old_fd = open("/sys", O_PATH | O_CLOEXEC), err = remount("sysfs", "/sys");
+	int old_fd = open("/sys", O_PATH | O_CLOEXEC),
+	    err = remount("sysfs", "/sys", VB_CLUSTER_DIR "/sys");
 
 	err = err ? err : bring_back(old_fd, "fs/cgroup", "/sys/fs/cgroup");
 	close(old_fd);
@@ -206,7 +213,7 @@ static int provide_identity(unsigned host)
 
 int vb_mounts_for_host(unsigned host)
 {
-	int err = remount("proc", "/proc");
+	int err = remount("proc", "/proc", VB_CLUSTER_DIR "/proc");
 
 	err = err ? err : provide_sys();
 	err = err ? err : renew_keeping_folders("/dev/shm", "mode=1777");

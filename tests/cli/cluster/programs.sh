@@ -18,7 +18,7 @@ inherits() {
 	expect_output input "${on[@]}" cat <<<input
 	expect_output $'out\nerr' bash -c '"$@" sh -c "echo out; echo err >&2" 2>&1' - "${on[@]}"
 	expect_output $'third\nfourth' "${on[@]}" cat /dev/fd/3 <(echo fourth) 3<<<third
-	expect_output closed "${on[@]}" sh -c 'cat 2>/dev/null || echo closed' <&-
+	expect_output closed bash -c '"$@" cat <&- 2>/dev/null || echo closed' - "${on[@]}"
 	expect_output $'two\nlines' env VALUE=$'two\nlines' "${on[@]}" printenv VALUE
 	expect_output /usr env -C /usr "${on[@]}" pwd
 	expect_output 50000 "${on[@]}" sh -c 'echo $#' - {1..50000}

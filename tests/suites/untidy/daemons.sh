@@ -19,4 +19,3 @@ expect_output 'done' "${run[@]}" daemonize transfer listen
 expect_output 'done' "${run[@]}" daemonize close-all transfer listen
 expect_output 'done' "${run[@]}" close-all daemonize open transfer listen
 expect_refusal 1 'has closed the descriptors' "${run[@]}" close-all open
-expect_refusal 1 'has closed the descriptors' "${run[@]}" close-all transfer

@@ -17,7 +17,7 @@ for dir in '' /tmp/given; do
 	options=(run --require-rdma --dir "$dir")
 	expect_output 'done' run "${options[@]}" -- bin/untidy_steps list files setuid open transfer listen files
 	expect_output 'done' run "${options[@]}" -- bin/untidy_steps setuid list open transfer
-	expect_output 'done' run "${options[@]}" -- bin/untidy_steps list open close setuid daemonize open transfer 2>/dev/null
+	expect_output 'done' run run --dir "$dir" -- bin/untidy_steps list open close setuid daemonize open transfer
 done
 expect_output 'done' run run --wire --address "$loopback" -- bin/untidy_steps list setuid open transfer listen
 expect_output 'done' run run -- bin/untidy_steps list open setuid transfer
