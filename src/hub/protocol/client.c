@@ -186,14 +186,18 @@ static int establish(struct vb_hub_client *client, const struct vb_hello *hello,
 /* A daemon that has given up root goes on with the new user's hub. */
 static int follow_user(char dir[PATH_MAX])
 {
+	static atomic_bool said;
+
 	if (!vb_rundir_is_former_users(dir))
 		return 0;
 	if (!holders)
 		return vb_rundir_follow_user(dir);
-	vb_warn("this program opened the device as root, and cannot reach its hub again as user "
-		"%u; "
-		"let it change its user before it opens the device",
-		geteuid());
+	if (!atomic_exchange(&said, true))
+		vb_warn("this program opened the device as root, and cannot reach its hub again as "
+			"user "
+			"%u; "
+			"let it change its user before it opens the device",
+			geteuid());
 	return -EACCES;
 }
 

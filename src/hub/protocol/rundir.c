@@ -38,7 +38,7 @@ int vb_rundir_default(char dir[PATH_MAX])
 	const char *parents[] = { "/tmp", "/dev/shm", "/var/tmp", getenv("XDG_RUNTIME_DIR"),
 				  getenv("TMPDIR") };
 
-	strcpy(dir, VB_CLUSTER_RUNDIR);
+	snprintf(dir, PATH_MAX, VB_CLUSTER_RUNDIR);
 	if (usable_default(dir))
 		return 0;
 	for (size_t i = 0; i < VB_LEN(parents); i++)
