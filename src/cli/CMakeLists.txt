@@ -1,4 +1,8 @@
-vb_layer(cli RECURSE OBJECT USES vb_nvme vb_sim vb_hub_server json-c ibverbs rdmacm m)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(NL_ROUTE REQUIRED IMPORTED_TARGET libnl-route-3.0)
+
+vb_layer(cli RECURSE OBJECT USES vb_nvme vb_sim vb_hub_server json-c ibverbs rdmacm m
+  PkgConfig::NL_ROUTE)
 
 add_executable(verbena)
 # Nothing names the hub's services: they register themselves.

@@ -1,4 +1,5 @@
 /* verbena fault */
+#include "cli/cluster/power.h"
 #include "cli/fault_show.h"
 #include "cli/options.h"
 #include "fabric/words.h"
@@ -39,6 +40,8 @@ static const char help[] =
 	"  fatal\n"
 	"  fail VERB [--nth 1] [--count 1|all] [--errno ENOMEM]\n"
 	"  --host IP, --program NAME, --pid PID  whom (default everybody)\n\n"
+	"Faults of hosts, in a cluster, where a host's address may be a name such as host1:\n"
+	"  crash HOST, restore HOST    a power cut: its programs die, and nothing is sent\n\n"
 	"Options:\n"
 	"  --at DURATION               begin this long from now\n"
 	"  --for DURATION              end after this long\n"
@@ -376,8 +379,12 @@ static int check_words(const struct order *order)
 {
 	static struct vb_plan largest = { .leaves = VB_MAX_LEAVES, .spines = VB_MAX_SPINES };
 	struct vb_fault fault;
+	int status;
 
-	return order->action == INJECT ? parse_fault(&fault, order, &largest) : 0;
+	if (order->action != INJECT)
+		return 0;
+	status = parse_fault(&fault, order, &largest);
+	return status ? status : vb_power_prepare(&fault);
 }
 
 static int run_fault(int argc, char **argv)
@@ -386,6 +393,8 @@ static int run_fault(int argc, char **argv)
 	json_object *document;
 	int status = parse_order(&order, argc, argv);
 
+	if (!status && order.action == INJECT && strcmp(order.words[0].key, "crash") == 0)
+		return vb_power_crash(order.words, order.word_count);
 	if (status || (status = check_words(&order)))
 		return status;
 	document = json_object_new_object();

@@ -47,6 +47,10 @@
 	X(FAULT_DROPS, "fault_drops")                                                              \
 	X(TERMINATES_SENT, "terminates_sent")                                                      \
 	X(TERMINATES_RCVD, "terminates_rcvd")                                                      \
+	X(REQ_CQE_ERROR, "req_cqe_error")                                                          \
+	X(RESP_CQE_ERROR, "resp_cqe_error")                                                        \
+	X(QPS_CONNECTED, "qps_connected")                                                          \
+	X(QPS_REACHED, "qps_reached")                                                              \
 	X(REQUESTS_COMPLETED, "requests_completed")                                                \
 	X(REQUEST_BYTES, "request_bytes")                                                          \
 	X(SHM_MAPPED_BYTES, "shm_mapped_bytes")                                                    \

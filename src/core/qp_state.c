@@ -218,6 +218,7 @@ static int apply(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask, enu
 		qp->shared->established = false;
 		share_attributes(qp);
 		err = qp->hca->ops->connect(qp->hca, qp);
+		vb_hca_count(qp->hca, VB_COUNTER_QPS_CONNECTED, !err && qp->type != IBV_QPT_UD);
 	}
 	if (err) {
 		qp->attr = old_attr;

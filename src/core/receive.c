@@ -252,6 +252,7 @@ static void set_error(struct vb_qp_shared *qp, enum ibv_wc_status status)
 void vb_receive_fail(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp,
 		     enum ibv_wc_status status)
 {
+	vb_count(mem_ref->queue_mem, VB_COUNTER_RESP_CQE_ERROR, 1);
 	set_error(qp, status);
 	vb_receive_complete(mem_ref, qp);
 }

@@ -315,6 +315,7 @@ VB_COLD static void note_first_request(struct vb_responder *responder)
 	struct vb_qp_shared *qp = responder->qp;
 
 	qp->established = true;
+	vb_count(responder->mem_ref->queue_mem, VB_COUNTER_QPS_REACHED, 1);
 	if (vb_load(&qp->state) == IBV_QPS_RTR)
 		vb_qp_shared_raise(responder->mem_ref, qp, IBV_EVENT_COMM_EST);
 }

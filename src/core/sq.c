@@ -142,6 +142,7 @@ static void stop_sending(struct vb_qp *qp)
 
 VB_COLD void vb_sq_fail(struct vb_qp *qp, enum ibv_wc_status status)
 {
+	vb_hca_count(qp->hca, VB_COUNTER_REQ_CQE_ERROR, qp->sq.head != qp->sq.tail);
 	if (qp->sq.head != qp->sq.tail && qp->hca->ops->failed)
 		qp->hca->ops->failed(qp->hca, qp, status);
 	stop_sending(qp);

@@ -1,6 +1,7 @@
 #include "device/paths.h"
 
 #include "hub/protocol/sysfs.h"
+#include "util/log.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -102,10 +103,11 @@ static int ask_hub(struct vb_detour *detour, enum vb_path_use use, const char *e
 
 	if (!config)
 		return -ENODEV;
-	if (snprintf(detour->real, PATH_MAX, "%s/%s%s%s", config->dir, vb_sysfs_root(config).name,
-		     detour->seen, ending) >= PATH_MAX)
-		return -ENAMETOOLONG;
 	err = client_of_hub(detour, config);
+	if (!err && snprintf(detour->real, PATH_MAX, "%s/%s%s%s", vb_hub_client_dir(detour->client),
+			     vb_sysfs_root(config).name, detour->seen, ending) >= PATH_MAX)
+		return vb_fail(ENAMETOOLONG, "cannot keep %s in the runtime directory",
+			       detour->seen);
 	if (!err)
 		err = vb_hub_client_call(detour->client, &call);
 	if (!err && use == VB_PATH_ENTER &&

@@ -85,6 +85,16 @@ static int create_device(unsigned index, const struct vb_device_ops *ops)
 	return err;
 }
 
+/* The numbers of its descriptors may be the program's own by now, so none may be used or closed. */
+static bool has_lost_descriptors(struct vb_process *process)
+{
+	for_each_device(device, process) {
+		if (vb_hub_client_is_lost(device->nic.client))
+			return true;
+	}
+	return false;
+}
+
 static void before_fork(void)
 {
 	pthread_mutex_lock(&current_lock);
@@ -102,7 +112,7 @@ static void after_fork_in_child(void)
 
 	current = NULL;
 	current_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-	if (!process)
+	if (!process || has_lost_descriptors(process))
 		return;
 	for_each_device(device, process) {
 		vb_device_disown(device);
@@ -121,6 +131,10 @@ static int get_device(struct vb_device **device, unsigned index, const struct vb
 {
 	int err = current ? 0 : begin_process();
 
+	if (!err && has_lost_descriptors(current)) {
+		vb_warn(VB_LINK_LOST);
+		return -EIO;
+	}
 	if (!err && !current->devices[index])
 		err = create_device(index, ops);
 	else if (!err && vb_load(&current->devices[index]->dead))

@@ -49,7 +49,7 @@ static int open_client(void)
 		return vb_negative_errno(errno);
 	pthread_once(&once, watch_forks);
 	pthread_mutex_lock(&opening);
-	if (!hub_client) {
+	if (!hub_client || vb_hub_client_is_lost(hub_client)) {
 		err = vb_hub_client_open(&client, config);
 		if (!err)
 			hub_client = client;

@@ -1,5 +1,7 @@
 #include "fabric/plan.h"
 
+#include "util/host_name.h"
+
 #include "util/bytes.h"
 
 static bool switch_covers(int16_t whole, int16_t part)
@@ -16,7 +18,7 @@ bool vb_target_covers(const struct vb_target *whole, const struct vb_target *par
 	if (whole->scope != part->scope)
 		return false;
 	if (whole->scope == VB_SCOPE_HOST)
-		return vb_addr_equal(&whole->host, &part->host);
+		return vb_host_covers(&whole->host, &part->host);
 	return switch_covers(whole->leaf, part->leaf) && switch_covers(whole->spine, part->spine);
 }
 
@@ -126,7 +128,7 @@ void vb_plan_set_member(struct vb_plan *plan, const struct vb_addr *host, bool m
 const struct vb_placement *vb_plan_placement(const struct vb_plan *plan, const struct vb_addr *host)
 {
 	for (uint32_t i = 0; i < plan->placed_count; i++) {
-		if (vb_addr_equal(&plan->placed[i].host, host))
+		if (vb_host_covers(&plan->placed[i].host, host))
 			return &plan->placed[i];
 	}
 	return NULL;

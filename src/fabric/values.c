@@ -1,5 +1,6 @@
 #include "fabric/values.h"
 
+#include "util/host_name.h"
 #include "util/units.h"
 
 #include <errno.h>
@@ -170,8 +171,9 @@ bool vb_read_size(const char *text, uint64_t *bytes, struct vb_complaint *compla
 
 bool vb_read_address(const char *text, struct vb_addr *addr, struct vb_complaint *complaint)
 {
-	return vb_addr_parse(addr, text) ||
-	       vb_complain(complaint, "'%.50s' is not an IPv4 or IPv6 address", text);
+	return vb_host_resolve(addr, text) ||
+	       vb_complain(complaint,
+			   "'%.50s' is not an IPv4 or IPv6 address, or a name like host1", text);
 }
 
 #define NAMED(error)                                                                               \
@@ -286,7 +288,7 @@ bool vb_read_target(const char *text, const struct vb_plan *plan, struct vb_targ
 	*target = (struct vb_target){ .leaf = VB_ANY_SWITCH, .spine = VB_ANY_SWITCH };
 	if (vb_same_name(text, "all"))
 		return true;
-	if (vb_addr_parse(&target->host, text)) {
+	if (vb_host_resolve(&target->host, text)) {
 		target->scope = VB_SCOPE_HOST;
 		return true;
 	}

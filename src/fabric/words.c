@@ -1,5 +1,6 @@
 #include "fabric/words.h"
 
+#include "util/host_name.h"
 #include "util/units.h"
 
 #include <errno.h>
@@ -454,7 +455,7 @@ struct vb_fault_text vb_target_format(const struct vb_target *target)
 	bool leaf = target->leaf != VB_ANY_SWITCH, spine = target->spine != VB_ANY_SWITCH;
 
 	if (target->scope == VB_SCOPE_HOST)
-		append(&out, "%s", vb_addr_format(&target->host).text);
+		append(&out, "%s", vb_host_format(&target->host).text);
 	else if (target->scope == VB_SCOPE_ALL)
 		append(&out, "all");
 	else if (leaf && spine)

@@ -193,6 +193,9 @@ void vb_loop_wait(struct vb_loop *loop)
 
 	vb_loop_unlock(loop);
 	count = epoll_wait(loop->epoll_fd, events, VB_LOOP_BATCH, timeout);
+	/* The program has closed our descriptor. */
+	if (vb_unlikely(count < 0 && errno != EINTR))
+		vb_sleep(100 * VB_MS);
 	/* No contender: it may share its processor with the thread that would stand back. */
 	pthread_mutex_lock(&loop->lock);
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &loop->cancel_state);

@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define COMPLETION_VECTORS 16
@@ -199,10 +200,19 @@ static int rebind(struct vb_context *context)
 	struct ibv_context *ibv = &context->verbs.context;
 	int flags = fcntl(ibv->async_fd, F_GETFL) & O_NONBLOCK ? EFD_NONBLOCK : 0;
 	int fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE | flags);
-	int err = fd < 0 || dup3(fd, ibv->async_fd, O_CLOEXEC) < 0 ? -errno : 0;
+	struct stat old, new;
+	int err;
 
-	if (fd >= 0)
-		close(fd);
+	if (fd < 0)
+		return -errno;
+	/* A daemon may have closed the old one, and given its number to a file. */
+	if (fstat(ibv->async_fd, &old) < 0 || fstat(fd, &new) < 0 || fd == ibv->async_fd ||
+	    old.st_dev != new.st_dev) {
+		ibv->async_fd = fd;
+		return bind_to_device(context, INHERITED);
+	}
+	err = dup3(fd, ibv->async_fd, O_CLOEXEC) < 0 ? -errno : 0;
+	close(fd);
 	return err ? err : bind_to_device(context, INHERITED);
 }
 

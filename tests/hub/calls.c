@@ -235,7 +235,8 @@ static void malformed_calls_are_refused_and_leak_nothing(void **state VB_UNUSED)
 static void another_version_is_told_so(void **state VB_UNUSED)
 {
 	struct vb_hub_client *client = open_link();
-	struct sockaddr_un address = vb_hub_address(&config, -1);
+	struct sockaddr_un address =
+		vb_hub_address(config.dir, -1, vb_hub_file(&config, VB_SOCKET_SUFFIX).name);
 	struct vb_hello hello = { .version = VB_PROTOCOL_VERSION + 1, .layout = VB_LAYOUT };
 	const size_t sizes[] = { sizeof(hello), sizeof(hello.version) };
 

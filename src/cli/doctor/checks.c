@@ -1,6 +1,7 @@
 /* Each check tries the thing itself where it can, since settings do not tell the whole story. */
 #include "cli/doctor/checks.h"
 
+#include "cli/cluster/probe.h"
 #include "cli/command.h"
 #include "cli/output.h"
 #include "hub/protocol/cm.h"
@@ -324,6 +325,15 @@ static void check_processors(struct vb_finding *finding, const struct vb_config 
 			"give the machine or the container two processors");
 }
 
+static void check_cluster(struct vb_finding *finding, const struct vb_config *config VB_UNUSED)
+{
+	const char *remedy, *cause = vb_cluster_probe(&remedy);
+
+	found(finding, "%s", cause ? cause : "a cluster starts");
+	if (cause)
+		limited(finding, "'verbena cluster' cannot make hosts", remedy);
+}
+
 const struct vb_check vb_checks[] = {
 	{ "runtime-directory", check_directory },
 	{ "device", check_device },
@@ -334,6 +344,7 @@ const struct vb_check vb_checks[] = {
 	{ "udp-batching", check_batching },
 	{ "roce-port", check_roce_port },
 	{ "io-uring", check_io_uring },
+	{ "user-namespaces", check_cluster },
 	{ "descriptors", check_descriptors },
 	{ "processors", check_processors },
 	{ NULL, NULL },

@@ -11,6 +11,7 @@ int vb_hub_client_join(struct vb_hub_client *client, int queue_mem_fd, int doorb
 				.reply = id,
 				.reply_size = sizeof(*id) };
 
+	vb_hub_client_show(client, VB_OBSERVER_QUEUE_MEM, queue_mem_fd);
 	return vb_hub_client_call(client, &call);
 }
 

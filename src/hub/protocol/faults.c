@@ -1,5 +1,6 @@
 #include "hub/protocol/faults.h"
 
+#include "hub/protocol/rundir.h"
 #include "util/memfd.h"
 #include "util/random.h"
 
@@ -38,7 +39,10 @@ static struct block_path path_ending_with(const char *end)
 	struct block_path path;
 
 	snprintf(path.text, sizeof(path.text), "%s/verbena-fabric-%u-%s",
-		 access("/dev/shm", W_OK) == 0 ? "/dev/shm" : "/tmp", geteuid(), end);
+		 vb_in_cluster()		 ? VB_CLUSTER_RUNDIR
+		 : access("/dev/shm", W_OK) == 0 ? "/dev/shm"
+						 : "/tmp",
+		 geteuid(), end);
 	return path;
 }
 

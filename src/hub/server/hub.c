@@ -105,6 +105,7 @@ static int start(struct vb_hub_state *state)
 	int err = share_host(state);
 
 	state->listener = (struct vb_watch){ state->hub_lock.listen_fd, knocked };
+	vb_hub_lock_await_recall(state);
 	err = err ? err : vb_devices_start(state);
 	err = err ? err : vb_loop_watch(&state->hub.loop, &state->listener, EPOLLIN);
 	return err ? err : start_services(state);

@@ -32,7 +32,7 @@ struct vb_hub_state {
 	struct vb_hub_lock hub_lock;
 	int host_fd;
 	int spare_fd; /* given up to turn a client away when descriptors have run out */
-	struct vb_watch listener, signals, netlink;
+	struct vb_watch listener, recall, signals, netlink;
 	struct vb_timer idle;
 	struct vb_list strangers; /* connections that have yet to say hello */
 	bool on_demand, started, leaving;
@@ -57,6 +57,8 @@ static inline struct vb_client_conn *vb_client_conn_of(struct vb_client *client)
 /* hub_lock.c. Wins the election and listens. -EEXIST, unreported, if another hub has won. */
 int vb_hub_lock_take(struct vb_hub_lock *hub_lock, const struct vb_config *config);
 void vb_hub_lock_release(struct vb_hub_lock *hub_lock);
+/* See hub/protocol/recall.h. */
+void vb_hub_lock_await_recall(struct vb_hub_state *state);
 void vb_remove_tree(int dir_fd, const char *name);
 
 /* services.c */

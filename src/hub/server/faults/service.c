@@ -1,5 +1,6 @@
 /* The hub's part in a fabric: it joins it for its programs, and holds the port down for it. */
 #include "hub/protocol/faults.h"
+#include "hub/protocol/rundir.h"
 #include "hub/server/faults/file.h"
 #include "hub/server/hub.h"
 
@@ -206,9 +207,14 @@ static int client_came(struct vb_hub *hub, struct vb_client *client)
 	return join(client, path, &file.plan);
 }
 
-/* A file's fabric lasts while a program names the file; any other, while there is a program. */
+/*
+ * A cluster's fabric lasts as long as its hosts. Elsewhere a file's lasts while a program names the
+ * file, and any other while there is a program.
+ */
 static bool is_wanted(struct vb_hub *hub, bool by_file)
 {
+	if (!by_file && strcmp(hub->config.dir, VB_CLUSTER_RUNDIR) == 0)
+		return true;
 	vb_list_for_each(node, &hub->clients) {
 		const struct vb_client *client = vb_container_of(node, struct vb_client, link);
 
