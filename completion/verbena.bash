@@ -24,14 +24,15 @@ _verbena_value() {
 	*'|'*) _verbena_offer -W "${value//|/ }" ;;
 	FILE* | PATH*) _verbena_offer_files -f ;;
 	DIR*) _verbena_offer_files -d ;;
+	HOST) _verbena_offer -A hostname ;;
 	IF) _verbena_offer -W "$(command ls /sys/class/net 2>/dev/null)" ;;
 	esac
 }
 
-# _verbena_program HELP: completes the program of `verbena run`. Fails among the options.
+# _verbena_program HELP FIRST: completes a program, at or after word FIRST. Fails among the options.
 _verbena_program() {
 	local i word
-	for ((i = 2; i < COMP_CWORD; i++)); do
+	for ((i = $2; i < COMP_CWORD; i++)); do
 		word=${COMP_WORDS[i]}
 		[[ $word != -- ]] || { ((++i)) && break; }
 		[[ $word == -* ]] || break
@@ -74,7 +75,12 @@ _verbena() {
 		help=$("${command[@]}" "${COMP_WORDS[2]}" --help 2>/dev/null)
 	fi
 
-	[[ ${command[1]:-} == run ]] && _verbena_program "$help" && return 0
+	case ${command[1]:-},$COMP_CWORD,$current in
+	run,* | cluster,*) _verbena_program "$help" 2 && return 0 ;;
+	on,2,-*) ;;
+	on,2,*) _verbena_offer -A hostname && return 0 ;;
+	on,*) _verbena_program "$help" 3 && return 0 ;;
+	esac
 	[[ $previous != = ]] || previous=${COMP_WORDS[COMP_CWORD - 2]}
 	if _verbena_value "$previous" "$help"; then
 		return 0
