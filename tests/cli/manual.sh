@@ -10,7 +10,7 @@ for command in $("$verbena" --help | sed -n '/^Commands:/,/^$/s/^  \([a-z]*\) .*
 	expect_match "^verbena $command" cat "$VB_BUILD/man/man1/verbena-$command.1"
 	expect_match "verbena $command" cat "$root/docs/cli.md"
 done
-for option in $("$verbena" run --help | sed -n 's/^  --\([a-z-]*\).*/\1/p'); do
+for option in $("$verbena" env --help | sed '/^  --\(plain\|json\) /d' | sed -n 's/^  --\([a-z-]*\).*/\1/p'); do
 	variable=VERBENA_$(tr 'a-z-' 'A-Z_' <<<"$option")
 	expect_match "\b$variable\b" cat "$root/man/verbena.1"
 	expect_match "\`--${option}[ \`].*\`$variable\b" cat "$root/docs/cli.md"
@@ -38,12 +38,17 @@ expect_match '\blo\b' offers run --netdev l
 expect_match '\bprintenv\b' offers run --recovery strict -- printen
 expect_match '\bprintenv\b' offers run --wire printen
 expect_output 'my faults.yaml' offers run cat my
+expect_output '--summary' offers run --su
+expect_output --hosts offers cluster --ho
+expect_match '\bprintenv\b' offers cluster --hosts 3 --require-rdma printen
+expect_match '\bprintenv\b' offers on host1 -- printen
+expect_match '\blocalhost\b' offers on local
 expect_output --report offers lab fibre-cut --rep
 expect_output serve offers nvme s
 expect_output --read-only offers nvme serve disk.img --re
 expect_output fibre-cut offers lab f
 expect_output 'demo doctor' offers help d
-expect_output 'clear check cut corrupt' offers fault c
+expect_output 'clear check cut corrupt crash' offers fault c
 expect_output 'flap fatal fail' offers fault f
 expect_output '--every' offers fault loss 1% --e
 expect_output '--errno --every' offers fault fail ibv_reg_mr --e
