@@ -131,13 +131,21 @@ int vb_wqe_set_bind(const struct vb_qp *qp, struct vb_wqe *wqe, const struct ibv
 	return 0;
 }
 
-static int set_data(const struct vb_qp *qp, struct vb_wqe *wqe, const struct ibv_send_wr *wr)
+/* What decides a classic request's way through this file. */
+struct shape {
+	unsigned opcode;
+	int sge_count;
+	bool is_last;
+};
+
+static int set_data(const struct vb_qp *qp, struct vb_wqe *wqe, const struct ibv_send_wr *wr,
+		    int count)
 {
 	if (!(wr->send_flags & IBV_SEND_INLINE) || wqe->request.op > VB_OP_WRITE)
-		return vb_wqe_set_sges(qp, wqe, wr->sg_list, (size_t)wr->num_sge);
-	if (vb_unlikely((uint32_t)wr->num_sge > qp->attr.cap.max_send_sge))
+		return vb_wqe_set_sges(qp, wqe, wr->sg_list, (size_t)count);
+	if (vb_unlikely((uint32_t)count > qp->attr.cap.max_send_sge))
 		return -EINVAL;
-	for (int i = 0; i < wr->num_sge; i++) {
+	for (int i = 0; i < count; i++) {
 		const struct ibv_sge *sge = &wr->sg_list[i];
 		int err = vb_wqe_add_inline(qp, wqe, vb_pointer(sge->addr), sge->length);
 
@@ -147,7 +155,8 @@ static int set_data(const struct vb_qp *qp, struct vb_wqe *wqe, const struct ibv
 	return 0;
 }
 
-static int fill(const struct vb_qp *qp, struct vb_wqe *wqe, const struct ibv_send_wr *wr)
+static int fill(const struct vb_qp *qp, struct vb_wqe *wqe, const struct ibv_send_wr *wr,
+		struct shape shape)
 {
 	struct vb_request *request = &wqe->request;
 
@@ -180,7 +189,7 @@ static int fill(const struct vb_qp *qp, struct vb_wqe *wqe, const struct ibv_sen
 		/* FLUSH and ATOMIC WRITE have no classic form. */
 		return -EINVAL;
 	}
-	return set_data(qp, wqe, wr);
+	return set_data(qp, wqe, wr, shape.sge_count);
 }
 
 /* Makes `count` prepared slots real. Returns whether vb_sq_push must follow. */
@@ -215,27 +224,29 @@ void vb_sq_push(struct vb_qp *qp)
 		vb_queue_mem_ref_call_owner(&qp->hca->mem_ref, qp->shared);
 }
 
-VB_COLD static int await_batch(struct vb_qp *qp, bool *favoured)
+/* False if the batch is the calling thread's own. */
+VB_COLD static bool await_batch(struct vb_qp *qp)
 {
+	const void *owner;
 	uint32_t rounds = 0;
 
-	while (qp->sq.batch_owner) {
-		bool own = qp->sq.batch_owner == __builtin_thread_pointer();
-
-		vb_spin_unlock_often(&qp->lock, *favoured);
-		if (own)
-			return vb_refuse(EINVAL, "this thread has a batch open on QP %#x", qp->qpn);
+	while ((owner = vb_load(&qp->sq.batch_owner)) && owner != __builtin_thread_pointer())
 		vb_backoff(&rounds);
-		*favoured = vb_spin_lock_often(&qp->lock);
-	}
-	return 0;
+	if (owner)
+		vb_debug("this thread has a batch open on QP %#x", qp->qpn);
+	return !owner;
 }
 
 /* Takes the QP's lock at a moment when no batch has the slots after the tail. */
 static int lock_tail(struct vb_qp *qp, bool *favoured)
 {
-	*favoured = vb_spin_lock_often(&qp->lock);
-	return vb_unlikely(qp->sq.batch_owner) ? await_batch(qp, favoured) : 0;
+	do {
+		*favoured = vb_spin_lock_often(&qp->lock);
+		if (vb_likely(!vb_load(&qp->sq.batch_owner)))
+			return 0;
+		vb_spin_unlock_often(&qp->lock, *favoured);
+	} while (await_batch(qp));
+	return -EINVAL;
 }
 
 int vb_sq_start_batch(struct vb_qp *qp)
@@ -245,7 +256,7 @@ int vb_sq_start_batch(struct vb_qp *qp)
 
 	if (vb_unlikely(err))
 		return err;
-	qp->sq.batch_owner = __builtin_thread_pointer();
+	vb_store(&qp->sq.batch_owner, __builtin_thread_pointer());
 	vb_spin_unlock_often(&qp->lock, favoured);
 	return 0;
 }
@@ -255,53 +266,60 @@ int vb_sq_end_batch(struct vb_qp *qp, uint32_t count, bool *push)
 	bool favoured = vb_spin_lock_often(&qp->lock);
 	bool reset = count && vb_qp_state(qp) < IBV_QPS_RTS;
 
-	qp->sq.batch_owner = NULL;
+	vb_store(&qp->sq.batch_owner, NULL);
 	*push = count && !reset && commit(qp, count);
 	vb_spin_unlock_often(&qp->lock, favoured);
 	return vb_unlikely(reset) ? -EINVAL : 0;
 }
 
-static int add(struct vb_qp *qp, uint32_t pending, const struct ibv_send_wr *wr, unsigned opcode)
+static int add(struct vb_qp *qp, uint32_t pending, const struct ibv_send_wr *wr, struct shape shape)
 {
 	struct vb_wqe *wqe;
-	int err = vb_sq_prepare(qp, pending, wr->wr_id, opcode, wr->send_flags, &wqe);
+	int err = vb_sq_prepare(qp, pending, wr->wr_id, shape.opcode, wr->send_flags, &wqe);
 
-	return vb_unlikely(err) ? err : fill(qp, wqe, wr);
+	return vb_unlikely(err) ? err : fill(qp, wqe, wr, shape);
 }
 
-VB_FLATTEN VB_OUT_OF_LINE static int add_any(struct vb_qp *qp, uint32_t pending,
-					     const struct ibv_send_wr *wr)
+static struct shape shape_of(const struct ibv_send_wr *wr)
 {
-	return add(qp, pending, wr, wr->opcode);
+	return (struct shape){ wr->opcode, wr->num_sge, !wr->next };
 }
 
-int vb_sq_post(struct vb_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad, bool *push)
+static int post(struct vb_qp *qp, struct ibv_send_wr *wr, struct shape shape,
+		struct ibv_send_wr **bad, bool *push)
 {
 	uint32_t count = 0;
 	bool favoured;
 	int err;
 
-	*push = false;
-	if (vb_unlikely(!wr))
-		return 0;
-	vb_sq_warm(&qp->sq, wr->opcode, wr->wr.rdma.remote_addr);
+	vb_sq_warm(&qp->sq, shape.opcode, wr->wr.rdma.remote_addr);
 	err = lock_tail(qp, &favoured);
 	if (vb_unlikely(err)) {
 		*bad = wr;
 		return err;
 	}
-	do {
-		/* With a constant opcode, most of `add` is decided by the compiler. */
-		err = vb_likely(wr->opcode == IBV_WR_RDMA_WRITE)
-			      ? add(qp, count, wr, IBV_WR_RDMA_WRITE)
-			      : add_any(qp, count, wr);
-		if (vb_unlikely(err)) {
-			*bad = wr;
-			break;
-		}
-		count++;
-	} while (vb_unlikely(wr = wr->next));
+	while (vb_likely(!(err = add(qp, count, wr, shape))) && (count++, !shape.is_last)) {
+		wr = wr->next;
+		shape = shape_of(wr);
+	}
+	if (vb_unlikely(err))
+		*bad = wr;
 	*push = count && commit(qp, count);
 	vb_spin_unlock_often(&qp->lock, favoured);
 	return err;
+}
+
+VB_FLATTEN VB_OUT_OF_LINE static int post_any(struct vb_qp *qp, struct ibv_send_wr *wr,
+					      struct ibv_send_wr **bad, bool *push)
+{
+	return wr ? post(qp, wr, shape_of(wr), bad, push) : 0;
+}
+
+int vb_sq_post(struct vb_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad, bool *push)
+{
+	/* The commonest shape gets a copy of the path in which the compiler has made its choices.
+	 */
+	if (vb_likely(wr && wr->opcode == IBV_WR_RDMA_WRITE && wr->num_sge == 1 && !wr->next))
+		return post(qp, wr, (struct shape){ IBV_WR_RDMA_WRITE, 1, true }, bad, push);
+	return post_any(qp, wr, bad, push);
 }

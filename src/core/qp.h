@@ -38,7 +38,7 @@ struct vb_sq {
 	uint8_t retries_left, rnr_retries_left;
 	bool signal_all;
 	bool announce_drain;
-	const void *batch_owner; /* a thread: see vb_sq_start_batch */
+	const void *_Atomic batch_owner; /* a thread: see vb_sq_start_batch */
 
 	/* What a transport expects the next request to write to: see vb_sq_warm. */
 	const void *_Atomic next_completion, *_Atomic last_written;
