@@ -181,7 +181,8 @@ void vb_cq_announce_overrun(struct vb_cq *cq)
 	vb_hca_announce(cq->hca, (struct vb_event){ .type = IBV_EVENT_CQ_ERR, .cq = cq });
 }
 
-void vb_cq_push_send(struct vb_qp *qp, const struct vb_wqe *wqe, enum ibv_wc_status status)
+VB_OUT_OF_LINE void vb_cq_push_send(struct vb_qp *qp, const struct vb_wqe *wqe,
+				    enum ibv_wc_status status)
 {
 	struct vb_cq *cq = qp->send_cq;
 	struct vb_queue_mem_ref *mem_ref = &cq->hca->mem_ref;

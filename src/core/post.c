@@ -54,7 +54,7 @@ int vb_sq_prepare(struct vb_qp *qp, uint32_t pending, uint64_t wr_id, unsigned o
 		wqe->request.flags |= VB_SOLICITED;
 	wqe->wc_opcode = meaning->wc_opcode;
 	wqe->sge_count = 0;
-	wqe->signaled = sq->signal_all || (flags & IBV_SEND_SIGNALED);
+	wqe->signaled = sq->signal_all | !!(flags & IBV_SEND_SIGNALED);
 	wqe->fenced = flags & IBV_SEND_FENCE;
 	wqe->is_inline = false;
 	wqe->status =
@@ -75,16 +75,25 @@ static void set_length(const struct vb_qp *qp, struct vb_wqe *wqe, uint64_t leng
 	wqe->request.length = (uint32_t)length;
 }
 
+/* Every send queue takes one SGE. */
+static bool has_too_many(const struct vb_qp *qp, size_t sge_count)
+{
+	return sge_count > 1 && sge_count > qp->attr.cap.max_send_sge;
+}
+
 int vb_wqe_set_sges(const struct vb_qp *qp, struct vb_wqe *wqe, const struct ibv_sge *sges,
 		    size_t count)
 {
 	uint64_t length = 0;
 
-	if (vb_unlikely(count > qp->attr.cap.max_send_sge || wqe->is_inline))
+	if (vb_unlikely(has_too_many(qp, count) || wqe->is_inline))
 		return -EINVAL;
 	for (size_t i = 0; i < count; i++) {
-		wqe->sge[i] = sges[i];
-		length += sges[i].length;
+		/* The program has just stored the address, and a wider load would wait for that. */
+		wqe->sge[i].addr = *(const volatile uint64_t *)&sges[i].addr;
+		wqe->sge[i].length = *(const volatile uint32_t *)&sges[i].length;
+		wqe->sge[i].lkey = sges[i].lkey;
+		length += wqe->sge[i].length;
 	}
 	wqe->sge_count = (uint8_t)count;
 	set_length(qp, wqe, length);
@@ -141,9 +150,9 @@ struct shape {
 static int set_data(const struct vb_qp *qp, struct vb_wqe *wqe, const struct ibv_send_wr *wr,
 		    int count)
 {
-	if (!(wr->send_flags & IBV_SEND_INLINE) || wqe->request.op > VB_OP_WRITE)
+	if (vb_likely(!(wr->send_flags & IBV_SEND_INLINE)) || wqe->request.op > VB_OP_WRITE)
 		return vb_wqe_set_sges(qp, wqe, wr->sg_list, (size_t)count);
-	if (vb_unlikely((uint32_t)count > qp->attr.cap.max_send_sge))
+	if (vb_unlikely(has_too_many(qp, (size_t)count)))
 		return -EINVAL;
 	for (int i = 0; i < count; i++) {
 		const struct ibv_sge *sge = &wr->sg_list[i];

@@ -190,6 +190,7 @@ static void forget_held(struct vb_qp_shared *shared)
 {
 	vb_store(&shared->held.state, VB_HELD_NOTHING);
 	shared->held.rq = shared->held.cq = 0;
+	vb_store(&shared->late_bounce, 0);
 	vb_store(&shared->events, 0);
 }
 

@@ -175,7 +175,8 @@ struct vb_qp_shared {
 	uint32_t expected_offset;		  /* within a message that comes by ring */
 	uint32_t payload_tail, payload_head_seen; /* of its payload ring: see core/scatter.h */
 	bool established;
-	_Atomic uint32_t events; /* 1 << enum ibv_event_type, for the owner to announce */
+	_Atomic uint8_t late_bounce; /* enum vb_bounce_phase: see ipc/bounce.h */
+	_Atomic uint32_t events;     /* 1 << enum ibv_event_type, for the owner to announce */
 	_Atomic uint64_t receives;
 	_Atomic vb_process_id visitor; /* is inside without the lock, by an rkey cache */
 	atomic_bool has_rkey_cache;    /* one may have been learnt since the QP was last emptied */

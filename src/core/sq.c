@@ -107,17 +107,32 @@ static const struct vb_wqe *pop(struct vb_sq *sq)
 	return vb_sq_at(sq, sq->head++);
 }
 
-void vb_sq_complete(struct vb_qp *qp)
+static void report_success(struct vb_qp *qp, const struct vb_wqe *wqe, enum vb_op op,
+			   uint32_t length)
 {
-	const struct vb_wqe *wqe = pop(&qp->sq);
 	struct vb_qp_stats *stats = &qp->shared->stats;
 
 	vb_tally(&stats->requests, 1);
-	vb_tally(&stats->bytes, wqe->request.length);
-	if (wqe->request.op == VB_OP_SEND)
+	vb_tally(&stats->bytes, length);
+	if (op == VB_OP_SEND)
 		vb_tally(&stats->sends, 1);
 	if (wqe->signaled)
 		vb_cq_push_send(qp, wqe, IBV_WC_SUCCESS);
+}
+
+void vb_sq_complete_at_once(struct vb_qp *qp, const struct vb_wqe *wqe, enum vb_op op,
+			    uint32_t length)
+{
+	vb_assert(qp->sq.head == qp->sq.started && wqe == vb_sq_at(&qp->sq, qp->sq.head));
+	qp->sq.started = ++qp->sq.head;
+	report_success(qp, wqe, op, length);
+}
+
+void vb_sq_complete(struct vb_qp *qp)
+{
+	const struct vb_wqe *wqe = pop(&qp->sq);
+
+	report_success(qp, wqe, wqe->request.op, wqe->request.length);
 	vb_sq_refill_retries(qp);
 	vb_sq_check_drained(qp);
 }

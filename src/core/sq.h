@@ -91,6 +91,10 @@ enum ibv_wc_status vb_wqe_scatter(const struct vb_qp *qp, const struct vb_wqe *w
 /* The request at `head` has succeeded. Refills the retry counts. */
 void vb_sq_complete(struct vb_qp *qp);
 
+/* The same in RTS, for one that was never started. The caller has its fields at hand. */
+void vb_sq_complete_at_once(struct vb_qp *qp, const struct vb_wqe *wqe, enum vb_op op,
+			    uint32_t length);
+
 /* The request at `head` has failed. The QP goes to ERR (UC, UD: SQE), and the rest is flushed. */
 void vb_sq_fail(struct vb_qp *qp, enum ibv_wc_status status);
 

@@ -3,6 +3,7 @@
 
 #include "core/sq.h"
 #include "hub/protocol/client.h"
+#include "ipc/bounce.h"
 #include "ipc/extent_table.h"
 #include "ipc/peer_channels.h"
 
@@ -34,8 +35,7 @@ enum vb_rpc_kind {
 
 /* This layer's part of a queue memory. */
 struct vb_ipc_block {
-	/* Held by the worker thread, so the kernel marks it before anyone can reap the process.
-	 */
+	/* Held by the worker thread, so the kernel marks it before anyone can reap the process. */
 	alignas(VB_CACHE_LINE) pthread_mutex_t life;
 	_Atomic int32_t thread; /* its id */
 	uint64_t pid_namespace;
@@ -54,6 +54,8 @@ struct vb_ipc_block {
 	_Atomic vb_process_id pd_peers[VB_SLOTS];
 	atomic_bool news;		/* see vb_ipc_nudge */
 	atomic_bool has_stale_mappings; /* a peer has withdrawn an extent */
+
+	struct vb_bounce bounce;
 };
 
 /*
@@ -124,11 +126,14 @@ struct vb_peer_route {
 	struct vb_mapping mappings[4]; /* copies; the latest comes first */
 };
 
+static inline bool vb_life_has_ended(const pthread_mutex_t *life)
+{
+	return __atomic_load_n(&life->__data.__lock, __ATOMIC_RELAXED) & FUTEX_OWNER_DIED;
+}
+
 static inline bool vb_peer_alive(const struct vb_peer *peer)
 {
-	int word = __atomic_load_n(&peer->block->life.__data.__lock, __ATOMIC_RELAXED);
-
-	return !(word & FUTEX_OWNER_DIED) && vb_host_alive(peer->ipc->host, peer->id);
+	return !vb_life_has_ended(&peer->block->life) && vb_host_alive(peer->ipc->host, peer->id);
 }
 
 /* Those of `ref_ops` that make no call to another process. */

@@ -102,16 +102,14 @@ static void heat_the_rest(struct vb_peer_route *route, const struct vb_spans *re
 		vb_peer_route_address(route, &remote->span[i]);
 }
 
-VB_OUT_OF_LINE enum vb_moved vb_transfer_slowly(const struct vb_transfer *transfer,
-						const struct vb_spans *remote,
-						const struct vb_spans *local)
+static enum vb_moved move_pieces(const struct vb_transfer *transfer, const struct vb_spans *remote,
+				 const struct vb_spans *local)
 {
 	const struct vb_span *near = local->span;
 	uint32_t near_done = 0;
 	int saved_errno = errno;
 	enum vb_moved moved = needs_ring(transfer->route, remote) ? VB_MOVE_BY_RING : VB_MOVED;
 
-	heat_the_rest(transfer->route, remote, local);
 	for (uint32_t i = 0; i < remote->count && moved == VB_MOVED; i++) {
 		struct vb_span rest = remote->span[i];
 
@@ -132,6 +130,26 @@ VB_OUT_OF_LINE enum vb_moved vb_transfer_slowly(const struct vb_transfer *transf
 	}
 	errno = saved_errno;
 	return moved;
+}
+
+VB_OUT_OF_LINE enum vb_moved vb_transfer_slowly(const struct vb_transfer *transfer,
+						const struct vb_spans *remote,
+						const struct vb_spans *local)
+{
+	struct vb_peer *peer = transfer->route->peer;
+	enum vb_bounced bounced = VB_BOUNCE_DECLINED;
+
+	heat_the_rest(transfer->route, remote, local);
+	if (transfer->may_bounce && remote->count == 1 && !peer->is_self &&
+	    !vb_mappings_cover(transfer->route, remote->span))
+		bounced = vb_bounce_offer(&peer->block->bounce, &peer->mem_ref, transfer->target,
+					  remote->span, local, transfer->reading);
+	if (bounced == VB_BOUNCE_DECLINED)
+		return move_pieces(transfer, remote, local);
+	if (bounced == VB_BOUNCE_LATE)
+		return VB_MOVE_AGAIN;
+	vb_stats_note(transfer->stats, VB_COPY_RING, remote->span->length);
+	return VB_MOVED;
 }
 
 VB_OUT_OF_LINE enum vb_moved vb_transfer_atomic(struct vb_transfer *transfer,

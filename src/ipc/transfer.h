@@ -19,7 +19,8 @@ struct vb_transfer {
 	struct vb_qp_shared *target;
 	struct vb_qp_stats *stats; /* the initiator's */
 	bool reading;
-	bool watched; /* a program may spin on the last byte */
+	bool watched;	 /* a program may spin on the last byte */
+	bool may_bounce; /* the caller asks vb_bounce_catch_up before it tries again */
 };
 
 enum vb_moved vb_transfer_slowly(const struct vb_transfer *transfer, const struct vb_spans *remote,
@@ -90,13 +91,18 @@ static inline enum vb_moved vb_transfer_send(const struct vb_transfer *transfer,
 					     const struct vb_spans *local)
 {
 	const struct vb_span *span = remote->span;
-	void *place = NULL;
+	char *there, *place = NULL;
 
-	if (remote->count == 1 &&
-	    (span->length <= VB_CQE_BYTES || !vb_peer_route_address(transfer->route, span)))
+	if (vb_unlikely(remote->count != 1 || span->length > VB_PIECE_BYTES))
+		return vb_transfer_slowly(transfer, remote, local);
+	there = span->length > VB_CQE_BYTES ? vb_peer_route_address(transfer->route, span) : NULL;
+	if (there && local->count == 1)
+		return vb_transfer_mapped(transfer, there, vb_pointer(local->span[0].addr),
+					  span->length);
+	if (!there)
 		place = vb_scatter_reserve(responder->mem_ref->queue_mem, responder->qp, span);
 	if (!place)
-		return vb_transfer_run(transfer, remote, local);
+		return vb_transfer_slowly(transfer, remote, local);
 	vb_spans_read(local, place);
 	vb_stats_note(transfer->stats,
 		      span->length <= VB_SCATTER_BYTES ? VB_COPY_MAPPED : VB_COPY_RING,

@@ -89,6 +89,14 @@ void vb_loop_lock(struct vb_loop *loop)
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &loop->cancel_state);
 }
 
+bool vb_loop_try_lock(struct vb_loop *loop)
+{
+	if (vb_load(&loop->contenders) || pthread_mutex_trylock(&loop->lock) != 0)
+		return false;
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &loop->cancel_state);
+	return true;
+}
+
 void vb_loop_unlock(struct vb_loop *loop)
 {
 	int cancel_state = loop->cancel_state;
@@ -220,9 +228,8 @@ bool vb_loop_assist(struct vb_loop *loop)
 	vb_time now;
 	bool worked;
 
-	if (vb_load(&loop->contenders) || pthread_mutex_trylock(&loop->lock) != 0)
+	if (!vb_loop_try_lock(loop))
 		return false;
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &loop->cancel_state);
 	now = vb_now();
 	loop->streak = now < loop->assisted_at + HANDOVER ? loop->streak + 1 : 0;
 	loop->assisted_at = now;

@@ -62,6 +62,8 @@ int vb_loop_init(struct vb_loop *loop);
 void vb_loop_fini(struct vb_loop *loop);
 
 void vb_loop_lock(struct vb_loop *loop);
+/* For a thread that spins: it stands back while others wait for the lock. */
+bool vb_loop_try_lock(struct vb_loop *loop);
 void vb_loop_unlock(struct vb_loop *loop);
 
 /* Adds a watch or changes its events. Level-triggered. Returns 0 or a negative errno. */

@@ -13,6 +13,8 @@
  */
 #define POLLS_BEFORE_YIELD 16384
 #define ASSISTED_POLL_WEIGHT 64
+/* One that has polled this often will probably go on, and can copy for its peers. */
+#define POLLS_BEFORE_INVITING 64
 
 #define STAMP_FIELDS                                                                               \
 	(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
@@ -20,9 +22,26 @@
 
 static _Thread_local uint32_t empty_polls __attribute__((tls_model("initial-exec")));
 
+VB_OUT_OF_LINE static void serve_bounce(struct vb_nic *nic)
+{
+	if (!vb_loop_try_lock(nic->loop))
+		return;
+	vb_bounce_serve(&nic->ipc->self.block->bounce, nic->hca.mem_ref.queue_mem);
+	vb_loop_unlock(nic->loop);
+	/* Still polling, and to some purpose. */
+	empty_polls = POLLS_BEFORE_INVITING;
+}
+
 static int poll_idly(struct vb_verbs_cq *cq, int most, struct ibv_wc *wc, vb_time *stamps)
 {
-	struct vb_loop *loop = cq->object.device->nic.loop;
+	struct vb_nic *nic = &cq->object.device->nic;
+	struct vb_bounce *bounce = &nic->ipc->self.block->bounce;
+	struct vb_loop *loop = nic->loop;
+
+	if (vb_unlikely(vb_bounce_is_offered(bounce)))
+		serve_bounce(nic);
+	else if (empty_polls >= POLLS_BEFORE_INVITING)
+		vb_bounce_invite(bounce);
 
 	/* A program that has armed the CQ is about to sleep, and leaves progress to our thread. */
 	if (vb_load(&loop->has_pollers) && vb_load(&cq->cq.shared->arming) == VB_UNARMED) {

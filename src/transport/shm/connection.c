@@ -151,6 +151,7 @@ static void changed(struct vb_qp *qp, enum ibv_qp_state from)
 	enum ibv_qp_state state = vb_qp_state(qp);
 
 	connection->sender.pkey = qp->shared->pkey;
+	connection->cut_off = &connection->shm->cut_off[qp->path.port];
 	if (state == IBV_QPS_RTS && from == IBV_QPS_RTR)
 		connection->sender.psn = qp->attr.sq_psn;
 	if (state == IBV_QPS_ERR || state == IBV_QPS_SQE || from == IBV_QPS_SQE)
@@ -185,6 +186,8 @@ int vb_shm_connect(struct vb_transport *transport, struct vb_qp *qp)
 	*connection = (struct vb_shm_connection){
 		.shm = shm,
 		.qp = qp,
+		.cut_off = &shm->cut_off[qp->path.port],
+
 		.sender = { qp->qpn, 0, qp->shared->pkey, (uint8_t)qp->type,
 			    (uint8_t)qp->attr.path_mtu },
 		.timer.fire = retry,

@@ -22,6 +22,8 @@ struct vb_shm_connection {
 	struct vb_peer_route route;
 	struct vb_shm *shm;
 	struct vb_qp *qp;
+	const atomic_bool *cut_off; /* the transport's, for the port that the QP leads to */
+
 	struct vb_shm_sender sender; /* `psn` is that of the request at the queue's head */
 	enum vb_shm_wait wait;
 	uint32_t in_ring; /* records not yet answered */

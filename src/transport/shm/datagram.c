@@ -30,8 +30,9 @@ static enum vb_moved place(struct vb_peer_route *route, struct vb_responder *res
 			   const struct vb_datagram *datagram, const struct vb_origin *origin)
 {
 	const struct vb_request *request = &datagram->wqe->request;
-	struct vb_transfer transfer = { route, responder->qp, &datagram->qp->shared->stats, false,
-					false };
+	struct vb_transfer transfer = { .route = route,
+					.target = responder->qp,
+					.stats = &datagram->qp->shared->stats };
 	uint32_t length = VB_GRH_BYTES + request->length;
 	uint8_t whole[VB_GRH_BYTES + 4096];
 	struct vb_spans remote, local;

@@ -20,8 +20,16 @@ static enum vb_moved move_data(struct vb_shm_connection *connection, struct vb_r
 		.stats = &connection->qp->shared->stats,
 		.reading = request->op == VB_OP_READ,
 		.watched = request->op == VB_OP_WRITE,
+		.may_bounce = request->op <= VB_OP_READ && connection->sender.type != IBV_QPT_UC,
 	};
+	enum vb_bounced earlier = vb_bounce_catch_up(responder->qp);
 
+	if (vb_unlikely(earlier == VB_BOUNCE_LATE))
+		return VB_MOVE_AGAIN;
+	if (vb_unlikely(earlier == VB_BOUNCED)) {
+		vb_stats_note(transfer.stats, VB_COPY_RING, request->length);
+		return VB_MOVED;
+	}
 	if (request->op == VB_OP_SEND)
 		return vb_transfer_send(&transfer, responder, remote, local);
 	if (vb_unlikely(!response_fits(connection, request, responder->qp->mtu)))
@@ -44,7 +52,7 @@ static bool suits_rkey_cache(const struct vb_request *request)
  * other processes, and an initiator that accepts it.
  */
 static void predict(struct vb_shm_connection *connection, const struct vb_responder *responder,
-		    const struct vb_request *request, uint64_t epoch)
+		    const struct vb_request *request, const struct vb_spans *local, uint64_t epoch)
 {
 	const struct vb_peer *peer = connection->route.peer;
 	struct vb_sq *sq = &connection->qp->sq;
@@ -57,6 +65,10 @@ static void predict(struct vb_shm_connection *connection, const struct vb_respon
 		   connection->sender.mtu == responder->qp->mtu) {
 		vb_rkey_cache_learn(&connection->rkey_cache, &connection->route, responder->qp,
 				    request->rkey, epoch);
+		if (local->span[0].key)
+			vb_rkey_cache_learn_lkey(&connection->rkey_cache,
+						 connection->qp->hca->mem_ref.queue_mem,
+						 local->span[0].key);
 	}
 }
 
@@ -65,7 +77,7 @@ static struct vb_outcome run_directly(struct vb_shm_connection *connection,
 				      const struct vb_request *request,
 				      const struct vb_spans *local)
 {
-	uint32_t dest_qpn = connection->qp->attr.dest_qp_num;
+	uint32_t dest_qpn = connection->qp->attr.dest_qp_num, changes = connection->route.changes;
 	struct vb_peer *peer =
 		vb_peer_route_get(connection->shm->ipc, &connection->route, dest_qpn);
 	struct vb_outcome outcome = { .resp_status = VB_DROP };
@@ -74,8 +86,9 @@ static struct vb_outcome run_directly(struct vb_shm_connection *connection,
 	enum vb_moved moved = VB_MOVED;
 	uint64_t epoch;
 
-	if (vb_unlikely(!peer || vb_load(&connection->shm->cut_off[connection->qp->path.port]) ||
-			!connection->qp->path.local))
+	if (vb_unlikely(connection->route.changes != changes))
+		connection->rkey_cache.operations = 0;
+	if (vb_unlikely(!peer || vb_load(connection->cut_off) || !connection->qp->path.local))
 		return outcome;
 	epoch = vb_load_acquire(&peer->mem_ref.queue_mem->epoch);
 	outcome.resp_status =
@@ -107,7 +120,7 @@ static struct vb_outcome run_directly(struct vb_shm_connection *connection,
 	if (vb_likely(outcome.resp_status == VB_OK)) {
 		responder.qp->expected_psn =
 			vb_psn_after(connection->sender.psn, request, connection->sender.mtu);
-		predict(connection, &responder, request, epoch);
+		predict(connection, &responder, request, local, epoch);
 	}
 	vb_responder_leave(&responder);
 	return outcome;
@@ -161,41 +174,56 @@ VB_FLATTEN VB_OUT_OF_LINE static bool try_without_rkey_cache(struct vb_qp *qp)
 	       vb_shm_run_queue(connection, false, &stuck);
 }
 
-static bool take_rkey_cache(struct vb_qp *qp, const struct vb_wqe *wqe)
+static bool take_rkey_cache(struct vb_qp *qp, const struct vb_wqe *wqe, enum vb_op op)
 {
 	const struct vb_shm_connection *connection = qp->transport_data;
+	const struct vb_rkey_cache *cache = &connection->rkey_cache;
 	const struct vb_request *request = &wqe->request;
-	struct vb_span local = { .addr = (uintptr_t)wqe->sge };
-	char *there;
+	uint32_t length = request->length;
+	char *here = (char *)wqe->sge, *there;
 
-	if (!(connection->rkey_cache.operations & 1u << request->op) ||
-	    !suits_rkey_cache(request) || wqe->status != IBV_WC_SUCCESS ||
-	    connection->route.changes != connection->rkey_cache.route_changes ||
-	    vb_load(&connection->shm->cut_off[connection->qp->path.port]))
+	if (vb_unlikely(!(cache->operations & 1u << op) || request->flags ||
+			length - 1 >= VB_RKEY_CACHE_BYTES || wqe->status != IBV_WC_SUCCESS))
 		return false;
 	if (!wqe->is_inline &&
 	    (wqe->sge_count != 1 ||
-	     vb_key_check(&qp->hca->mem_ref, vb_local_access(qp, request->op), wqe->sge, &local)))
+	     !vb_translate(&cache->local, wqe->sge->lkey, wqe->sge->addr, length, &here)))
 		return false;
-	there = vb_rkey_cache_take(&connection->rkey_cache, connection->route.peer, request,
-				   vb_pointer(local.addr));
-	if (!there)
+	if (!vb_translate(&cache->remote, request->rkey, request->addr, length, &there) ||
+	    vb_unlikely(vb_load(connection->cut_off)))
 		return false;
-	if (request->op == VB_OP_WRITE) {
+	if (op == VB_OP_WRITE) {
 		vb_store(&qp->sq.last_write_addr, request->addr);
-		vb_store(&qp->sq.last_written, there + request->length - 1);
+		vb_store(&qp->sq.last_written, there + length - 1);
 	}
-	vb_stats_note(&qp->shared->stats, VB_COPY_MAPPED, request->length);
+	if (vb_unlikely(op == VB_OP_WRITE ? !vb_rkey_cache_copy(cache, there, here, length)
+					  : !vb_rkey_cache_copy(cache, here, there, length)))
+		return false;
+	vb_stats_note(&qp->shared->stats, VB_COPY_MAPPED, length);
+	vb_sq_complete_at_once(qp, wqe, op, length);
 	return true;
 }
 
-VB_FLATTEN bool vb_shm_try_send(struct vb_qp *qp)
+VB_FLATTEN VB_OUT_OF_LINE static bool try_each(struct vb_qp *qp)
 {
-	while (qp->sq.head == qp->sq.started &&
-	       take_rkey_cache(qp, vb_sq_at(&qp->sq, qp->sq.head))) {
-		vb_sq_complete(qp);
+	while (qp->sq.head == qp->sq.started) {
+		const struct vb_wqe *wqe = vb_sq_at(&qp->sq, qp->sq.head);
+
+		if (!take_rkey_cache(qp, wqe, wqe->request.op))
+			break;
 		if (qp->sq.head == qp->sq.tail)
 			return true;
 	}
 	return try_without_rkey_cache(qp);
+}
+
+VB_FLATTEN bool vb_shm_try_send(struct vb_qp *qp)
+{
+	const struct vb_wqe *wqe = vb_sq_at(&qp->sq, qp->sq.head);
+
+	/* As in posting, a WRITE gets a copy of the path for itself. */
+	if (wqe->request.op == VB_OP_WRITE && vb_likely(qp->sq.head == qp->sq.started) &&
+	    take_rkey_cache(qp, wqe, VB_OP_WRITE) && vb_likely(qp->sq.head == qp->sq.tail))
+		return true;
+	return wqe->request.op == VB_OP_SEND ? try_without_rkey_cache(qp) : try_each(qp);
 }

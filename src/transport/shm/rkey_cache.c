@@ -20,17 +20,32 @@ VB_OUT_OF_LINE void vb_rkey_cache_learn(struct vb_rkey_cache *rkey_cache,
 	if (start >= end)
 		return;
 	*rkey_cache = (struct vb_rkey_cache){
-		.rkey = rkey,
-		.route_changes = route->changes,
-		.iova = entry->iova + (start - entry->addr),
-		.length = end - start,
-		.base = mapping->base + (start - mapping->addr),
-		.epoch = epoch,
+		.self = peer->mem_ref.self,
+		.remote = { rkey, entry->iova + (start - entry->addr), end - start,
+			    vb_mapping_address(mapping, start), &peer->mem_ref.queue_mem->epoch,
+			    epoch },
 		.target = target,
+		.life = &peer->block->life,
 	};
 	if (rights & IBV_ACCESS_REMOTE_WRITE)
 		rkey_cache->operations |= 1 << VB_OP_WRITE;
 	if ((rights & IBV_ACCESS_REMOTE_READ) && target->max_dest_rd_atomic)
 		rkey_cache->operations |= 1 << VB_OP_READ;
 	vb_store(&target->has_rkey_cache, true);
+}
+
+VB_OUT_OF_LINE void vb_rkey_cache_learn_lkey(struct vb_rkey_cache *rkey_cache,
+					     const struct vb_queue_mem *own, uint32_t lkey)
+{
+	const struct vb_key *entry = vb_queue_mem_key(own, lkey);
+	uint64_t epoch = atomic_load(&own->epoch);
+	uint32_t rights = vb_key_access(entry);
+
+	if (!vb_key_is_live(own, lkey) || (rights & (IBV_ACCESS_ON_DEMAND | VB_ACCESS_HOLED)))
+		return;
+	rkey_cache->local = (struct vb_translation){ lkey,	    entry->iova,
+						     entry->length, vb_pointer(entry->addr),
+						     &own->epoch,   epoch };
+	if (!(rights & IBV_ACCESS_LOCAL_WRITE))
+		rkey_cache->operations &= ~(1U << VB_OP_READ);
 }
