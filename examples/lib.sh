@@ -10,6 +10,7 @@ shopt -s inherit_errexit
 
 here=$(dirname "$(realpath "$0")")
 recipe=${here##*/}
+started_in=$PWD
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/verbena
 PATH=$PATH:/usr/sbin:/sbin
 if [[ $here == */share/doc/verbena/* ]]; then
@@ -37,7 +38,7 @@ usage() {
 		  --tcp       do the same job over TCP, to compare
 		  --one-host  put every process on one host, where RDMA is shared memory
 		  --keep      keep the scratch folder, with the logs
-		Each OPTION goes to Verbena, such as --capture /tmp/job.pcapng.
+		Each OPTION goes to Verbena, such as --capture job.pcapng.
 	END
 }
 
@@ -144,7 +145,7 @@ prove() {
 		extra+=(--faults "$work/$1.yaml")
 	fi
 	script=$(declare -p here recipe cache verbena work size rdma one_host && declare -f)
-	{ "${@:3}" "${extra[@]}" "${options[@]}" -- bash -euo pipefail -O inherit_errexit -c "$script; $1" \
+	{ env -C "$started_in" "${@:3}" "${extra[@]}" "${options[@]}" -- bash -euo pipefail -O inherit_errexit -c "$script; cd \$work; $1" \
 		</dev/null 2>&1 >&3 | tee "$work/stderr" >&2; } 3>&1 || fail "failed"
 	! $rdma || (($(summary bytes) >= $2)) || fail "RDMA carried less than the $2 bytes of the job"
 	! $cut || (($(summary 'faults struck') > 0)) || fail "no cut struck a packet"
@@ -161,7 +162,7 @@ on_cluster() {
 clean_up() {
 	local status=$? log
 	((status == 0)) || for log in "$work"/*.log; do
-		[[ ! -s $log ]] || tail -v -n 20 "$log" >&2
+		[[ ! -s $log ]] || tail -v -n 20 "$log" | cut -c-300 >&2
 	done
 	if $keep; then say "kept $work"; else rm -rf "$work"; fi
 }

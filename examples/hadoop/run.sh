@@ -13,6 +13,6 @@ job() {
 }
 
 need_spark
-export CLASSPATH=$work:$SPARK_HOME/jars/*
+export CLASSPATH="$work:$SPARK_HOME/jars/*"
 javac -proc:none -d . "$here/Blocks.java"
 on_cluster 2 job $(($(by_size 20 500) * 2000000)) --rsockets

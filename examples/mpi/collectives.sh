@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# run.sh [OPTION...]: runs collectives.c with one rank on each of four hosts, without root. The
+# collectives.sh [OPTION...]: runs collectives.c with one rank on each of four hosts, without root. The
 # options go to `verbena cluster`: try --faults faults.yaml.
 #
 # On one host:
@@ -15,7 +15,7 @@ else
 fi
 for name in "$verbena" mpicc mpirun; do
 	command -v "$name" >/dev/null || {
-		echo "run.sh: cannot find $name" >&2
+		echo "collectives.sh: cannot find $name" >&2
 		exit 1
 	}
 done

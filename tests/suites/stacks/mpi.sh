@@ -31,7 +31,7 @@ total() {
 }
 
 four_hosts() {
-	"$example/run.sh" "$@" >"$tmp/job.log" 2>&1 || fail "the example failed"
+	"$example/collectives.sh" "$@" >"$tmp/job.log" 2>&1 || fail "the example failed"
 	printed job '^4 ranks verified 12 rounds'
 	(($(total sent_bytes) >= 4 * least)) || fail "Verbena carried too little"
 }
