@@ -52,4 +52,4 @@ diff <(git -C source ls-files docs examples) \
 	fail "the installed manual and examples are not those of the repository"
 rm -rf source
 transfers "$tmp/built"
-expect_match '^4 ranks verified' built/share/doc/verbena/examples/mpi/run.sh
+expect_match '^4 ranks verified' built/share/doc/verbena/examples/mpi/collectives.sh
