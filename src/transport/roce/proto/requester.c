@@ -285,7 +285,7 @@ static uint32_t plain_packets(const struct vb_roce_qp *connection, const struct 
 					    requester->unasked);
 	if (requester->next != requester->unused)
 		count = VB_MIN(count, requester->unused - requester->next);
-	count = VB_MIN(count, (uint32_t)VB_RUN_BYTES / vb_mtu_bytes(connection->mtu));
+	count = VB_MIN(count, vb_packet_count(VB_RUN_BYTES, connection->mtu));
 	return VB_MIN(count, VB_MAX(room, 0) / vb_request_cost(&wqe->request, connection->mtu));
 }
 

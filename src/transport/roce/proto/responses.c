@@ -110,7 +110,7 @@ static uint32_t send_some(struct vb_roce_qp *connection, struct vb_responder *re
 	enum vb_resp_status resp_status;
 
 	if (headers.opcode == VB_READ_RESPONSE_MIDDLE)
-		count = VB_MIN(VB_MIN(most, VB_RUN_BYTES / mtu),
+		count = VB_MIN(VB_MIN(most, vb_packet_count(VB_RUN_BYTES, connection->mtu)),
 			       response->end_psn - response->next - 1);
 	length = VB_MIN(response->length - offset, count * mtu);
 	resp_status = length ? locate(responder, response, offset, length, &tx.payload) : VB_OK;
