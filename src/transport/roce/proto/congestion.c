@@ -6,7 +6,7 @@
 #define LARGEST_CAPACITY (1 << 20)
 
 /* Up to this much of a round trip is the two hosts' own work, and holds nothing in the network. */
-#define HOST_TIME (100 * VB_US)
+#define HOST_TIME (400 * VB_US)
 /* Batches alone make packets queue for less than this. */
 #define SHORT_QUEUE (600 * VB_US)
 /* On a long path with short queues the window grows e-fold in this time, or in 8 round trips. */

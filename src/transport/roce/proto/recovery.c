@@ -90,7 +90,9 @@ void vb_recovery_progress(struct vb_roce_qp *connection, vb_time now)
 	recovery->gone_back = recovery->not_ready = false;
 	vb_deadlines_clear(recovery);
 	if (recovery->state == VB_AWAIT_STRAGGLERS)
-		recovery->act_at = now + recovery->interval / 2;
+		recovery->act_at = now + VB_MAX(recovery->interval,
+						vb_rtt_recent(&connection->peer->congestion.rtt)) /
+						 2;
 	if (vb_requester_has_in_flight(connection))
 		vb_deadlines_start(connection, now);
 }
@@ -377,7 +379,8 @@ static void write_off(struct vb_roce_qp *connection, vb_time now)
 	struct vb_roce_peer *peer = connection->peer;
 
 	connection->recovery.write_off_at = VB_NEVER;
-	if (!vb_list_empty(&peer->waiting))
+	/* Until it has been timed, the path may be just that long. */
+	if (!vb_list_empty(&peer->waiting) && peer->congestion.rtt.smoothed)
 		vb_congestion_lost(&peer->congestion, now);
 	vb_requester_refund(connection, connection->requester.charged);
 }
