@@ -1,1 +1,1 @@
-vb_layer(iwarp_proto USES vb_core isal)
+vb_layer(iwarp_proto USES vb_core vb_crc)

@@ -1,6 +1,7 @@
 #include "transport/iwarp/proto/fpdu.h"
 
-#include <isa-l/crc.h>
+#include "transport/crc/crc.h"
+
 #include <string.h>
 
 const char *vb_terminate_text(uint16_t code)
@@ -69,24 +70,19 @@ uint32_t vb_fpdu_put_header(uint8_t *frame, const struct vb_segment_header *head
 	return size;
 }
 
-static uint32_t crc32c(const uint8_t *bytes, uint32_t length)
-{
-	return ~crc32_iscsi((unsigned char *)bytes, (int)length, UINT32_MAX);
-}
-
 void vb_fpdu_seal(uint8_t *frame, bool crc)
 {
 	uint32_t end = vb_fpdu_end(frame), covered = vb_fpdu_size(frame) - 4;
 
 	memset(frame + end, 0, covered - end);
-	vb_put_le32(frame + covered, crc ? crc32c(frame, covered) : 0);
+	vb_put_le32(frame + covered, crc ? vb_crc(VB_CRC32C, 0, frame, covered) : 0);
 }
 
 bool vb_fpdu_crc_is_good(const uint8_t *frame)
 {
 	uint32_t covered = vb_fpdu_size(frame) - 4;
 
-	return vb_get_le32(frame + covered) == crc32c(frame, covered);
+	return vb_get_le32(frame + covered) == vb_crc(VB_CRC32C, 0, frame, covered);
 }
 
 /* How much of a faulty frame a Terminate repeats, and the flags that say so. */

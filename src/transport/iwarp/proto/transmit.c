@@ -1,6 +1,8 @@
 /* Turns the send queue, and the answers that we owe, into frames. */
 #include "transport/iwarp/proto/conn.h"
 
+#include "transport/crc/crc.h"
+
 #include <stdlib.h>
 
 /* Up to this size a copy costs less than another piece for the kernel to walk. */
@@ -11,14 +13,36 @@ static_assert(VB_SEGMENT_BYTES <= VB_SCRATCH_BYTES, "a segment is located at onc
 /* Some adapters refuse STag 0 even in an empty message. */
 #define EMPTY_STAG 1
 
+/* Does what vb_fpdu_seal would after a copy, in the same pass. */
+static void copy_with_crc(uint8_t *frame, uint8_t *at, const struct vb_spans *payload)
+{
+	uint32_t crc = vb_crc(VB_CRC32C, 0, frame, at - frame), padding = -vb_fpdu_end(frame) & 3;
+
+	for (uint32_t i = 0; i < payload->count; i++) {
+		const struct vb_span *span = &payload->span[i];
+
+		crc = vb_crc_copy(VB_CRC32C, crc, at, vb_pointer(span->addr), span->length);
+		at += span->length;
+	}
+	if (padding)
+		crc = vb_crc(VB_CRC32C, crc, memset(at, 0, padding), padding);
+	vb_put_le32(at + padding, crc);
+}
+
 static void add_copy(struct vb_iwarp *conn, struct vb_fpdu_batch *batch, uint8_t *frame,
 		     const struct vb_spans *payload)
 {
-	for (uint32_t i = 0; i < payload->count; i++)
-		memcpy(vb_fpdu_batch_extend(batch, payload->span[i].length),
-		       vb_pointer(payload->span[i].addr), payload->span[i].length);
-	vb_fpdu_batch_extend(batch, vb_fpdu_size(frame) - vb_fpdu_end(frame));
-	vb_fpdu_seal(frame, conn->terms.crc);
+	uint32_t header = vb_fpdu_header_size((const struct vb_fpdu *)frame);
+	uint8_t *at = vb_fpdu_batch_extend(batch, vb_fpdu_size(frame) - header);
+
+	if (conn->terms.crc) {
+		copy_with_crc(frame, at, payload);
+	} else {
+		for (uint32_t i = 0; i < payload->count; i++)
+			at = mempcpy(at, vb_pointer(payload->span[i].addr),
+				     payload->span[i].length);
+		vb_fpdu_seal(frame, false);
+	}
 	if (conn->tap)
 		conn->tap(conn, true, frame, vb_fpdu_size(frame));
 }

@@ -190,6 +190,8 @@ void vb_roce_qp_send_run(struct vb_roce_qp *connection, struct vb_headers *heade
 
 /* The silence after which a healthy peer would have answered. */
 vb_time vb_deadlines_silence(const struct vb_roce_peer *peer);
+/* How long a peer that is awake takes to answer. */
+vb_time vb_deadlines_answer_time(const struct vb_roce_peer *peer);
 vb_time vb_deadlines_next_probe(const struct vb_roce_qp *connection, vb_time now);
 /* Packets are in flight: sets the deadlines that are not running. */
 void vb_deadlines_start(struct vb_roce_qp *connection, vb_time now);

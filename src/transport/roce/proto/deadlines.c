@@ -21,8 +21,7 @@ vb_time vb_deadlines_silence(const struct vb_roce_peer *peer)
 	return VB_MAX(VB_MAX(measured, peer->least_interval), LEAST_SILENCE);
 }
 
-/* How long a packet that the peer is waiting for takes to be answered. */
-static vb_time answer_time(const struct vb_roce_peer *peer)
+vb_time vb_deadlines_answer_time(const struct vb_roce_peer *peer)
 {
 	const struct vb_rtt *rtt = &peer->congestion.rtt;
 	vb_time recent = vb_rtt_recent(rtt);
@@ -41,7 +40,7 @@ vb_time vb_deadlines_next_probe(const struct vb_roce_qp *connection, vb_time now
 	if (connection->roce->strict)
 		return VB_NEVER;
 	if (recovery->probes && recovery->probes < EVEN_PROBES)
-		return now + answer_time(connection->peer);
+		return now + vb_deadlines_answer_time(connection->peer);
 	silence = vb_deadlines_silence(connection->peer);
 	if (!recovery->probes)
 		return now + silence;

@@ -1,9 +1,9 @@
 #include "transport/roce/proto/icrc.h"
 
+#include "transport/crc/crc.h"
 #include "transport/roce/proto/headers.h"
 #include "util/bytes.h"
 
-#include <isa-l/crc.h>
 #include <netinet/in.h>
 #include <pthread.h>
 
@@ -45,11 +45,12 @@ static uint8_t *mask_ipv6(uint8_t *ip, const struct vb_flow *flow, uint32_t udp_
 	return ip + 40;
 }
 
-static uint32_t compute(const struct vb_flow *flow, uint16_t id, const uint8_t *bytes,
-			uint32_t length)
+/* The CRC up to the end of the BTH, which `bytes` begins with. */
+static uint32_t begin(const struct vb_flow *flow, uint16_t id, const uint8_t *bytes,
+		      uint32_t length)
 {
 	uint8_t front[LRH_BYTES + 40 + UDP_BYTES + sizeof(struct vb_bth)];
-	uint32_t udp_length = UDP_BYTES + length, crc;
+	uint32_t udp_length = UDP_BYTES + length;
 	struct vb_bth *bth;
 	uint8_t *udp;
 
@@ -62,8 +63,34 @@ static uint32_t compute(const struct vb_flow *flow, uint16_t id, const uint8_t *
 	bth = memcpy(udp + UDP_BYTES, bytes, sizeof(*bth));
 	bth->congestion = 0xff;
 
-	crc = crc32_gzip_refl(0, front, (uint8_t *)(bth + 1) - front);
-	return crc32_gzip_refl(crc, bytes + sizeof(*bth), length - sizeof(*bth) - VB_ICRC_BYTES);
+	return vb_crc(VB_CRC32, 0, front, (uint8_t *)(bth + 1) - front);
+}
+
+static uint32_t compute(const struct vb_flow *flow, uint16_t id, const uint8_t *bytes,
+			uint32_t length)
+{
+	return vb_crc(VB_CRC32, begin(flow, id, bytes, length), bytes + sizeof(struct vb_bth),
+		      length - sizeof(struct vb_bth) - VB_ICRC_BYTES);
+}
+
+void vb_icrc_write(const struct vb_tx_packet *tx, uint16_t ip_id, uint8_t *bytes)
+{
+	uint32_t crc = begin(&tx->flow, ip_id, tx->header, tx->length);
+	uint8_t *at = mempcpy(bytes, tx->header, tx->header_length);
+	uint8_t *icrc = bytes + tx->length - VB_ICRC_BYTES;
+
+	if (tx->header_length > sizeof(struct vb_bth))
+		crc = vb_crc(VB_CRC32, crc, tx->header + sizeof(struct vb_bth),
+			     tx->header_length - sizeof(struct vb_bth));
+	for (uint32_t i = 0; i < tx->payload.count; i++) {
+		const struct vb_span *span = &tx->payload.span[i];
+
+		crc = vb_crc_copy(VB_CRC32, crc, at, vb_pointer(span->addr), span->length);
+		at += span->length;
+	}
+	if (at != icrc)
+		crc = vb_crc(VB_CRC32, crc, memset(at, 0, icrc - at), icrc - at);
+	vb_put_le32(icrc, crc);
 }
 
 void vb_icrc_seal(const struct vb_flow *flow, uint16_t ip_id, uint8_t *bytes, uint32_t length)
@@ -75,7 +102,7 @@ void vb_icrc_seal_again(uint8_t *bytes, uint32_t length)
 {
 	uint8_t *icrc = bytes + length - VB_ICRC_BYTES;
 
-	vb_put_le32(icrc, crc32_gzip_refl(vb_get_le32(icrc), bytes, length - VB_ICRC_BYTES));
+	vb_put_le32(icrc, vb_crc(VB_CRC32, vb_get_le32(icrc), bytes, length - VB_ICRC_BYTES));
 }
 
 static void fill_powers(void)
@@ -149,6 +176,6 @@ int vb_icrc_check(const struct vb_packet *packet)
 	crc = compute(&packet->flow, packet->ip_id, packet->bytes, packet->length);
 	id = match(packet, covered, crc);
 	if (vb_unlikely(id < 0) && packet->bytes[0] == VB_FLUSH_REQUEST && covered == FLUSH_BYTES)
-		id = match(packet, 2 * covered, crc32_gzip_refl(crc, packet->bytes, covered));
+		id = match(packet, 2 * covered, vb_crc(VB_CRC32, crc, packet->bytes, covered));
 	return id;
 }

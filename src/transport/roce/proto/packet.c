@@ -7,15 +7,7 @@
 
 struct vb_packet vb_tx_packet_write(const struct vb_tx_packet *tx, uint16_t ip_id, uint8_t *bytes)
 {
-	uint8_t *at = mempcpy(bytes, tx->header, tx->header_length);
-
-	for (uint32_t i = 0; i < tx->payload.count; i++) {
-		const struct vb_span *span = &tx->payload.span[i];
-
-		at = mempcpy(at, vb_pointer(span->addr), span->length);
-	}
-	memset(at, 0, 4); /* any padding; the ICRC covers the rest */
-	vb_icrc_seal(&tx->flow, ip_id, bytes, tx->length);
+	vb_icrc_write(tx, ip_id, bytes);
 	if (vb_unlikely(tx->sealed_twice))
 		vb_icrc_seal_again(bytes, tx->length);
 	return (struct vb_packet){

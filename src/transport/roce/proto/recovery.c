@@ -90,9 +90,8 @@ void vb_recovery_progress(struct vb_roce_qp *connection, vb_time now)
 	recovery->gone_back = recovery->not_ready = false;
 	vb_deadlines_clear(recovery);
 	if (recovery->state == VB_AWAIT_STRAGGLERS)
-		recovery->act_at = now + VB_MAX(recovery->interval,
-						vb_rtt_recent(&connection->peer->congestion.rtt)) /
-						 2;
+		recovery->act_at = now + VB_MAX(recovery->interval / 2,
+						vb_deadlines_answer_time(connection->peer));
 	if (vb_requester_has_in_flight(connection))
 		vb_deadlines_start(connection, now);
 }
@@ -148,6 +147,7 @@ static void repair(struct vb_roce_qp *connection, uint32_t count, uint32_t lost,
 	recovery->slot_reserved = false;
 	recovery->repair_start = connection->requester.oldest;
 	recovery->repair_end = vb_requester_repeat(connection, count);
+	vb_roce_flush(connection->roce);
 	recovery->repaired_at = now;
 	recovery->doubtful_end = connection->requester.next;
 	recovery->act_at = VB_NEVER;

@@ -33,6 +33,13 @@ static void pause_is_over(struct vb_timer *timer, vb_time now)
 	vb_roce_run(peer->roce, now);
 }
 
+static void pause_until(struct vb_roce_peer *peer, vb_time deadline)
+{
+	peer->pause.fire = pause_is_over;
+	if (!peer->pause.armed || deadline < peer->pause.deadline)
+		vb_timer_set(peer->roce->timers, &peer->pause, deadline);
+}
+
 /* What the connection may send now. If nothing, its peer is looked at again when it may. */
 static uint32_t budget_for(struct vb_roce_qp *connection, bool alone, vb_time now)
 {
@@ -43,10 +50,7 @@ static uint32_t budget_for(struct vb_roce_qp *connection, bool alone, vb_time no
 
 	if (vb_likely(link))
 		return VB_MIN(budget, VB_MIN(paced, link));
-	peer->pause.fire = pause_is_over;
-	if (!peer->pause.armed)
-		vb_timer_set(peer->roce->timers, &peer->pause,
-			     paced ? now + VB_LINK_PAUSE : peer->congestion.send_at);
+	pause_until(peer, paced ? now + VB_LINK_PAUSE : peer->congestion.send_at);
 	return 0;
 }
 
@@ -115,6 +119,11 @@ static void serve_peer(struct vb_roce_peer *peer, vb_time now)
 		if (vb_requester_send(connection, budget, now))
 			join_queue(connection);
 		vb_spin_unlock(&connection->qp->lock);
+		/* Holes are reported one at a time, so the next NAK must not wait for long. */
+		if (vb_unlikely(connection->recovery.repairing) && has_room(peer)) {
+			pause_until(peer, now + VB_US);
+			break;
+		}
 	}
 	if (vb_unlikely(peer->silent))
 		sound_out(peer, now);

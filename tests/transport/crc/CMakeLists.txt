@@ -1,0 +1,1 @@
+vb_unit_test(crc SOURCES crc.c LIBRARIES vb_crc)
