@@ -138,6 +138,43 @@ static void data_survives_every_fault_at_once(void **state VB_UNUSED)
 		exchange_through_chaos(seed);
 }
 
+/* Several requests of each kind are in flight at once, on a path that the seed chooses. */
+static void stream_through_faults(int seed)
+{
+	enum {
+		PART = BUFFER_BYTES / 4
+	};
+	uint64_t bits = vb_mix64(seed);
+	struct ibv_wc wc;
+
+	begin(false,
+	      plan_from("seed: %d\nevents: [{loss: %.1f%%}, {burst-loss: 0.%d%%}, {delay: %dus},\n"
+			"{reorder: %d%%, by: %dus}]",
+			seed, (double)(bits % 40) / 10, (int)(bits >> 8 & 3),
+			1 << (bits >> 16) % 13, (int)(bits >> 24 & 3), 10 << (bits >> 32 & 7)));
+	for (uint32_t i = 0; i < PART; i++)
+		client.buffer[i] = (uint8_t)vb_mix64(i + bits);
+	for (uint32_t part = 0; part < 4; part++)
+		assert_int_equal(vb_sim_post(&client, part ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
+					     part * PART, PART),
+				 0);
+	for (uint32_t part = 0; part < 4; part++) {
+		while (vb_cq_poll(&client.cq, 1, &wc, NULL) == 0)
+			if (!vb_sim_step(&sim) || sim.now > 10 * VB_SECOND)
+				fail_msg("seed %d: request %u hangs", seed, part);
+		if (wc.status || memcmp(client.buffer + part * PART, server.buffer, PART) != 0)
+			fail_msg("seed %d: request %u has status %d, or a wrong byte", seed, part,
+				 wc.status);
+	}
+	end();
+}
+
+static void no_seed_of_loss_reordering_and_delay_gives_a_wrong_byte(void **state VB_UNUSED)
+{
+	for (int seed = 1; seed <= 300; seed++)
+		stream_through_faults(seed);
+}
+
 static void one_seed_gives_the_same_packets(void **state VB_UNUSED)
 {
 	uint64_t digest;
@@ -158,6 +195,7 @@ int main(void)
 		cmocka_unit_test(a_healthy_link_carries_no_extra_packet),
 		cmocka_unit_test(a_bottleneck_is_filled_and_its_marks_are_heeded),
 		cmocka_unit_test(data_survives_every_fault_at_once),
+		cmocka_unit_test(no_seed_of_loss_reordering_and_delay_gives_a_wrong_byte),
 		cmocka_unit_test(one_seed_gives_the_same_packets),
 	};
 

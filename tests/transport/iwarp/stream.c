@@ -185,6 +185,27 @@ static void long_messages_arrive_whole(void **state VB_UNUSED)
 	}
 }
 
+static void each_fpdu_fits_a_tcp_segment(void **state VB_UNUSED)
+{
+	static const uint32_t sizes[] = { 536, 1447, 1448, 1449, 1450, 8948 };
+
+	for (size_t i = 0; i < VB_LEN(sizes); i++) {
+		struct pair pair = pair_new((struct vb_mpa_terms){ .crc = true }, RIG_BYTES);
+		size_t length, frames = 0;
+
+		vb_iwarp_set_emss(&pair.a->conn, sizes[i]);
+		post(pair.a, IBV_WR_SEND, 0, 20000);
+		length = rig_output(pair.a, wire, 30000);
+		assert_int_equal(vb_fpdu_size(wire), sizes[i] - sizes[i] % 4);
+		for (size_t at = 0; at < length; at += vb_fpdu_size(wire + at), frames++) {
+			assert_in_range(vb_fpdu_size(wire + at), 0, sizes[i]);
+			assert_true(vb_fpdu_crc_is_good(wire + at));
+		}
+		assert_true(frames > 20000 / sizes[i]);
+		pair_free(pair);
+	}
+}
+
 static void a_send_completes_only_when_the_stream_has_all_of_it(void **state VB_UNUSED)
 {
 	struct pair pair = pair_new((struct vb_mpa_terms){ 0 }, SMALL);
@@ -341,6 +362,7 @@ int main(void)
 		cmocka_unit_test(every_operation_survives_every_split_point),
 		cmocka_unit_test(every_operation_survives_pieces_of_every_size),
 		cmocka_unit_test(long_messages_arrive_whole),
+		cmocka_unit_test(each_fpdu_fits_a_tcp_segment),
 		cmocka_unit_test(a_send_completes_only_when_the_stream_has_all_of_it),
 		cmocka_unit_test(no_more_reads_than_ord_are_outstanding),
 		cmocka_unit_test(a_fence_waits_for_reads),

@@ -1,7 +1,7 @@
 add_library(roce_rig STATIC rig.c)
 target_link_libraries(roce_rig PUBLIC vb_roce_proto)
 
-foreach(name packets model responder recovery congestion)
+foreach(name packets model responder recovery selective congestion)
   vb_unit_test(roce_${name} SOURCES ${name}.c LIBRARIES roce_rig)
 endforeach()
 vb_fuzz_test(roce_packets SOURCES fuzz.c LIBRARIES roce_rig MAX_LENGTH 4096)
@@ -16,3 +16,4 @@ target_link_libraries(wire_suite PRIVATE harness)
 
 vb_test(roce_loopback COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/sockets/loopback.sh)
 vb_test(roce_hosts COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/sockets/hosts.sh LABELS system TIMEOUT 300)
+vb_test(roce_networks COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/sockets/networks.sh LABELS system TIMEOUT 300)

@@ -3,6 +3,7 @@
 
 #define USUAL_BUFFER 212992
 #define MESSAGE 65536
+#define LONG_MESSAGE (2 << 20)
 #define MOST_FLOWS 1000
 /* What a host of the rig takes in, in bytes a microsecond. */
 #define LINE_RATE 3300
@@ -32,30 +33,40 @@ static void start(int senders, int each, bool strict)
 }
 
 /* READs are posted at host 0, so that the data flow towards it either way. */
-static void post(int index, unsigned opcode)
+static void post_bytes(int index, unsigned opcode, uint32_t length)
 {
 	rig_post(flows[index].qps[opcode == IBV_WR_RDMA_READ],
-		 (struct work){ .id = index, .opcode = opcode, .length = MESSAGE });
+		 (struct work){ .id = index, .opcode = opcode, .length = length });
 }
 
-/* Keeps every flow busy. Returns the goodput as a percentage of the line rate. */
-static uint64_t saturate(unsigned opcode, vb_time duration)
+static void post(int index, unsigned opcode)
+{
+	post_bytes(index, opcode, MESSAGE);
+}
+
+/* Replaces each request that completes. Returns the goodput as a percentage of the line rate. */
+static uint64_t keep_busy(unsigned opcode, uint32_t length, vb_time duration)
 {
 	vb_time until = rig.now + duration;
 	uint64_t bytes = 0;
 	struct ibv_wc wc;
 
-	for (int i = 0; i < 4 * flow_count; i++)
-		post(i % flow_count, opcode);
 	while (rig_step(until))
 		for (int host = 0; host < rig.setup.hosts; host++)
 			while (vb_cq_poll(&rig.hosts[host].send_cq, 1, &wc, NULL) == 1) {
 				assert_int_equal(wc.status, IBV_WC_SUCCESS);
 				flows[wc.wr_id].completed++;
-				bytes += MESSAGE;
-				post((int)wc.wr_id, opcode);
+				bytes += length;
+				post_bytes((int)wc.wr_id, opcode, length);
 			}
 	return 100 * bytes / (LINE_RATE * duration / VB_US);
+}
+
+static uint64_t saturate(unsigned opcode, vb_time duration)
+{
+	for (int i = 0; i < 4 * flow_count; i++)
+		post(i % flow_count, opcode);
+	return keep_busy(opcode, MESSAGE, duration);
 }
 
 /* No flow has less than `1 / factor` of the mean. */
@@ -125,6 +136,44 @@ static void marked_read_responses_shrink_the_readers_window(void **state VB_UNUS
 	expect_marks_to_prevent_loss(IBV_WR_RDMA_READ);
 }
 
+/* One flow with a deep queue, between hosts with large buffers. */
+static void start_stream(unsigned opcode, struct network network)
+{
+	struct terms terms = usual_terms;
+
+	terms.mtu = IBV_MTU_4096;
+	rig_start((struct setup){ .crowded = true, .seed = 1 });
+	rig.network = network;
+	flow_count = 1;
+	rig_connect_hosts(flows[0].qps, 1, 0, terms);
+	for (int i = 0; i < 16; i++)
+		post_bytes(0, opcode, LONG_MESSAGE);
+}
+
+static void a_long_path_is_filled_without_a_burst(void **state VB_UNUSED)
+{
+	const vb_time round_trip = 4 * VB_MS;
+
+	for (size_t i = 0; i < VB_LEN(both_ways); i++) {
+		start_stream(both_ways[i], (struct network){ .delay = round_trip / 2 });
+		/* By then the window is 7 MiB, and half of it would queue if not paced. */
+		keep_busy(both_ways[i], LONG_MESSAGE, 7 * round_trip);
+		assert_in_range(rig.longest_queue, 0, 600 * VB_US);
+		keep_busy(both_ways[i], LONG_MESSAGE, 4 * round_trip);
+		assert_in_range(keep_busy(both_ways[i], LONG_MESSAGE, 8 * round_trip), 90, 105);
+		rig_stop(NULL);
+	}
+}
+
+static void rare_losses_are_not_taken_for_congestion(void **state VB_UNUSED)
+{
+	for (size_t i = 0; i < VB_LEN(both_ways); i++) {
+		start_stream(both_ways[i], (struct network){ .delay = 20 * VB_US, .loss = 0.01 });
+		assert_in_range(keep_busy(both_ways[i], LONG_MESSAGE, 20 * VB_MS), 60, 100);
+		rig_stop(NULL);
+	}
+}
+
 static void a_qp_whose_peer_has_gone_does_not_keep_the_window(void **state VB_UNUSED)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
@@ -160,6 +209,8 @@ int main(void)
 		RIG_TEST(eight_senders_share_one_receiver),
 		RIG_TEST(marks_bring_cnps_which_prevent_loss),
 		RIG_TEST(marked_read_responses_shrink_the_readers_window),
+		RIG_TEST(a_long_path_is_filled_without_a_burst),
+		RIG_TEST(rare_losses_are_not_taken_for_congestion),
 		RIG_TEST(a_qp_whose_peer_has_gone_does_not_keep_the_window),
 		RIG_TEST(qps_that_wait_for_a_dead_peer_fail_on_time),
 	};

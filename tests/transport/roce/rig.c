@@ -99,8 +99,11 @@ static void launch(const struct vb_packet *packet)
 	to->busy_until = VB_MAX(to->busy_until, rig.now + network->delay) + NS_PER_PACKET +
 			 packet->length / BYTES_PER_NS;
 	due = to->busy_until;
-	if (rig_chance(network->reordering))
+	rig.longest_queue = VB_MAX(rig.longest_queue, due - rig.now - network->delay);
+	if (rig_chance(network->reordering)) {
 		due += (vb_time)vb_random_below(&rig.random, 4 * network->delay);
+		rig.reordered++;
+	}
 	vb_list_append(&flights, &flight->link);
 	vb_timer_set(&rig.timers, &flight->timer, due);
 }
@@ -236,8 +239,8 @@ static void start_host(struct host *host, int index)
 void rig_start(struct setup setup)
 {
 	setup.hosts = setup.hosts ? setup.hosts : 2;
-	rig.now = 0;
-	rig.overflows = 0;
+	rig.now = rig.longest_queue = 0;
+	rig.overflows = rig.reordered = 0;
 	rig.random.state = setup.seed;
 	rig.network = (struct network){ .delay = 5 * VB_US };
 	rig.setup = setup;

@@ -73,6 +73,8 @@ extern struct rig {
 	struct setup setup;
 	struct host hosts[RIG_HOSTS];
 	uint64_t overflows; /* packets that a full buffer lost */
+	uint64_t reordered;
+	vb_time longest_queue; /* that a packet met at its receiver */
 } rig;
 
 extern const struct terms usual_terms;

@@ -76,9 +76,11 @@ void vb_congestion_sent(struct vb_congestion *congestion, uint32_t cost, vb_time
 /* The window's share of the round trip that is not spent in queues is on its way. */
 static uint32_t largest_useful(const struct vb_congestion *congestion)
 {
-	vb_time time = path_time(congestion);
-	uint64_t on_the_way =
-		time ? (uint64_t)congestion->window * time / vb_rtt_recent(&congestion->rtt) : 0;
+	/* On a long path the hosts' own time counts too, or the window would stop short of it. */
+	vb_time time = VB_MIN(2 * path_time(congestion), vb_rtt_least(&congestion->rtt));
+	/* There is one sample a round trip, and a window that doubles cannot wait for three. */
+	vb_time round_trip = VB_MAX(vb_rtt_recent(&congestion->rtt), congestion->rtt.latest[0]);
+	uint64_t on_the_way = time ? (uint64_t)congestion->window * time / round_trip : 0;
 
 	return VB_MIN(on_the_way + congestion->capacity, VB_LARGEST_WINDOW);
 }

@@ -34,3 +34,28 @@ refused() {
 	printed client "$1"
 	stop "$server_pid"
 }
+
+# Hosts 1 and 2 for `on-host`, with 10.88.N.1 and fd88:N::1, behind portN of the host "router".
+make_routed_hosts() {
+	local n router=$VB_NETNS-router
+	need_root
+	for n in 1 2 router; do add_namespace "$n"; done
+	on-host router sysctl -q net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1 \
+		net.ipv6.conf.default.accept_dad=0
+	for n in 1 2; do
+		ip -n "$router" -batch - <<-END
+			link add port$n type veth peer eth0 netns $VB_NETNS-$n
+			address add 10.88.$n.254/24 dev port$n
+			address add fd88:$n::fe/64 dev port$n nodad
+			link set port$n mtu 9000 up
+		END
+		ip -n "$VB_NETNS-$n" -batch - <<-END
+			address add 10.88.$n.1/24 dev eth0
+			address add fd88:$n::1/64 dev eth0 nodad
+			link set eth0 mtu 9000 up
+			route add default via 10.88.$n.254
+			route add fd88::/16 via fd88:$n::fe
+		END
+		wait_until link_is_up "$n"
+	done
+}

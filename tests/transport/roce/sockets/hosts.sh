@@ -2,7 +2,7 @@
 # The wire between network namespaces: what listens, MTUs, port events, ECN, loss and many senders.
 # shellcheck source=common.sh
 source "$(dirname "$0")/common.sh"
-need nft rping
+need nft rping jq
 
 choose_way hosts "${programs[@]}"
 
@@ -121,7 +121,7 @@ eight_senders_share_a_small_buffer() {
 	done
 	for i in "${senders[@]}" "$server_pid"; do finish "$i" || fail "a program failed"; done
 	read -r total least _ < <(tail -n 1 "$tmp/server.log")
-	((least * 8 * 10 >= total)) || fail "one sender got less than a tenth of its share"
+	jq -en "$least * 8 * 10 >= $total" >/dev/null || fail "one sender got less than a tenth of its share"
 }
 
 check without_netdev_nothing_listens_beyond_loopback

@@ -100,7 +100,7 @@ static void receive(struct rdma_cm_id *listener, int count)
 		most = link->in.bytes > most ? link->in.bytes : most;
 	}
 	scale = 1 / (now() - began) / (1 << 20);
-	printf("%.0f %.0f %.0f MiB/s\n", (double)total * scale, (double)least * scale,
+	printf("%.2f %.2f %.2f MiB/s\n", (double)total * scale, (double)least * scale,
 	       (double)most * scale);
 }
 
