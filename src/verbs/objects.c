@@ -65,6 +65,19 @@ int vb_object_drop(struct vb_object *object)
 	return err;
 }
 
+static int end_object(struct vb_object *object)
+{
+	struct vb_loop *loop = object->device->nic.loop;
+	int err;
+
+	vb_loop_lock(loop);
+	err = object->shared ? vb_sharing_end(object) : 0;
+	if (!err)
+		err = vb_object_drop(object);
+	vb_loop_unlock(loop);
+	return err;
+}
+
 int vb_object_release(struct vb_object *object, const char *verb, uint32_t handle)
 {
 	struct vb_device *device = object->device;
@@ -80,12 +93,7 @@ int vb_object_release(struct vb_object *object, const char *verb, uint32_t handl
 	err = vb_verb_check(device, verb);
 	if (err)
 		return err;
-	vb_loop_lock(device->nic.loop);
-	err = object->shared ? vb_sharing_end(object) : 0;
-	if (!err)
-		err = vb_object_drop(object);
-	vb_loop_unlock(device->nic.loop);
-	return err;
+	return vb_checking ? vb_check_destroy(object, verb, end_object) : end_object(object);
 }
 
 int vb_object_destroy(struct vb_object *object, const char *verb, uint32_t handle)

@@ -21,7 +21,8 @@ bool vb_object_is_srq(const struct vb_object *object)
 	return object->destroy == destroy_srq;
 }
 
-static int make_xrc(struct vb_verbs_srq *srq, const struct ibv_srq_init_attr_ex *attr)
+static int make_xrc(struct vb_verbs_srq *srq, const struct ibv_context *context,
+		    const struct ibv_srq_init_attr_ex *attr)
 {
 	const uint32_t needed = IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ;
 	struct vb_pd *pd = srq->srq.pd;
@@ -29,8 +30,9 @@ static int make_xrc(struct vb_verbs_srq *srq, const struct ibv_srq_init_attr_ex 
 	int err;
 
 	if ((attr->comp_mask & needed) != needed || !attr->xrcd ||
-	    !VB_IS_VALID(vb_cq_of(attr->cq), vb_device_of(pd->hca)))
-		return vb_refuse(EINVAL, "an XRC SRQ needs an XRC domain and a CQ");
+	    !vb_object_is_of(&vb_xrcd_of(attr->xrcd)->object, vb_context_of(context)) ||
+	    !VB_IS_VALID_IN(vb_cq_of(attr->cq), context))
+		return vb_refuse(EINVAL, "an XRC SRQ needs an XRC domain and a CQ of its context");
 	slot.recv_cq = &vb_cq_of(attr->cq)->cq;
 	slot.xrcd = vb_xrcd_of(attr->xrcd)->domain;
 	err = vb_qp_init(&srq->xrc, pd, &slot);
@@ -41,7 +43,7 @@ static int make_xrc(struct vb_verbs_srq *srq, const struct ibv_srq_init_attr_ex 
 	return err;
 }
 
-static int init_srq(struct vb_verbs_srq *srq, struct vb_device *device,
+static int init_srq(struct vb_verbs_srq *srq, const struct ibv_context *context,
 		    struct ibv_srq_init_attr_ex *attr)
 {
 	enum ibv_srq_type type =
@@ -50,11 +52,12 @@ static int init_srq(struct vb_verbs_srq *srq, struct vb_device *device,
 
 	if (type != IBV_SRQT_BASIC && type != IBV_SRQT_XRC)
 		return vb_refuse(EOPNOTSUPP, "there is no tag matching");
-	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !VB_IS_VALID(vb_pd_of(attr->pd), device))
-		return vb_refuse(EINVAL, "an SRQ needs a PD");
+	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) ||
+	    !VB_IS_VALID_IN(vb_pd_of(attr->pd), context))
+		return vb_refuse(EINVAL, "an SRQ needs a PD of its context");
 	err = vb_srq_init(&srq->srq, vb_pd_of(attr->pd)->pd, &attr->attr);
 	if (!err && type == IBV_SRQT_XRC) {
-		err = make_xrc(srq, attr);
+		err = make_xrc(srq, context, attr);
 		if (err)
 			vb_srq_fini(&srq->srq);
 	}
@@ -68,7 +71,7 @@ static struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq
 
 	if (!srq)
 		return NULL;
-	err = init_srq(srq, vb_context_of(context)->device, attr);
+	err = init_srq(srq, context, attr);
 	if (!err)
 		srq->ibv = (struct ibv_srq){
 			.context = context,
@@ -89,7 +92,7 @@ VB_EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_
 		.comp_mask = IBV_SRQ_INIT_ATTR_PD,
 		.pd = pd,
 	};
-	struct ibv_srq *srq = create_srq_ex(pd->context, &ex);
+	struct ibv_srq *srq = vb_context_of(pd->context)->verbs.create_srq_ex(pd->context, &ex);
 
 	attr->attr = ex.attr;
 	return srq;

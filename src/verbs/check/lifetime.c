@@ -1,0 +1,181 @@
+#include "verbs/check/lifetime.h"
+
+#include "verbs/check/backlog.h"
+#include "verbs/check/buffers.h"
+#include "verbs/check/receive.h"
+#include "verbs/check/schedule.h"
+
+static struct vb_check_request *request_on_all(struct vb_list *node)
+{
+	return vb_container_of(node, struct vb_check_request, on_all);
+}
+
+/*
+ * Only a request that we still hold is sure to be unfinished: of any other the program may have
+ * heard from its peer. On a QP that has failed, it will be flushed and touch nothing.
+ */
+static bool is_pending(const struct vb_check_request *request)
+{
+	return request->held && vb_check_qp_state(request->qp->ibv) == IBV_QPS_RTS;
+}
+
+static bool uses_region(const struct vb_check_request *request,
+			const struct vb_check_region *region)
+{
+	vb_for_each_segment(segment, request)
+		if (segment->region == region)
+			return true;
+	return false;
+}
+
+/* Messages that have come for the region are not lost with it. */
+static void land_arrivals(const struct vb_check_region *region)
+{
+	vb_list_for_each(node, &vb_checker.records) {
+		struct vb_check_cq *cq = vb_container_of(node, struct vb_check_cq, record.link);
+
+		if (cq->record.type != VB_CHECK_CQ)
+			continue;
+		vb_backlog_drain(cq);
+		for (uint32_t i = 0; i < cq->count; i++) {
+			struct ibv_wc *wc = &vb_backlog_at(cq, i)->wc;
+			struct vb_check_request *request = vb_request_of_tag(wc->wr_id);
+
+			if (request && request->rq && uses_region(request, region))
+				vb_receive_land(request, wc);
+		}
+	}
+}
+
+void vb_lifetime_judge_region(struct vb_check_region *region, const char *verb)
+{
+	if (!region->users)
+		return;
+	vb_list_for_each(node, &vb_checker.sends) {
+		struct vb_check_request *request = request_on_all(node);
+
+		if (!uses_region(request, region))
+			continue;
+		if (is_pending(request))
+			vb_request_report(
+				request,
+				(struct vb_finding){ .kind = VB_FINDING_REGION_IN_USE,
+						     .other = vb_place_here(),
+						     .other_label = "given up at" },
+				"%s of key %#x came before the device had used the buffer", verb,
+				region->key);
+		vb_schedule_release(request->qp);
+	}
+	if (region->users)
+		land_arrivals(region);
+}
+
+/* Programs often deregister under their last receives, which is a bug only if a message comes. */
+void vb_lifetime_end_region(struct vb_check_region *region)
+{
+	struct vb_list *lists[] = { &vb_checker.sends, &vb_checker.receives };
+
+	for (size_t i = 0; i < VB_LEN(lists); i++)
+		for (struct vb_list *node = lists[i]->next; region->users && node != lists[i];
+		     node = node->next) {
+			struct vb_check_request *request = request_on_all(node);
+
+			if (!uses_region(request, region))
+				continue;
+			if (request->rq && !request->arrived)
+				request->deregistered_at = vb_place_here();
+			vb_buffers_abandon(request);
+		}
+	vb_regions_remove(region);
+}
+
+void vb_lifetime_judge_ah(const struct ibv_ah *ah)
+{
+	vb_list_for_each_safe(node, &vb_checker.holding) {
+		struct vb_check_qp *qp = vb_container_of(node, struct vb_check_qp, on_holding);
+		struct vb_check_request *request = qp->ibv->qp_type == IBV_QPT_UD ? qp->held : NULL;
+
+		while (request && request->wr.wr.ud.ah != ah)
+			request = vb_request_next(request);
+		if (request && is_pending(request))
+			vb_request_report(
+				request,
+				(struct vb_finding){ .kind = VB_FINDING_AH_IN_USE,
+						     .other = vb_place_here(),
+						     .other_label = "destroyed at" },
+				"its address handle was destroyed before the device had sent it");
+		if (request)
+			vb_schedule_release(qp);
+	}
+}
+
+static const struct vb_segment *segment_in(const struct vb_check_request *request,
+					   const struct vb_region_hole *hole)
+{
+	vb_for_each_segment(segment, request)
+		if (segment->bytes && vb_ranges_overlap((uintptr_t)segment->bytes, segment->length,
+							hole->addr, hole->length))
+			return segment;
+	return NULL;
+}
+
+static bool can_receive(const struct vb_check_rq *rq)
+{
+	return rq->qp ? vb_check_qp_state(rq->qp) != IBV_QPS_ERR : rq->qp_count != 0;
+}
+
+static void judge_request_memory(struct vb_check_request *request,
+				 const struct vb_region_hole *hole)
+{
+	const struct vb_segment *segment = segment_in(request, hole);
+
+	if (!segment)
+		return;
+	if (request->rq ? can_receive(request->rq) : is_pending(request))
+		vb_request_report(request,
+				  (struct vb_finding){ .kind = VB_FINDING_MEMORY_IN_USE,
+						       .other = hole->place,
+						       .other_label = "given up at",
+						       .addr = (uintptr_t)segment->bytes,
+						       .length = segment->length },
+				  "%s took the buffer while the device could still %s it",
+				  hole->call,
+				  vb_opcode_carries(request->opcode) ? "read" : "write to");
+	if (request->held)
+		vb_schedule_release(request->qp);
+	vb_buffers_abandon(request);
+}
+
+void vb_lifetime_judge_memory(const struct vb_region_hole *hole)
+{
+	vb_list_for_each(node, &vb_checker.sends)
+		judge_request_memory(request_on_all(node), hole);
+	if (vb_buffers_are_claimed(hole->addr, hole->length))
+		vb_list_for_each(node, &vb_checker.receives)
+			judge_request_memory(request_on_all(node), hole);
+}
+
+void vb_lifetime_note_unfinished(const struct vb_check_qp *qp, const char *what)
+{
+	if (qp->held && is_pending(qp->held))
+		vb_request_report(
+			qp->held, (struct vb_finding){ .kind = VB_NOTE_UNFINISHED },
+			"%s before the device had begun this request, so it may never arrive",
+			what);
+}
+
+void vb_lifetime_judge_qp(struct vb_check_qp *qp, const char *what)
+{
+	/* Who sends unreliably is ready for the loss. */
+	if (!vb_type_is_reliable(qp->ibv->qp_type))
+		vb_lifetime_note_unfinished(qp, what);
+	else if (qp->held && is_pending(qp->held))
+		vb_request_report(
+			qp->held,
+			(struct vb_finding){ .kind = VB_FINDING_QP_IN_USE,
+					     .other = vb_place_here(),
+					     .other_label = "given up at" },
+			"%s before the device had begun this request, so it may never arrive",
+			what);
+	vb_schedule_release(qp);
+}

@@ -1,0 +1,191 @@
+#include "verbs/check/queues.h"
+
+#include "verbs/check/backlog.h"
+#include "verbs/check/lifetime.h"
+#include "verbs/check/poll.h"
+#include "verbs/check/receive.h"
+#include "verbs/check/send.h"
+#include "verbs/check/wr.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* A ConnectX request is at most 1 KiB, and its driver takes headers and alignment from that. */
+#define CONNECTX_INLINE 828
+#define CONNECTX_UD_INLINE 956
+#define CONNECTX_SGES 30
+
+#define STAMPS (IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
+
+struct ibv_cq_ex *vb_check_create_cq(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
+{
+	struct vb_check_cq *cq = malloc(sizeof(*cq));
+	struct ibv_cq_ex *ex = cq ? vb_real.verbs.create_cq_ex(context, attr) : NULL;
+
+	if (!ex) {
+		free(cq);
+		return NULL;
+	}
+	*cq = (struct vb_check_cq){
+		.ibv = ibv_cq_ex_to_cq(ex),
+		.stamped = attr->wc_flags & STAMPS,
+		.ignores_overrun = (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) &&
+				   (attr->flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN),
+		.poll_lock = PTHREAD_MUTEX_INITIALIZER,
+	};
+	vb_list_init(&cq->on_unannounced);
+	vb_check_lock();
+	vb_check_record_add(&cq->record, VB_CHECK_CQ, &vb_cq_of(ex)->object);
+	vb_check_fill_cq_ops(ex);
+	vb_check_unlock();
+	return ex;
+}
+
+static void note_limit(const struct vb_check_record *record, uint32_t qpn, const char *what,
+		       uint32_t wanted, uint32_t most)
+{
+	struct vb_finding note = { .kind = VB_NOTE_NIC_LIMIT,
+				   .place = record->created_at,
+				   .place_label = "made at",
+				   .qpn = qpn };
+
+	if (wanted <= most)
+		return;
+	snprintf(note.text, sizeof(note.text), "the queue takes %u %s, and ConnectX at most %u",
+		 wanted, what, most);
+	vb_finding_report(&note);
+}
+
+static void init_rq(struct vb_check_rq *rq, struct ibv_pd *pd, struct ibv_qp *qp, uint32_t max_sge)
+{
+	*rq = (struct vb_check_rq){ .max_sge = max_sge, .qp = qp, .pd = pd };
+	vb_list_init(&rq->requests);
+}
+
+struct ibv_srq *vb_check_create_srq(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr)
+{
+	struct vb_check_srq *srq = malloc(sizeof(*srq));
+	struct ibv_srq *ibv = srq ? vb_real.verbs.create_srq_ex(context, attr) : NULL;
+
+	if (!ibv) {
+		free(srq);
+		return NULL;
+	}
+	init_rq(&srq->rq, ibv->pd, NULL, attr->attr.max_sge);
+	vb_check_lock();
+	vb_check_record_add(&srq->record, VB_CHECK_SRQ, &vb_srq_of(ibv)->object);
+	if ((attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) && attr->srq_type == IBV_SRQT_XRC)
+		vb_receive_attach(&srq->rq, vb_check_cq_of(attr->cq));
+	note_limit(&srq->record, 0, "SGEs", attr->attr.max_sge, CONNECTX_SGES);
+	vb_check_unlock();
+	return ibv;
+}
+
+static bool add_qp(struct vb_check_qp *qp)
+{
+	struct ibv_qp *ibv = qp->ibv;
+
+	vb_list_init(&qp->requests);
+	vb_list_init(&qp->on_holding);
+	init_rq(&qp->own_rq, ibv->pd, ibv, qp->cap.max_recv_sge);
+	if (ibv_qp_to_qp_ex(ibv) && !vb_batch_init(qp))
+		return false;
+	vb_check_record_add(&qp->record, VB_CHECK_QP, &vb_qp_of(ibv)->object);
+	qp->send_cq = vb_check_cq_of(ibv->send_cq);
+	qp->rq = &qp->own_rq;
+	if (ibv->qp_type != IBV_QPT_XRC_SEND) {
+		qp->recv_cq = vb_check_cq_of(ibv->recv_cq);
+		qp->rq = ibv->srq ? &vb_check_srq_of(ibv->srq)->rq : qp->rq;
+	}
+	vb_receive_attach(qp->rq, qp->recv_cq);
+	note_limit(&qp->record, ibv->qp_num, "bytes of inline data", qp->cap.max_inline_data,
+		   ibv->qp_type == IBV_QPT_UD ? CONNECTX_UD_INLINE : CONNECTX_INLINE);
+	note_limit(&qp->record, ibv->qp_num, "SGEs",
+		   VB_MAX(qp->cap.max_send_sge, qp->cap.max_recv_sge), CONNECTX_SGES);
+	return true;
+}
+
+struct ibv_qp *vb_check_create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+{
+	struct vb_check_qp *qp;
+	struct ibv_qp *ibv;
+	bool added;
+
+	ibv = vb_real.verbs.create_qp_ex(context, attr);
+	if (!ibv || attr->qp_type == IBV_QPT_XRC_RECV)
+		return ibv;
+	qp = calloc(1, sizeof(*qp));
+	added = qp != NULL;
+	if (qp) {
+		*qp = (struct vb_check_qp){ .ibv = ibv,
+					    .cap = attr->cap,
+					    .signals_all = attr->sq_sig_all };
+		vb_check_lock();
+		added = add_qp(qp);
+		vb_check_unlock();
+	}
+	if (added)
+		return ibv;
+	free(qp);
+	ibv_destroy_qp(ibv);
+	return vb_null_with_errno(-ENOMEM);
+}
+
+void vb_queues_prepare_reset(struct vb_check_qp *qp)
+{
+	if (qp->rq != &qp->own_rq)
+		vb_backlog_drain(qp->recv_cq);
+}
+
+void vb_queues_reset(struct vb_check_qp *qp)
+{
+	vb_send_discard_all(qp);
+	vb_receive_discard_all(&qp->own_rq);
+	for (uint32_t i = 0; qp->rq != &qp->own_rq && i < qp->recv_cq->count; i++) {
+		const struct ibv_wc *wc = &vb_backlog_at(qp->recv_cq, i)->wc;
+		struct vb_check_request *request = vb_request_of_tag(wc->wr_id);
+
+		if (request && wc->qp_num == qp->ibv->qp_num)
+			vb_receive_discard(request);
+	}
+	vb_backlog_tidy(qp->send_cq);
+	vb_backlog_tidy(qp->recv_cq);
+}
+
+static void end_rq(struct vb_check_rq *rq)
+{
+	struct vb_check_cq *cq = rq->cq;
+
+	vb_receive_discard_all(rq);
+	vb_backlog_tidy(cq);
+	if (rq->bounce_mr)
+		ibv_dereg_mr(rq->bounce_mr);
+}
+
+void vb_queues_forget(struct vb_check_record *record)
+{
+	struct vb_check_qp *qp = (struct vb_check_qp *)record;
+	struct vb_check_cq *cq = (struct vb_check_cq *)record;
+
+	vb_list_remove(&record->link);
+	record->object->check = NULL;
+	switch (record->type) {
+	case VB_CHECK_REGION:
+		vb_lifetime_end_region((struct vb_check_region *)record);
+		break;
+	case VB_CHECK_CQ:
+		vb_list_remove(&cq->on_unannounced);
+		free(cq->backlog);
+		break;
+	case VB_CHECK_SRQ:
+		end_rq(&((struct vb_check_srq *)record)->rq);
+		break;
+	case VB_CHECK_QP:
+		vb_queues_reset(qp);
+		end_rq(&qp->own_rq);
+		vb_receive_detach(qp->rq);
+		vb_batch_fini(qp);
+		break;
+	}
+	free(record);
+}

@@ -1,0 +1,218 @@
+#include "verbs/check/receive.h"
+
+#include "verbs/check/buffers.h"
+#include "verbs/check/choice.h"
+#include "verbs/check/guard.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/*
+ * A program that posts its one buffer again may read it afterwards, as rdma-core's own tests do.
+ * That breaks the rule, but with a single receive the peer is sure to be waiting for its turn.
+ */
+static bool takes_turns(const struct vb_check_request *request)
+{
+	return !request->rq->count && request->segment_count &&
+	       request->sges[0].addr == request->rq->last_filled;
+}
+
+/* The message goes to memory of ours, and reaches the program's only with its completion. */
+static bool divert(struct vb_check_request *request)
+{
+	struct vb_check_rq *rq = request->rq;
+
+	if (!rq->bounce_mr)
+		rq->bounce_mr = ibv_reg_mr_iova2(rq->pd, NULL, SIZE_MAX, 0,
+						 IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_ON_DEMAND);
+	request->bounce = rq->bounce_mr ? malloc(request->length) : NULL;
+	if (!request->bounce)
+		return false;
+	/* Nothing is written to the room for a GRH that does not come. */
+	memcpy(request->bounce, request->copy, VB_MIN(request->length, VB_GRH_BYTES));
+	return true;
+}
+
+static void take_buffer(struct vb_check_request *request)
+{
+	request->probed = vb_choice_probes(request->place, vb_choice_draw(request->place));
+	if (vb_buffers_claim(request) && request->probed && !takes_turns(request) &&
+	    !vb_finding_is_suppressed(VB_FINDING_EARLY_READ, request->place) &&
+	    !vb_buffers_are_being_sent(request) && vb_guard_sink(request) && !divert(request))
+		vb_guard_lift(request);
+}
+
+static void end_request(struct vb_check_request *request)
+{
+	vb_buffers_abandon(request);
+	free(request->bounce);
+	vb_request_free(request);
+}
+
+static int give_to_device(void *queue, const struct vb_check_request *request,
+			  const struct ibv_recv_wr *original)
+{
+	struct ibv_recv_wr wr = { vb_request_tag(request), NULL, original->sg_list,
+				  original->num_sge };
+	struct ibv_recv_wr *bad;
+	struct ibv_sge sge;
+
+	if (request->bounce) {
+		sge = (struct ibv_sge){ (uintptr_t)request->bounce, (uint32_t)request->length,
+					request->rq->bounce_mr->lkey };
+		wr.sg_list = &sge;
+		wr.num_sge = 1;
+	}
+	return request->rq->qp ? vb_real.verbs.context.ops.post_recv(queue, &wr, &bad)
+			       : vb_real.verbs.context.ops.post_srq_recv(queue, &wr, &bad);
+}
+
+static int post_one(void *queue, struct vb_check_rq *rq, const struct ibv_recv_wr *wr,
+		    struct vb_place *place)
+{
+	uint32_t count = (uint32_t)wr->num_sge <= rq->max_sge ? (uint32_t)wr->num_sge : 0;
+	struct vb_check_request *request = vb_request_new(VB_WR_RECEIVE, wr->wr_id, count, place);
+	int err;
+
+	if (!request)
+		return ENOMEM;
+	request->rq = rq;
+	request->bounce = NULL;
+	request->rival = request->deregistered_at = NULL;
+	vb_request_locate(request, rq->pd, wr->sg_list, count);
+	take_buffer(request);
+	err = give_to_device(queue, request, wr);
+	if (err) {
+		end_request(request);
+		return err;
+	}
+	vb_list_append(&rq->requests, &request->on_queue);
+	vb_list_append(&vb_checker.receives, &request->on_all);
+	rq->count++;
+	if (rq->cq)
+		vb_request_demand(request, rq->cq);
+	return 0;
+}
+
+static int post_all(void *queue, struct vb_check_rq *rq, int err, struct ibv_recv_wr *wr,
+		    struct ibv_recv_wr **bad)
+{
+	struct vb_place *place;
+
+	if (!err) {
+		vb_check_lock();
+		place = vb_place_here();
+		while (wr && !(err = -post_one(queue, rq, wr, place)))
+			wr = wr->next;
+		vb_check_unlock();
+	}
+	if (err)
+		*bad = wr;
+	return vb_positive_errno(err);
+}
+
+int vb_check_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	struct vb_check_qp *qp = vb_check_qp_of(ibv);
+
+	if (!qp || qp->rq != &qp->own_rq)
+		return vb_real.verbs.context.ops.post_recv(ibv, wr, bad);
+	return post_all(ibv, qp->rq, vb_verb_check(vb_qp_of(ibv)->object.device, "ibv_post_recv"),
+			wr, bad);
+}
+
+int vb_check_post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	return post_all(ibv, &vb_check_srq_of(ibv)->rq,
+			vb_verb_check(vb_srq_of(ibv)->object.device, "ibv_post_srq_recv"), wr, bad);
+}
+
+static uint64_t bytes_placed(const struct ibv_wc *wc)
+{
+	return wc->status == IBV_WC_SUCCESS && wc->opcode == IBV_WC_RECV ? wc->byte_len : 0;
+}
+
+void vb_receive_land(struct vb_check_request *request, struct ibv_wc *wc)
+{
+	uint64_t length = bytes_placed(wc);
+
+	if (!request->bounce)
+		return;
+	/* Without poison, the other bytes may have been a peer's to write. */
+	if (wc->status == IBV_WC_SUCCESS)
+		vb_guard_verify(request,
+				request->copy_use == VB_COPY_DISPLACED ? request->length : length);
+	else
+		vb_guard_lift(request);
+	vb_guard_scatter(request, request->bounce, length);
+	free(request->bounce);
+	request->bounce = NULL;
+}
+
+VB_COLD static void report_deregistered(const struct vb_check_request *request, struct ibv_wc *wc)
+{
+	if (wc->status != IBV_WC_LOC_PROT_ERR && !(request->bounce && bytes_placed(wc)))
+		return;
+	wc->status = IBV_WC_LOC_PROT_ERR;
+	vb_request_report(request,
+			  (struct vb_finding){ .kind = VB_FINDING_REGION_IN_USE,
+					       .other = request->deregistered_at,
+					       .other_label = "deregistered at",
+					       .qpn = wc->qp_num },
+			  "a message came for a receive whose region had been deregistered");
+}
+
+void vb_receive_retire(struct vb_check_request *request, struct ibv_wc *wc)
+{
+	if (vb_unlikely(request->deregistered_at))
+		report_deregistered(request, wc);
+	if (vb_unlikely(request->rival) && bytes_placed(wc) > request->contested_offset)
+		vb_request_report(
+			request,
+			(struct vb_finding){ .kind = VB_FINDING_OVERLAPPING_RECEIVES,
+					     .other = request->rival,
+					     .other_label = "the other was posted at",
+					     .qpn = wc->qp_num,
+					     .addr = request->contested_addr,
+					     .length = request->contested_length },
+			"a message landed in bytes that were also given to the receive with "
+			"wr_id %#" PRIx64,
+			request->rival_wr_id);
+	vb_receive_land(request, wc);
+	request->rq->last_filled = request->segment_count ? request->sges[0].addr : 0;
+	vb_receive_discard(request);
+}
+
+void vb_receive_discard(struct vb_check_request *request)
+{
+	request->rq->count--;
+	if (request->rq->cq)
+		request->rq->cq->demand--;
+	end_request(request);
+}
+
+void vb_receive_discard_all(struct vb_check_rq *rq)
+{
+	while (rq->count)
+		vb_receive_discard(vb_request_on_queue(rq->requests.next));
+}
+
+static void set_cq(struct vb_check_rq *rq, struct vb_check_cq *cq)
+{
+	if (rq->cq)
+		rq->cq->demand -= rq->count;
+	rq->cq = cq;
+	if (cq)
+		cq->demand += rq->count;
+}
+
+void vb_receive_attach(struct vb_check_rq *rq, struct vb_check_cq *cq)
+{
+	set_cq(rq, !rq->qp_count++ || rq->cq == cq ? cq : NULL);
+}
+
+void vb_receive_detach(struct vb_check_rq *rq)
+{
+	if (!--rq->qp_count)
+		set_cq(rq, NULL);
+}
