@@ -123,12 +123,22 @@ static struct source_line add_inlined(struct vb_stack *stack, Dwfl_Module *modul
 	return source;
 }
 
+/* Its debug information, where installed, takes longer to unpack than many a program runs. */
+static bool is_libc(Dwfl_Module *module)
+{
+	const char *path = dw.dwfl_module_info(module, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+
+	return path && strncmp(basename(path), "libc.so", strlen("libc.so")) == 0;
+}
+
 static void add_frames(struct vb_stack *stack, Dwfl_Module *module, Dwarf_Addr address)
 {
 	struct source_line source = { 0 };
 	Dwarf_Die *unit = NULL;
 	Dwarf_Addr bias;
 
+	if (is_libc(module))
+		return;
 	/* Not dwfl_module_addrdie, which needs an index that clang does not write. */
 	while (module && (unit = dw.dwfl_module_nextcu(module, unit, &bias)) &&
 	       dw.dwarf_haspc(unit, address - bias) != 1)

@@ -90,12 +90,13 @@ static void absorb(struct vb_check_cq *cq, const struct ibv_wc *wc, uint64_t sta
 		   uint64_t wallclock)
 {
 	struct vb_check_request *request = vb_request_of_tag(wc->wr_id);
-	const struct vb_check_cqe cqe = { *wc, stamp, wallclock };
+	struct vb_check_cqe cqe = { *wc, stamp, wallclock };
 
 	if (!request || (request->qp && vb_unlikely(request->qp->overtaking.repeat) &&
 			 !follow_overtaking(request, &cqe)))
 		return;
-	request->arrived = true;
+	if (request->rq)
+		vb_request_judge_arrival(request, &cqe.wc);
 	*vb_backlog_at(cq, cq->count++) = cqe;
 }
 
@@ -174,4 +175,14 @@ void vb_backlog_tidy(struct vb_check_cq *cq)
 	cq->unannounced = unannounced;
 	if (!unannounced)
 		vb_list_remove(&cq->on_unannounced);
+}
+
+void vb_backlog_drain_all(void)
+{
+	vb_list_for_each(node, &vb_checker.records) {
+		struct vb_check_cq *cq = vb_container_of(node, struct vb_check_cq, record.link);
+
+		if (cq->record.type == VB_CHECK_CQ)
+			vb_backlog_drain(cq);
+	}
 }

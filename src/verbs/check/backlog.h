@@ -8,6 +8,7 @@ int vb_backlog_fetch(struct vb_check_cq *cq, int most);
 
 /* Takes all that the device has. */
 void vb_backlog_drain(struct vb_check_cq *cq);
+void vb_backlog_drain_all(void);
 
 /* Adds a completion that the device will not give. */
 void vb_backlog_invent(const struct vb_check_request *request, enum ibv_wc_status status);

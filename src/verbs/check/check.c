@@ -336,7 +336,7 @@ int vb_check_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask,
 	return vb_positive_errno(-err);
 }
 
-void vb_check_awaiting_event(void)
+void vb_check_release(void)
 {
 	vb_check_lock();
 	vb_schedule_release_all();

@@ -1,5 +1,6 @@
 #include "verbs/check/libc.h"
 
+#include "verbs/check/backlog.h"
 #include "verbs/check/lifetime.h"
 #include "verbs/check/redirect.h"
 #include "verbs/check/schedule.h"
@@ -177,6 +178,7 @@ static int conclude(int status)
 	if (vb_load(&owner) != getpid() || !vb_check_lock_or_give_up())
 		return status;
 	vb_store(&owner, 0);
+	vb_backlog_drain_all();
 	vb_list_for_each(node, &vb_checker.records) {
 		struct vb_check_record *record =
 			vb_container_of(node, struct vb_check_record, link);

@@ -70,7 +70,6 @@ void vb_lifetime_judge_region(struct vb_check_region *region, const char *verb)
 		land_arrivals(region);
 }
 
-/* Programs often deregister under their last receives, which is a bug only if a message comes. */
 void vb_lifetime_end_region(struct vb_check_region *region)
 {
 	struct vb_list *lists[] = { &vb_checker.sends, &vb_checker.receives };
@@ -82,8 +81,10 @@ void vb_lifetime_end_region(struct vb_check_region *region)
 
 			if (!uses_region(request, region))
 				continue;
-			if (request->rq && !request->arrived)
-				request->deregistered_at = vb_place_here();
+			if (request->rq) {
+				request->lost_at = vb_place_here();
+				request->lost_to = NULL;
+			}
 			vb_buffers_abandon(request);
 		}
 	vb_regions_remove(region);
@@ -131,16 +132,21 @@ static void judge_request_memory(struct vb_check_request *request,
 
 	if (!segment)
 		return;
+	if (request->rq) {
+		request->lost_at = hole->place;
+		request->lost_to = hole->call;
+	}
 	if (request->rq ? can_receive(request->rq) : is_pending(request))
-		vb_request_report(request,
-				  (struct vb_finding){ .kind = VB_FINDING_MEMORY_IN_USE,
-						       .other = hole->place,
-						       .other_label = "given up at",
-						       .addr = (uintptr_t)segment->bytes,
-						       .length = segment->length },
-				  "%s took the buffer while the device could still %s it",
-				  hole->call,
-				  vb_opcode_carries(request->opcode) ? "read" : "write to");
+		vb_request_report(
+			request,
+			(struct vb_finding){ .kind = request->rq ? VB_NOTE_DANGLING_KEY
+								 : VB_FINDING_MEMORY_IN_USE,
+					     .other = hole->place,
+					     .other_label = "given up at",
+					     .addr = (uintptr_t)segment->bytes,
+					     .length = segment->length },
+			"%s took the buffer while the device could still %s it", hole->call,
+			vb_opcode_carries(request->opcode) ? "read" : "write to");
 	if (request->held)
 		vb_schedule_release(request->qp);
 	vb_buffers_abandon(request);
@@ -166,8 +172,11 @@ void vb_lifetime_note_unfinished(const struct vb_check_qp *qp, const char *what)
 
 void vb_lifetime_judge_qp(struct vb_check_qp *qp, const char *what)
 {
-	/* Who sends unreliably is ready for the loss. */
-	if (!vb_type_is_reliable(qp->ibv->qp_type))
+	/*
+	 * Who sends unreliably is ready for the loss, and so is a loop that has waited for many
+	 * requests and then cuts the rest short.
+	 */
+	if (!vb_type_is_reliable(qp->ibv->qp_type) || (qp->held && qp->held->place->awaited))
 		vb_lifetime_note_unfinished(qp, what);
 	else if (qp->held && is_pending(qp->held))
 		vb_request_report(

@@ -24,6 +24,7 @@ static bool retire(struct ibv_wc *wc)
 	if (!request)
 		return false;
 	wc->wr_id = request->wr_id;
+	request->place->awaited = true;
 	if (request->rq)
 		vb_receive_retire(request, wc);
 	else
@@ -136,8 +137,7 @@ static void linger(struct vb_check_cq *cq, struct vb_place *place)
 	uint64_t bits;
 	vb_time until;
 
-	if (cq->count || place->uses >= VB_DELAYS ||
-	    !(cq->awaited || (cq->was_empty && cq->demand)) ||
+	if (cq->count || place->uses >= VB_DELAYS || !(cq->awaited || cq->was_empty) ||
 	    vb_finding_is_suppressed(VB_FINDING_LOST_WAKEUP, place))
 		return;
 	bits = vb_choice_draw(place);

@@ -133,8 +133,7 @@ struct ibv_qp *vb_check_create_qp(struct ibv_context *context, struct ibv_qp_ini
 
 void vb_queues_prepare_reset(struct vb_check_qp *qp)
 {
-	if (qp->rq != &qp->own_rq)
-		vb_backlog_drain(qp->recv_cq);
+	vb_backlog_drain(qp->recv_cq);
 }
 
 void vb_queues_reset(struct vb_check_qp *qp)

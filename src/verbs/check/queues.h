@@ -10,7 +10,7 @@ struct ibv_qp *vb_check_create_qp(struct ibv_context *context, struct ibv_qp_ini
 
 /* The rest is under the checker's lock. */
 
-/* Before a QP is reset or destroyed: finds out which of its SRQ's receives it has used. */
+/* Before a QP is reset or destroyed: finds out which receives it has used. */
 void vb_queues_prepare_reset(struct vb_check_qp *qp);
 
 /* After that: its requests and completions have gone. */

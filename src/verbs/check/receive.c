@@ -4,7 +4,6 @@
 #include "verbs/check/choice.h"
 #include "verbs/check/guard.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 /*
@@ -36,7 +35,10 @@ static bool divert(struct vb_check_request *request)
 static void take_buffer(struct vb_check_request *request)
 {
 	request->probed = vb_choice_probes(request->place, vb_choice_draw(request->place));
-	if (vb_buffers_claim(request) && request->probed && !takes_turns(request) &&
+	/* A program that piles receives on one buffer takes one message at a time, or reads none.
+	 */
+	request->demands = vb_buffers_claim(request);
+	if (request->demands && request->probed && !takes_turns(request) &&
 	    !vb_finding_is_suppressed(VB_FINDING_EARLY_READ, request->place) &&
 	    !vb_buffers_are_being_sent(request) && vb_guard_sink(request) && !divert(request))
 		vb_guard_lift(request);
@@ -78,7 +80,7 @@ static int post_one(void *queue, struct vb_check_rq *rq, const struct ibv_recv_w
 		return ENOMEM;
 	request->rq = rq;
 	request->bounce = NULL;
-	request->rival = request->deregistered_at = NULL;
+	request->rival = request->lost_at = NULL;
 	vb_request_locate(request, rq->pd, wr->sg_list, count);
 	take_buffer(request);
 	err = give_to_device(queue, request, wr);
@@ -89,7 +91,8 @@ static int post_one(void *queue, struct vb_check_rq *rq, const struct ibv_recv_w
 	vb_list_append(&rq->requests, &request->on_queue);
 	vb_list_append(&vb_checker.receives, &request->on_all);
 	rq->count++;
-	if (rq->cq)
+	rq->demand += request->demands;
+	if (rq->cq && request->demands)
 		vb_request_demand(request, rq->cq);
 	return 0;
 }
@@ -127,14 +130,9 @@ int vb_check_post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct i
 			vb_verb_check(vb_srq_of(ibv)->object.device, "ibv_post_srq_recv"), wr, bad);
 }
 
-static uint64_t bytes_placed(const struct ibv_wc *wc)
+void vb_receive_land(struct vb_check_request *request, const struct ibv_wc *wc)
 {
-	return wc->status == IBV_WC_SUCCESS && wc->opcode == IBV_WC_RECV ? wc->byte_len : 0;
-}
-
-void vb_receive_land(struct vb_check_request *request, struct ibv_wc *wc)
-{
-	uint64_t length = bytes_placed(wc);
+	uint64_t length = vb_bytes_placed(wc);
 
 	if (!request->bounce)
 		return;
@@ -149,35 +147,8 @@ void vb_receive_land(struct vb_check_request *request, struct ibv_wc *wc)
 	request->bounce = NULL;
 }
 
-VB_COLD static void report_deregistered(const struct vb_check_request *request, struct ibv_wc *wc)
+void vb_receive_retire(struct vb_check_request *request, const struct ibv_wc *wc)
 {
-	if (wc->status != IBV_WC_LOC_PROT_ERR && !(request->bounce && bytes_placed(wc)))
-		return;
-	wc->status = IBV_WC_LOC_PROT_ERR;
-	vb_request_report(request,
-			  (struct vb_finding){ .kind = VB_FINDING_REGION_IN_USE,
-					       .other = request->deregistered_at,
-					       .other_label = "deregistered at",
-					       .qpn = wc->qp_num },
-			  "a message came for a receive whose region had been deregistered");
-}
-
-void vb_receive_retire(struct vb_check_request *request, struct ibv_wc *wc)
-{
-	if (vb_unlikely(request->deregistered_at))
-		report_deregistered(request, wc);
-	if (vb_unlikely(request->rival) && bytes_placed(wc) > request->contested_offset)
-		vb_request_report(
-			request,
-			(struct vb_finding){ .kind = VB_FINDING_OVERLAPPING_RECEIVES,
-					     .other = request->rival,
-					     .other_label = "the other was posted at",
-					     .qpn = wc->qp_num,
-					     .addr = request->contested_addr,
-					     .length = request->contested_length },
-			"a message landed in bytes that were also given to the receive with "
-			"wr_id %#" PRIx64,
-			request->rival_wr_id);
 	vb_receive_land(request, wc);
 	request->rq->last_filled = request->segment_count ? request->sges[0].addr : 0;
 	vb_receive_discard(request);
@@ -186,8 +157,9 @@ void vb_receive_retire(struct vb_check_request *request, struct ibv_wc *wc)
 void vb_receive_discard(struct vb_check_request *request)
 {
 	request->rq->count--;
+	request->rq->demand -= request->demands;
 	if (request->rq->cq)
-		request->rq->cq->demand--;
+		request->rq->cq->demand -= request->demands;
 	end_request(request);
 }
 
@@ -200,10 +172,10 @@ void vb_receive_discard_all(struct vb_check_rq *rq)
 static void set_cq(struct vb_check_rq *rq, struct vb_check_cq *cq)
 {
 	if (rq->cq)
-		rq->cq->demand -= rq->count;
+		rq->cq->demand -= rq->demand;
 	rq->cq = cq;
 	if (cq)
-		cq->demand += rq->count;
+		cq->demand += rq->demand;
 }
 
 void vb_receive_attach(struct vb_check_rq *rq, struct vb_check_cq *cq)

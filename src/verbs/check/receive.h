@@ -9,11 +9,11 @@ int vb_check_post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct i
 
 /* The rest is under the checker's lock. */
 
-/* The program is getting this completion, whose status may change. */
-void vb_receive_retire(struct vb_check_request *request, struct ibv_wc *wc);
+/* The program is getting this completion. */
+void vb_receive_retire(struct vb_check_request *request, const struct ibv_wc *wc);
 
 /* Puts the message of a completion that is still in a backlog in its buffer. */
-void vb_receive_land(struct vb_check_request *request, struct ibv_wc *wc);
+void vb_receive_land(struct vb_check_request *request, const struct ibv_wc *wc);
 
 /* The device has dropped the request, or all of the queue's. */
 void vb_receive_discard(struct vb_check_request *request);

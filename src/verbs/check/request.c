@@ -1,5 +1,6 @@
 #include "verbs/check/request.h"
 
+#include <inttypes.h>
 #include <malloc.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -52,7 +53,7 @@ struct vb_check_request *vb_request_new(unsigned opcode, uint64_t wr_id, uint32_
 	vb_list_init(&request->on_queue);
 	vb_list_init(&request->on_all);
 	request->opcode = (uint8_t)opcode;
-	request->signaled = request->held = request->probed = request->arrived = false;
+	request->signaled = request->held = request->probed = false;
 	request->segment_count = 0;
 	request->wr_id = wr_id;
 	request->length = 0;
@@ -245,6 +246,41 @@ void vb_request_report(const struct vb_check_request *request, struct vb_finding
 	vsnprintf(finding.text, sizeof(finding.text), format, args);
 	va_end(args);
 	vb_finding_report(&finding);
+}
+
+/* Programs often give up the buffers of their last receives. It is a bug once a message comes. */
+VB_COLD static void judge_lost(const struct vb_check_request *request, struct ibv_wc *wc)
+{
+	if (wc->status != IBV_WC_LOC_PROT_ERR && !vb_bytes_placed(wc))
+		return;
+	if (!request->lost_to)
+		wc->status = IBV_WC_LOC_PROT_ERR;
+	vb_request_report(request,
+			  (struct vb_finding){ .kind = request->lost_to ? VB_FINDING_MEMORY_IN_USE
+									: VB_FINDING_REGION_IN_USE,
+					       .other = request->lost_at,
+					       .other_label = "given up at",
+					       .qpn = wc->qp_num },
+			  "a message came for this receive after %s of its buffer",
+			  request->lost_to ? request->lost_to : "the deregistration");
+}
+
+void vb_request_judge_arrival(const struct vb_check_request *request, struct ibv_wc *wc)
+{
+	if (vb_unlikely(request->lost_at))
+		judge_lost(request, wc);
+	if (vb_unlikely(request->rival) && vb_bytes_placed(wc) > request->contested_offset)
+		vb_request_report(
+			request,
+			(struct vb_finding){ .kind = VB_FINDING_OVERLAPPING_RECEIVES,
+					     .other = request->rival,
+					     .other_label = "the other was posted at",
+					     .qpn = wc->qp_num,
+					     .addr = request->contested_addr,
+					     .length = request->contested_length },
+			"a message landed in bytes that were also given to the receive with "
+			"wr_id %#" PRIx64,
+			request->rival_wr_id);
 }
 
 void vb_request_demand(const struct vb_check_request *request, struct vb_check_cq *cq)

@@ -34,9 +34,8 @@ struct vb_check_request {
 	uint8_t opcode; /* enum ibv_wr_opcode, or VB_WR_RECEIVE */
 	uint8_t copy_use;
 	bool signaled, held;
-	bool probed;  /* it gets the checks and the timing that cost most: see choice.h */
-	bool arrived; /* its completion is in a backlog */
-	bool hidden;  /* from ASan and Valgrind */
+	bool probed; /* it gets the checks and the timing that cost most: see choice.h */
+	bool hidden; /* from ASan and Valgrind */
 	uint8_t patience;
 	uint32_t segment_count, segment_room;
 	uint64_t wr_id, length, position;
@@ -58,7 +57,11 @@ struct vb_check_request {
 			/* Another receive that was given some of its bytes. */
 			struct vb_place *rival;
 			uint64_t rival_wr_id, contested_offset, contested_addr, contested_length;
-			struct vb_place *deregistered_at;
+			/* Where its region was deregistered, or its memory given up by `lost_to`.
+			 */
+			struct vb_place *lost_at;
+			const char *lost_to;
+			bool demands; /* it counts against its CQ's size */
 		};
 	};
 	uint8_t small_copy[VB_SMALL_COPY];
@@ -91,6 +94,14 @@ const char *vb_request_name(const struct vb_check_request *request);
 /* Adds the request to a finding, gives that its text, and reports it. */
 void vb_request_report(const struct vb_check_request *request, struct vb_finding finding,
 		       const char *format, ...) VB_PRINTF(3, 4);
+
+/* Judges a receive's completion as it leaves the device, and may change its status. */
+void vb_request_judge_arrival(const struct vb_check_request *request, struct ibv_wc *wc);
+
+static inline uint64_t vb_bytes_placed(const struct ibv_wc *wc)
+{
+	return wc->status == IBV_WC_SUCCESS && wc->opcode == IBV_WC_RECV ? wc->byte_len : 0;
+}
 
 /* Counts a request that will complete into the CQ, and reports one too many. */
 void vb_request_demand(const struct vb_check_request *request, struct vb_check_cq *cq);
