@@ -12,7 +12,8 @@ struct vb_place {
 	/* For whoever chooses by place. Unlike the addresses, `salt` is the same in every run. */
 	uint64_t salt, uses;
 	uint32_t expiries, overtakings;
-	bool awaited; /* a request from here has been seen to complete */
+	bool rewrites; /* it posts the very same WRITE again before the first is done */
+	bool awaited;  /* a request from here has been seen to complete */
 
 	struct vb_finding_tally *tallies[VB_FINDING_KINDS];
 	uint32_t judged, suppressed; /* 1 << kind */

@@ -195,13 +195,20 @@ void vb_check_closed(struct ibv_context *context)
 void vb_check_registered(struct vb_object *object, struct ibv_mr *mr, uint64_t iova,
 			 uint32_t access)
 {
+	struct vb_check_record *old;
+
 	if (vb_check_inside)
 		return;
 	vb_libc_watch_calls();
 	vb_check_lock();
-	if (object->check)
-		vb_queues_forget(object->check);
+	old = object->check;
+	object->check = NULL;
 	vb_regions_add(object, mr, iova, access);
+	if (old) {
+		vb_lifetime_replace_region((struct vb_check_region *)old,
+					   (struct vb_check_region *)object->check);
+		vb_queues_forget(old);
+	}
 	vb_check_unlock();
 }
 

@@ -39,6 +39,16 @@ void vb_guard_source(struct vb_check_request *request)
 		save(request);
 }
 
+bool vb_guard_agree(const struct vb_check_request *a, const struct vb_check_request *b)
+{
+	bool agree;
+
+	vb_valgrind_set_quiet(true);
+	agree = memcmp(a->copy, b->copy, a->length) == 0;
+	vb_valgrind_set_quiet(false);
+	return agree;
+}
+
 static void set_hidden(struct vb_check_request *request, bool hidden)
 {
 	if (request->hidden == hidden)
@@ -96,15 +106,18 @@ VB_COLD static void report_change(const struct vb_check_request *request, const 
 				  const uint8_t *expected, size_t length, size_t offset)
 {
 	bool sends = vb_opcode_carries(request->opcode);
+	enum vb_finding_kind kind =
+		sends ? VB_FINDING_SEND_BUFFER_CHANGED : VB_FINDING_RECEIVE_BUFFER_CHANGED;
 	size_t first = 0, last = length - 1;
 
+	if (request->opcode == IBV_WR_RDMA_WRITE && request->place->rewrites)
+		kind = VB_NOTE_SHARED_BUFFER;
 	while (first < last && bytes[first] == (expected ? expected[first] : POISON))
 		first++;
 	while (first < last && bytes[last] == (expected ? expected[last] : POISON))
 		last--;
 	vb_request_report(request,
-			  (struct vb_finding){ .kind = sends ? VB_FINDING_SEND_BUFFER_CHANGED
-							     : VB_FINDING_RECEIVE_BUFFER_CHANGED,
+			  (struct vb_finding){ .kind = kind,
 					       .addr = (uintptr_t)bytes + first,
 					       .length = last - first + 1 },
 			  "bytes %zu to %zu of the buffer changed %s", offset + first,

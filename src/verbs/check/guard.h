@@ -9,6 +9,9 @@
 /* Remembers the bytes of a buffer that is to be sent. */
 void vb_guard_source(struct vb_check_request *request);
 
+/* Whether two requests of one length have remembered the same bytes. */
+bool vb_guard_agree(const struct vb_check_request *a, const struct vb_check_request *b);
+
 /* Makes a buffer that the device is to fill useless to the program. False if it cannot. */
 bool vb_guard_sink(struct vb_check_request *request);
 

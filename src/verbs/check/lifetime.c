@@ -70,6 +70,25 @@ void vb_lifetime_judge_region(struct vb_check_region *region, const char *verb)
 		land_arrivals(region);
 }
 
+void vb_lifetime_replace_region(struct vb_check_region *old, struct vb_check_region *now)
+{
+	old->was_changed = true;
+	if (!now || !old->users || now->range.start - now->iova != old->range.start - old->iova)
+		return;
+	vb_list_for_each(node, &vb_checker.receives) {
+		struct vb_check_request *request = request_on_all(node);
+
+		for (uint32_t i = 0; i < request->segment_count; i++) {
+			if (request->segments[i].region != old ||
+			    vb_regions_find(request->rq->pd, &request->sges[i], true) != now)
+				continue;
+			request->segments[i].region = now;
+			now->users++;
+			old->users--;
+		}
+	}
+}
+
 void vb_lifetime_end_region(struct vb_check_region *region)
 {
 	struct vb_list *lists[] = { &vb_checker.sends, &vb_checker.receives };
@@ -83,7 +102,10 @@ void vb_lifetime_end_region(struct vb_check_region *region)
 				continue;
 			if (request->rq) {
 				request->lost_at = vb_place_here();
-				request->lost_to = NULL;
+				request->lost_to =
+					region->was_changed ? "ibv_rereg_mr" : "ibv_dereg_mr";
+				request->lost_kind = region->was_changed ? VB_NOTE_DANGLING_KEY
+									 : VB_FINDING_REGION_IN_USE;
 			}
 			vb_buffers_abandon(request);
 		}
@@ -98,10 +120,13 @@ void vb_lifetime_judge_ah(const struct ibv_ah *ah)
 
 		while (request && request->wr.wr.ud.ah != ah)
 			request = vb_request_next(request);
+		/* Of a datagram that is not signalled, the program has no way to hear. */
 		if (request && is_pending(request))
 			vb_request_report(
 				request,
-				(struct vb_finding){ .kind = VB_FINDING_AH_IN_USE,
+				(struct vb_finding){ .kind = request->signaled
+								     ? VB_FINDING_AH_IN_USE
+								     : VB_NOTE_UNFINISHED,
 						     .other = vb_place_here(),
 						     .other_label = "destroyed at" },
 				"its address handle was destroyed before the device had sent it");
@@ -135,6 +160,7 @@ static void judge_request_memory(struct vb_check_request *request,
 	if (request->rq) {
 		request->lost_at = hole->place;
 		request->lost_to = hole->call;
+		request->lost_kind = VB_FINDING_MEMORY_IN_USE;
 	}
 	if (request->rq ? can_receive(request->rq) : is_pending(request))
 		vb_request_report(

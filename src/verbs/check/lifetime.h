@@ -6,6 +6,9 @@
 /* Before the region is deregistered or changed by `verb`. */
 void vb_lifetime_judge_region(struct vb_check_region *region, const char *verb);
 
+/* After a region was changed: requests that `now`, which may be NULL, covers too pass to it. */
+void vb_lifetime_replace_region(struct vb_check_region *old, struct vb_check_region *now);
+
 /* After the region has gone. */
 void vb_lifetime_end_region(struct vb_check_region *region);
 

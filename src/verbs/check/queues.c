@@ -56,14 +56,16 @@ static void note_limit(const struct vb_check_record *record, uint32_t qpn, const
 	vb_finding_report(&note);
 }
 
-static void init_rq(struct vb_check_rq *rq, struct ibv_pd *pd, struct ibv_qp *qp, uint32_t max_sge)
+static void init_rq(struct vb_check_rq *rq, struct ibv_pd *pd, struct ibv_qp *qp, uint32_t asked,
+		    uint32_t max_sge)
 {
-	*rq = (struct vb_check_rq){ .max_sge = max_sge, .qp = qp, .pd = pd };
+	*rq = (struct vb_check_rq){ .asked = asked, .max_sge = max_sge, .qp = qp, .pd = pd };
 	vb_list_init(&rq->requests);
 }
 
 struct ibv_srq *vb_check_create_srq(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr)
 {
+	uint32_t asked = attr->attr.max_wr;
 	struct vb_check_srq *srq = malloc(sizeof(*srq));
 	struct ibv_srq *ibv = srq ? vb_real.verbs.create_srq_ex(context, attr) : NULL;
 
@@ -71,7 +73,7 @@ struct ibv_srq *vb_check_create_srq(struct ibv_context *context, struct ibv_srq_
 		free(srq);
 		return NULL;
 	}
-	init_rq(&srq->rq, ibv->pd, NULL, attr->attr.max_sge);
+	init_rq(&srq->rq, ibv->pd, NULL, asked, attr->attr.max_sge);
 	vb_check_lock();
 	vb_check_record_add(&srq->record, VB_CHECK_SRQ, &vb_srq_of(ibv)->object);
 	if ((attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) && attr->srq_type == IBV_SRQT_XRC)
@@ -81,13 +83,13 @@ struct ibv_srq *vb_check_create_srq(struct ibv_context *context, struct ibv_srq_
 	return ibv;
 }
 
-static bool add_qp(struct vb_check_qp *qp)
+static bool add_qp(struct vb_check_qp *qp, uint32_t asked_receives)
 {
 	struct ibv_qp *ibv = qp->ibv;
 
 	vb_list_init(&qp->requests);
 	vb_list_init(&qp->on_holding);
-	init_rq(&qp->own_rq, ibv->pd, ibv, qp->cap.max_recv_sge);
+	init_rq(&qp->own_rq, ibv->pd, ibv, asked_receives, qp->cap.max_recv_sge);
 	if (ibv_qp_to_qp_ex(ibv) && !vb_batch_init(qp))
 		return false;
 	vb_check_record_add(&qp->record, VB_CHECK_QP, &vb_qp_of(ibv)->object);
@@ -107,11 +109,11 @@ static bool add_qp(struct vb_check_qp *qp)
 
 struct ibv_qp *vb_check_create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
+	uint32_t asked_receives = attr->cap.max_recv_wr;
+	struct ibv_qp *ibv = vb_real.verbs.create_qp_ex(context, attr);
 	struct vb_check_qp *qp;
-	struct ibv_qp *ibv;
 	bool added;
 
-	ibv = vb_real.verbs.create_qp_ex(context, attr);
 	if (!ibv || attr->qp_type == IBV_QPT_XRC_RECV)
 		return ibv;
 	qp = calloc(1, sizeof(*qp));
@@ -121,7 +123,7 @@ struct ibv_qp *vb_check_create_qp(struct ibv_context *context, struct ibv_qp_ini
 					    .cap = attr->cap,
 					    .signals_all = attr->sq_sig_all };
 		vb_check_lock();
-		added = add_qp(qp);
+		added = add_qp(qp, asked_receives);
 		vb_check_unlock();
 	}
 	if (added)
@@ -167,7 +169,8 @@ void vb_queues_forget(struct vb_check_record *record)
 	struct vb_check_cq *cq = (struct vb_check_cq *)record;
 
 	vb_list_remove(&record->link);
-	record->object->check = NULL;
+	if (record->object->check == record)
+		record->object->check = NULL;
 	switch (record->type) {
 	case VB_CHECK_REGION:
 		vb_lifetime_end_region((struct vb_check_region *)record);

@@ -32,13 +32,27 @@ static bool divert(struct vb_check_request *request)
 	return true;
 }
 
+/*
+ * Whether it counts against the CQ's size. A program that piles receives on one buffer takes one
+ * message at a time. One that fills the queue as we rounded it would post fewer on another NIC.
+ */
+static bool demands_entry(const struct vb_check_request *request, bool alone)
+{
+	const struct vb_check_rq *rq = request->rq;
+	const struct vb_check_request *newest = vb_request_on_queue(rq->requests.prev);
+
+	return alone && rq->demand < rq->asked &&
+	       !(rq->count && request->length && newest->length &&
+		 newest->sges[0].addr == request->sges[0].addr);
+}
+
 static void take_buffer(struct vb_check_request *request)
 {
+	bool alone = vb_buffers_claim(request);
+
 	request->probed = vb_choice_probes(request->place, vb_choice_draw(request->place));
-	/* A program that piles receives on one buffer takes one message at a time, or reads none.
-	 */
-	request->demands = vb_buffers_claim(request);
-	if (request->demands && request->probed && !takes_turns(request) &&
+	request->demands = demands_entry(request, alone);
+	if (alone && request->probed && !takes_turns(request) &&
 	    !vb_finding_is_suppressed(VB_FINDING_EARLY_READ, request->place) &&
 	    !vb_buffers_are_being_sent(request) && vb_guard_sink(request) && !divert(request))
 		vb_guard_lift(request);

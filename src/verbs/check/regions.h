@@ -19,7 +19,8 @@ struct vb_check_region {
 	struct vb_check_region *next_in_bucket;
 	uint32_t key, access, pd;
 	uint64_t iova, serial;
-	uint32_t users; /* segments of requests */
+	uint32_t users;	  /* segments of requests */
+	bool was_changed; /* another record has taken its place */
 
 	uint32_t hole_count;
 	struct vb_region_hole holes[VB_REGION_HOLES]; /* where its pages are no longer mapped */

@@ -253,16 +253,15 @@ VB_COLD static void judge_lost(const struct vb_check_request *request, struct ib
 {
 	if (wc->status != IBV_WC_LOC_PROT_ERR && !vb_bytes_placed(wc))
 		return;
-	if (!request->lost_to)
+	if (request->lost_kind != VB_FINDING_MEMORY_IN_USE)
 		wc->status = IBV_WC_LOC_PROT_ERR;
 	vb_request_report(request,
-			  (struct vb_finding){ .kind = request->lost_to ? VB_FINDING_MEMORY_IN_USE
-									: VB_FINDING_REGION_IN_USE,
+			  (struct vb_finding){ .kind = request->lost_kind,
 					       .other = request->lost_at,
 					       .other_label = "given up at",
 					       .qpn = wc->qp_num },
-			  "a message came for this receive after %s of its buffer",
-			  request->lost_to ? request->lost_to : "the deregistration");
+			  "a message came for this receive after %s had taken its buffer",
+			  request->lost_to);
 }
 
 void vb_request_judge_arrival(const struct vb_check_request *request, struct ibv_wc *wc)

@@ -57,10 +57,11 @@ struct vb_check_request {
 			/* Another receive that was given some of its bytes. */
 			struct vb_place *rival;
 			uint64_t rival_wr_id, contested_offset, contested_addr, contested_length;
-			/* Where its region was deregistered, or its memory given up by `lost_to`.
+			/* Where and by which call its buffer was taken, and what a message then is.
 			 */
 			struct vb_place *lost_at;
 			const char *lost_to;
+			enum vb_finding_kind lost_kind;
 			bool demands; /* it counts against its CQ's size */
 		};
 	};

@@ -129,15 +129,30 @@ static bool copy_inline(struct vb_check_request *request, const struct ibv_send_
 	return true;
 }
 
+/* A benchmark does this, and what such WRITEs carry is overwritten at once. */
+static bool rewrites(const struct vb_check_request *request)
+{
+	const struct vb_check_request *before = vb_request_on_queue(request->on_queue.prev);
+
+	return request->opcode == IBV_WR_RDMA_WRITE && request->qp->held && request->copy &&
+	       before->opcode == request->opcode && before->place == request->place &&
+	       before->copy_use == VB_COPY_SNAPSHOT && before->length == request->length &&
+	       before->wr.wr.rdma.remote_addr == request->wr.wr.rdma.remote_addr &&
+	       before->sges[0].addr == request->sges[0].addr && vb_guard_agree(before, request);
+}
+
 static void take_source(struct vb_check_request *request)
 {
+	struct vb_place *place = request->place;
 	bool steady = true;
 
 	vb_for_each_segment(segment, request)
 		if (segment->bytes)
 			steady &= vb_buffers_judge_source(request, segment->bytes, segment->length);
-	if (steady && (request->probed || request->place->expiries < VB_DELAYS))
+	if (steady && (request->probed || (place->expiries < VB_DELAYS && !place->rewrites)))
 		vb_guard_source(request);
+	if (request->probed && !place->rewrites)
+		place->rewrites = rewrites(request);
 }
 
 static void take_sink(struct vb_check_request *request)

@@ -88,6 +88,7 @@ struct vb_check_rq {
 	struct vb_list requests;
 	uint32_t count, max_sge;
 	uint32_t demand;   /* its part of the CQ's */
+	uint32_t asked;	   /* the size that the program asked for, which the device rounds up */
 	struct ibv_qp *qp; /* NULL for an SRQ */
 	struct ibv_pd *pd;
 	struct vb_check_cq *cq; /* NULL if there is none, or more than one */
