@@ -10,6 +10,7 @@
 #include "device/faults.h"
 #include "device/process.h"
 #include "ipc/ipc.h"
+#include "verbs/check/check.h"
 
 #include <errno.h>
 
@@ -36,6 +37,7 @@ struct vb_object {
 	int (*destroy)(struct vb_object *object);
 	void *memory;			  /* to free afterwards */
 	const struct vb_sharing *sharing; /* NULL if it cannot be imported */
+	struct vb_check_record *check;	  /* NULL unless the checker follows it */
 	bool imported;
 	bool shared; /* destroying it concerns other records too */
 };
@@ -133,12 +135,22 @@ VB_DOWNCAST(qp)
 	((wrapper) && (wrapper)->ibv.handle == (wrapper)->object.handle &&                         \
 	 (wrapper)->object.device == (on_device))
 
+/* The kernel keeps handles by context, so a verb takes all its objects from one, or its imports. */
+static inline bool vb_object_is_of(const struct vb_object *object, const struct vb_context *context)
+{
+	return object->device == context->device && object->context->identity == context->identity;
+}
+
+#define VB_IS_VALID_IN(wrapper, ibv_context)                                                       \
+	(VB_IS_VALID(wrapper, vb_context_of(ibv_context)->device) &&                               \
+	 vb_object_is_of(&(wrapper)->object, vb_context_of(ibv_context)))
+
 /* 0, or the error that a verb must return because of a fork or an injected fault. */
 static inline int vb_verb_check(struct vb_device *device, const char *verb)
 {
 	if (vb_unlikely(device->nic.inherited))
 		return -EIO;
-	return vb_unlikely(device->faults) ? vb_faults_call(device, verb) : 0;
+	return vb_unlikely(device->faults) && !vb_check_inside ? vb_faults_call(device, verb) : 0;
 }
 
 /* Takes the device's lock for a verb that needs a working device, unless it returns an error. */
