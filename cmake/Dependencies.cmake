@@ -2,7 +2,7 @@
 
 set(missing)
 foreach(header infiniband/verbs.h rdma/rdma_cma.h isa-l/crc.h yaml.h json-c/json.h liburing.h
-    nvme/types.h uuid/uuid.h)
+    nvme/types.h uuid/uuid.h elfutils/libdwfl.h)
   string(MAKE_C_IDENTIFIER VB_PLACE_OF_${header} place)
   find_path(${place} ${header})
   mark_as_advanced(${place})

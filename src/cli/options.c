@@ -60,6 +60,16 @@ const struct vb_device_option vb_device_options[] = {
 	  "  --rsockets                  carry the program's TCP connections over RDMA\n" },
 	{ "preload", "VERBENA_PRELOAD", true, false,
 	  "  --preload LIBRARY           preload LIBRARY too; may be repeated\n" },
+	{ "check", "VERBENA_CHECK", false, false,
+	  "  --check                     find races with the NIC, and other misuse that\n"
+	  "                              hardware forgives; a finding turns status 0 into 66\n" },
+	{ "check-report", "VERBENA_CHECK_REPORT", true, false,
+	  "  --check-report FILE         write the findings as JSON; implies --check\n" },
+	{ "check-suppress", "VERBENA_CHECK_SUPPRESS", true, false,
+	  "  --check-suppress FILE       silence findings by lines of KIND:FUNCTION or\n"
+	  "                              KIND:LIBRARY; implies --check\n" },
+	{ "check-seed", "VERBENA_CHECK_SEED", true, false,
+	  "  --check-seed N              repeat the choices of an earlier run; implies --check\n" },
 	{ NULL, NULL, false, false, NULL },
 };
 

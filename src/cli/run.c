@@ -2,6 +2,7 @@
 #include "cli/options.h"
 #include "cli/program.h"
 #include "cli/summary/summary.h"
+#include "findings/settings.h"
 #include "util/log.h"
 
 #include <errno.h>
@@ -77,7 +78,9 @@ static int run_program(int argc, char **argv)
 	status = vb_settle_options(&config);
 	if (status)
 		return status;
-	if (vb_export_preload() || vb_summary_begin(&summary, &config))
+	vb_check_settings_share_seed();
+	if (vb_check_settings_settle() || vb_export_preload() ||
+	    vb_summary_begin(&summary, &config))
 		return 1;
 	if (!summary.collector)
 		return vb_program_exec(argv + optind);

@@ -6,7 +6,8 @@
 struct vb_pd {
 	struct vb_hca *hca;
 	uint32_t id;
-	uint32_t users; /* it cannot go while there are any */
+	uint32_t users;	  /* it cannot go while there are any */
+	uint64_t context; /* the identity of the one that it belongs to */
 };
 
 struct vb_mr {

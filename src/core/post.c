@@ -177,7 +177,7 @@ static int fill(const struct vb_qp *qp, struct vb_wqe *wqe, const struct ibv_sen
 		request->addr = wr->wr.rdma.remote_addr;
 		request->rkey = wr->wr.rdma.rkey;
 	} else if (qp->type == IBV_QPT_UD) {
-		if (vb_unlikely(!wr->wr.ud.ah))
+		if (vb_unlikely(!vb_ah_suits(wr->wr.ud.ah, qp)))
 			return -EINVAL;
 		vb_wqe_set_datagram(qp, wqe, &((const struct vb_ah *)wr->wr.ud.ah)->path,
 				    wr->wr.ud.remote_qpn, wr->wr.ud.remote_qkey);

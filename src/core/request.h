@@ -49,6 +49,12 @@ static inline bool vb_op_fetches(enum vb_op op)
 	return op == VB_OP_READ || vb_op_is_atomic(op);
 }
 
+static inline bool vb_flush_is_valid(uint8_t type, uint8_t level, size_t length)
+{
+	return type && !(type & ~(VB_FLUSH_GLOBAL | VB_FLUSH_PERSISTENT)) &&
+	       level <= VB_FLUSH_WHOLE_MR && length <= VB_MAX_MESSAGE;
+}
+
 static inline bool vb_op_is_local(enum vb_op op)
 {
 	return op >= VB_OP_INVALIDATE;

@@ -157,6 +157,11 @@ struct vb_ah {
 	struct vb_path path;
 };
 
+static inline bool vb_ah_suits(const struct ibv_ah *ah, const struct vb_qp *qp)
+{
+	return ah && ((const struct vb_ah *)ah)->pd->context == qp->pd->context;
+}
+
 /*
  * All of the above for a chain of classic requests, with the QP's lock not held. Sets `*push` if
  * vb_sq_push must follow, which may be so even on failure.

@@ -139,6 +139,8 @@ VB_EXPORT int ibv_get_cq_event(struct ibv_comp_channel *ibv, struct ibv_cq **eve
 
 	if (vb_positive_errno(vb_verb_check(channel->object.device, __func__)))
 		return -1;
+	if (vb_checking)
+		vb_check_release();
 	vb_stop_assisting(channel->object.device);
 	while (await_event(channel)) {
 		struct vb_verbs_cq *cq = take_event(channel);

@@ -233,6 +233,8 @@ static void free_context(struct vb_context *context)
 	if (ibv->cmd_fd >= 0)
 		close(ibv->cmd_fd);
 	vb_sharing_unmap_file(context);
+	if (vb_checking)
+		vb_check_closed(ibv);
 	free(context);
 }
 
@@ -269,6 +271,8 @@ static struct ibv_context *open_context(struct ibv_device *device, int cmd_fd, e
 	fill_ops(&context->verbs);
 	if (!err && ibv->async_fd < 0)
 		err = vb_fail(errno, "cannot open %s", device->name);
+	if (!err)
+		err = vb_check_open(&context->verbs);
 	if (!err)
 		err = origin == IMPORTED ? bind_import(context) : bind_to_device(context, origin);
 	if (!err)
@@ -348,6 +352,8 @@ VB_EXPORT int ibv_close_device(struct ibv_context *ibv)
 	struct vb_context *context = vb_context_of(ibv), *heir;
 	struct vb_device *device = context->device;
 
+	if (vb_checking)
+		vb_check_closing(ibv);
 	if (!device->nic.inherited) {
 		vb_loop_lock(device->nic.loop);
 		heir = find_twin(context);

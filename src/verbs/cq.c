@@ -165,8 +165,6 @@ bool vb_object_is_cq(const struct vb_object *object)
 static int check_attr(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,
 		      uint32_t flags)
 {
-	struct vb_device *device = vb_context_of(context)->device;
-
 	if (attr->comp_mask & ~(uint32_t)(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD))
 		return vb_refuse(EINVAL, "unknown comp_mask %#x for a CQ", attr->comp_mask);
 	if ((flags & ~(uint32_t)KNOWN_FLAGS) ||
@@ -175,10 +173,11 @@ static int check_attr(struct ibv_context *context, const struct ibv_cq_init_attr
 	if (attr->comp_vector >= (uint32_t)context->num_comp_vectors)
 		return vb_refuse(EINVAL, "there is no completion vector %d",
 				 (int)attr->comp_vector);
-	if (attr->channel && vb_channel_of(attr->channel)->object.device != device)
-		return vb_refuse(EBADF, "the completion channel is of another device");
+	if (attr->channel &&
+	    !vb_object_is_of(&vb_channel_of(attr->channel)->object, vb_context_of(context)))
+		return vb_refuse(EBADF, "the completion channel is of another context");
 	if ((attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) &&
-	    !VB_IS_VALID(vb_pd_of(attr->parent_domain), device))
+	    !VB_IS_VALID_IN(vb_pd_of(attr->parent_domain), context))
 		return vb_refuse(EINVAL, "the CQ's parent domain is not valid");
 	return 0;
 }
@@ -250,15 +249,18 @@ VB_EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int capacity
 		.comp_vector = (uint32_t)comp_vector,
 	};
 
-	return (struct ibv_cq *)create_cq_ex(context, &attr);
+	return (struct ibv_cq *)vb_context_of(context)->verbs.create_cq_ex(context, &attr);
 }
 
 VB_EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int capacity)
 {
 	struct vb_verbs_cq *cq = vb_cq_of(ibv);
 	struct vb_device *device = cq->object.device;
-	int err = VB_IS_VALID(cq, device) ? vb_verb_lock(device, __func__) : -EINVAL;
+	int err;
 
+	if (vb_checking)
+		vb_check_release();
+	err = VB_IS_VALID(cq, device) ? vb_verb_lock(device, __func__) : -EINVAL;
 	if (err)
 		return vb_positive_errno(err);
 	err = vb_cq_resize(&cq->cq, capacity);

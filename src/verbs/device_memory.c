@@ -183,7 +183,8 @@ static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t o
 {
 	struct vb_region region = { (uintptr_t)dm_range(dm, offset, length), length, 0, access };
 
-	if (!region.addr || !(access & IBV_ACCESS_ZERO_BASED))
+	if (!region.addr || !(access & IBV_ACCESS_ZERO_BASED) ||
+	    !vb_object_is_of(&((struct verbs_dm *)dm)->object, vb_context_of(pd->context)))
 		return vb_null_with_errno(-EINVAL);
 	return vb_register_region(pd, &region, &((struct verbs_dm *)dm)->users);
 }

@@ -46,6 +46,7 @@ static void init_pd(struct vb_verbs_pd *pd, struct ibv_context *context)
 	pd->pd = &pd->own;
 	pd->object.device->nic.hca.pd_count++;
 	vb_pd_init(pd->pd, &pd->object.device->nic.hca, pd->object.handle);
+	pd->pd->context = pd->object.context->identity;
 }
 
 VB_EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
@@ -112,8 +113,9 @@ static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
 
 	if (!pd)
 		return NULL;
-	if ((attr->comp_mask & ~known) ||
-	    !VB_IS_VALID(vb_pd_of(attr->pd), vb_context_of(context)->device))
+	if ((attr->comp_mask & ~known) || !VB_IS_VALID_IN(vb_pd_of(attr->pd), context) ||
+	    (attr->td &&
+	     !vb_object_is_of(&((struct vb_verbs_td *)attr->td)->object, vb_context_of(context))))
 		return vb_object_finish(context, pd, -EINVAL);
 	vb_object_add(&pd->object, context, pd, destroy_parent_domain);
 	/* It answers to the handle of the PD that it stands for. */

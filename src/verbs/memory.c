@@ -102,7 +102,10 @@ struct ibv_mr *vb_register_region(struct ibv_pd *ibv_pd, const struct vb_region 
 		.rkey = mr->mr.key,
 	};
 	mr->object.sharing = &mr_sharing;
-	return vb_object_finish(context, mr, 0);
+	vb_object_finish(context, mr, 0);
+	if (vb_checking)
+		vb_check_registered(&mr->object, &mr->ibv, region->iova, region->access);
+	return &mr->ibv;
 }
 
 VB_EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length,
@@ -171,8 +174,9 @@ static int reregister(struct verbs_mr *mr, struct vb_verbs_pd *pd, const struct 
 
 	if (err)
 		return err;
-	err = VB_IS_VALID(mr, device) && VB_IS_VALID(pd, device) ? vb_region_validate(region)
-								 : -EINVAL;
+	err = VB_IS_VALID(mr, device) && VB_IS_VALID_IN(pd, &mr->object.context->verbs.context)
+		      ? vb_region_validate(region)
+		      : -EINVAL;
 	if (!err)
 		err = vb_region_change(&mr->mr, pd->pd, region);
 	vb_verb_unlock(device);
@@ -199,12 +203,16 @@ VB_EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, voi
 		region.access = (uint32_t)access;
 	if (!(flags & IBV_REREG_MR_CHANGE_PD))
 		pd = ibv->pd;
+	if (vb_checking)
+		vb_check_reregistering(&mr->object);
 	if (vb_positive_errno(reregister(mr, vb_pd_of(pd), &region)))
 		return IBV_REREG_MR_ERR_CMD;
 	set_region(mr, &region);
 	ibv->pd = pd;
 	ibv->addr = vb_pointer(region.addr);
 	ibv->length = region.length;
+	if (vb_checking)
+		vb_check_registered(&mr->object, ibv, region.iova, region.access);
 	return 0;
 }
 

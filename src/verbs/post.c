@@ -52,7 +52,7 @@ static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bin
 	};
 	int err = bind->bind_info.mw_access_flags & IBV_ACCESS_ZERO_BASED
 			  ? vb_positive_errno(-EINVAL)
-			  : post_send(qp, &wr, &bad);
+			  : ibv_post_send(qp, &wr, &bad);
 
 	if (!err)
 		mw->rkey = wr.bind_mw.rkey;
@@ -210,8 +210,7 @@ static void wr_flush(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t addr, size_t 
 
 	if (!wqe)
 		return;
-	if (!type || (type & ~(VB_FLUSH_GLOBAL | VB_FLUSH_PERSISTENT)) ||
-	    level > VB_FLUSH_WHOLE_MR || length > VB_MAX_MESSAGE) {
+	if (!vb_flush_is_valid(type, level, length)) {
 		note(vb_qp_of(ex), -EINVAL);
 		return;
 	}
@@ -233,7 +232,7 @@ static void wr_set_ud_addr(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qpn
 {
 	struct vb_verbs_qp *qp = vb_qp_of(ex);
 
-	if (qp->wqe && (!ah || qp->qp.type != IBV_QPT_UD))
+	if (qp->wqe && (qp->qp.type != IBV_QPT_UD || !vb_ah_suits(ah, &qp->qp)))
 		note(qp, -EINVAL);
 	if (qp->wqe)
 		vb_wqe_set_datagram(&qp->qp, qp->wqe, &((struct vb_ah *)ah)->path, qpn, qkey);

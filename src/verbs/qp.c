@@ -48,7 +48,7 @@ bool vb_object_is_qp(const struct vb_object *object)
 	return object->destroy == destroy_qp;
 }
 
-static int check_attr(const struct ibv_qp_init_attr_ex *attr, const struct vb_device *device)
+static int check_attr(const struct ibv_qp_init_attr_ex *attr, const struct ibv_context *context)
 {
 	bool xrc_recv = attr->qp_type == IBV_QPT_XRC_RECV;
 
@@ -57,11 +57,13 @@ static int check_attr(const struct ibv_qp_init_attr_ex *attr, const struct vb_de
 		return vb_refuse(EOPNOTSUPP, "a QP cannot have these creation flags or fields");
 	if (xrc_recv)
 		return (attr->comp_mask & IBV_QP_INIT_ATTR_XRCD) && attr->xrcd ? 0 : -EINVAL;
-	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !VB_IS_VALID(vb_pd_of(attr->pd), device) ||
-	    (attr->send_cq && !VB_IS_VALID(vb_cq_of(attr->send_cq), device)) ||
-	    (attr->recv_cq && !VB_IS_VALID(vb_cq_of(attr->recv_cq), device)) ||
-	    (attr->srq && !VB_IS_VALID(vb_srq_of(attr->srq), device)))
-		return vb_refuse(EINVAL, "a QP's PD, CQ or SRQ is not valid");
+	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) ||
+	    !VB_IS_VALID_IN(vb_pd_of(attr->pd), context) ||
+	    (attr->send_cq && !VB_IS_VALID_IN(vb_cq_of(attr->send_cq), context)) ||
+	    (attr->recv_cq && !VB_IS_VALID_IN(vb_cq_of(attr->recv_cq), context)) ||
+	    (attr->srq && !VB_IS_VALID_IN(vb_srq_of(attr->srq), context)))
+		return vb_refuse(EINVAL,
+				 "a QP's PD, CQ or SRQ is not valid, or of another context");
 	if (attr->srq && vb_srq_of(attr->srq)->xrcd && attr->qp_type != IBV_QPT_XRC_SEND)
 		return vb_refuse(EINVAL, "an XRC SRQ belongs to no QP");
 	return attr->qp_type == VB_QPT_XRC_SRQ ? -EINVAL : 0;
@@ -111,7 +113,10 @@ static int hold_target(struct vb_verbs_qp *qp, struct ibv_xrcd *xrcd, const uint
 	int err;
 
 	qp->xrcd = vb_xrcd_of(xrcd);
-	err = qpn ? vb_xrc_target_open(qp, *qpn) : vb_xrc_target_create(qp);
+	if (!vb_object_is_of(&qp->xrcd->object, qp->object.context))
+		err = vb_refuse(EINVAL, "the XRC domain is of another context");
+	else
+		err = qpn ? vb_xrc_target_open(qp, *qpn) : vb_xrc_target_create(qp);
 	if (err)
 		vb_list_remove(&qp->object.link);
 	else
@@ -127,7 +132,7 @@ static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_in
 
 	if (!qp)
 		return NULL;
-	err = check_attr(attr, vb_context_of(context)->device);
+	err = check_attr(attr, context);
 	if (!err && !is_target)
 		err = init_qp(qp, attr);
 	if (err)
@@ -155,7 +160,7 @@ VB_EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_att
 		.comp_mask = IBV_QP_INIT_ATTR_PD,
 		.pd = pd,
 	};
-	struct ibv_qp *qp = create_qp_ex(pd->context, &ex);
+	struct ibv_qp *qp = vb_context_of(pd->context)->verbs.create_qp_ex(pd->context, &ex);
 
 	attr->cap = ex.cap;
 	return qp;
@@ -187,10 +192,10 @@ static int lock_qp(struct vb_verbs_qp *qp, const char *verb)
 	return VB_IS_VALID(qp, qp->object.device) ? vb_verb_lock(qp->object.device, verb) : -EINVAL;
 }
 
-VB_EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
+static int modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
 {
 	struct vb_verbs_qp *qp = vb_qp_of(ibv);
-	int err = mask & IBV_QP_RATE_LIMIT ? -EOPNOTSUPP : lock_qp(qp, __func__);
+	int err = mask & IBV_QP_RATE_LIMIT ? -EOPNOTSUPP : lock_qp(qp, "ibv_modify_qp");
 
 	if (err)
 		return vb_positive_errno(err);
@@ -199,6 +204,12 @@ VB_EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int ma
 		ibv->state = attr->qp_state;
 	vb_verb_unlock(qp->object.device);
 	return vb_positive_errno(err);
+}
+
+VB_EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
+{
+	return vb_checking ? vb_check_modify_qp(ibv, attr, mask, modify_qp)
+			   : modify_qp(ibv, attr, mask);
 }
 
 VB_EXPORT int ibv_query_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask,

@@ -17,6 +17,8 @@ tmp=$(mktemp -d /tmp/verbena-test.XXXXXX)
 # shellcheck disable=SC2034 # for the caller
 loopback=127.$((($$ >> 16) + 1)).$((($$ >> 8) & 255)).$(($$ & 255))
 unset "${!VERBENA_@}"
+# With VB_CHECK=1 every program of a test runs under the checker, and a finding fails the test.
+[[ -z ${VB_CHECK:-} ]] || export VERBENA_CHECK=1
 export VB_BUILD VB_TMP=$tmp VB_NETNS=verbena$$ VERBENA_DIR=$tmp/run LC_ALL=C.UTF-8
 export PATH=$root/tests/tools:$PATH:/usr/sbin:/sbin
 mkdir "$tmp/.spawned"
@@ -262,6 +264,7 @@ clean_up() {
 	if ((status != 0 && status != 77)); then
 		for entry in "$tmp"/*.log; do
 			[[ ! -s $entry ]] || tail -v -n 25 "$entry" >&2
+			grep -s -m 3 -A 24 '^verbena: check: ' "$entry" >&2
 		done
 	fi
 	for entry in "$tmp"/.spawned/*; do stop "${entry##*/}"; done

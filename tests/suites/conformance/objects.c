@@ -251,7 +251,32 @@ static void objects_can_be_made_over_and_over(void)
 	}
 }
 
+static void objects_of_two_contexts_do_not_mix(void)
+{
+	struct ibv_context *other = ibv_open_device(device->device);
+	struct ibv_qp_init_attr attr;
+	struct ibv_pd *pd;
+
+	spec.with_channel = true;
+	spec.srq_size = 4;
+	here = open_end(0);
+	require(other);
+	pd = ibv_alloc_pd(other);
+	require(pd);
+	attr = qp_like(here);
+	assert_refused(ibv_create_qp(pd, &attr), EINVAL);
+	assert_null(ibv_create_cq(other, 1, NULL, here->channel, 0));
+	attr.send_cq = attr.recv_cq = ibv_create_cq(other, 1, NULL, NULL, 0);
+	require(attr.send_cq);
+	attr.srq = here->srq;
+	assert_refused(ibv_create_qp(pd, &attr), EINVAL);
+	assert_ok(ibv_destroy_cq(attr.send_cq));
+	assert_ok(ibv_dealloc_pd(pd));
+	assert_ok(ibv_close_device(other));
+}
+
 const struct test_case object_cases[] = {
+	CASE(objects_of_two_contexts_do_not_mix, 0),
 	CASE(domain_is_busy_while_used, 0),
 	CASE(address_handle_holds_its_domain, IBTA),
 	CASE(queues_in_use_are_busy_and_unharmed, 0),
