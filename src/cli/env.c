@@ -1,7 +1,6 @@
 /* verbena env */
 #include "cli/options.h"
 #include "cli/output.h"
-#include "findings/settings.h"
 #include "hub/protocol/locate.h"
 
 #include <stdio.h>
@@ -92,7 +91,7 @@ static int print_environment(int argc, char **argv)
 	status = vb_settle_options(&config);
 	if (status)
 		return status;
-	if (vb_check_settings_settle() || vb_export_preload())
+	if (vb_export_preload())
 		return 1;
 	variables = collect();
 	if (format == FORMAT_JSON)

@@ -1,6 +1,7 @@
 #include "cli/options.h"
 
 #include "capture/capture.h"
+#include "findings/settings.h"
 #include "hub/protocol/rundir.h"
 #include "hub/server/faults/file.h"
 #include "util/log.h"
@@ -258,7 +259,7 @@ int vb_settle_options(struct vb_config *config)
 	if (err)
 		return err == -EINVAL ? VB_EXIT_USAGE : 1;
 	if ((*config->faults && vb_fault_file_check(config->faults)) ||
-	    (*config->capture && check_capture(config->capture)))
+	    (*config->capture && check_capture(config->capture)) || vb_check_settings_settle())
 		return 1;
 	dir_fd = vb_rundir_open(config->dir);
 	if (dir_fd < 0)

@@ -79,8 +79,7 @@ static int run_program(int argc, char **argv)
 	if (status)
 		return status;
 	vb_check_settings_share_seed();
-	if (vb_check_settings_settle() || vb_export_preload() ||
-	    vb_summary_begin(&summary, &config))
+	if (vb_export_preload() || vb_summary_begin(&summary, &config))
 		return 1;
 	if (!summary.collector)
 		return vb_program_exec(argv + optind);

@@ -15,6 +15,8 @@
 #define SEED "VERBENA_CHECK_SEED"
 #define REPORT "VERBENA_CHECK_REPORT"
 #define SUPPRESS "VERBENA_CHECK_SUPPRESS"
+/* The report that an enclosing run has begun. */
+#define BEGUN "VERBENA_CHECK_BEGUN"
 
 /* Short enough to type. */
 #define RANDOM_SEEDS 1000000
@@ -115,6 +117,17 @@ static int settle_suppressions(void)
 	return err ? err : settle_path(SUPPRESS);
 }
 
+static int settle_report(void)
+{
+	int err = is_same_file(setting(REPORT), setting(BEGUN)) ? 0 : vb_report_begin(setting(REPORT));
+
+	if (!err)
+		err = settle_path(REPORT);
+	if (!err && setenv(BEGUN, setting(REPORT), 1) < 0)
+		err = vb_fail(errno, "cannot set the environment");
+	return err;
+}
+
 int vb_check_settings_settle(void)
 {
 	struct vb_check_settings settings;
@@ -127,11 +140,7 @@ int vb_check_settings_settle(void)
 		err = settle_suppressions();
 	if (!err)
 		err = vb_symbols_init();
-	if (!err && setting(REPORT))
-		err = vb_report_begin(setting(REPORT));
-	if (!err && setting(REPORT))
-		err = settle_path(REPORT);
-	return err;
+	return !err && setting(REPORT) ? settle_report() : err;
 }
 
 void vb_check_settings_share_seed(void)

@@ -10,17 +10,16 @@
 #include <string.h>
 
 #define LIBDW "libdw.so.1"
-#define LIBDW_FUNCTIONS(each)                                                                      \
-	each(dwfl_begin) each(dwfl_end) each(dwfl_linux_proc_maps_report) each(dwfl_report_end)    \
-		each(dwfl_linux_proc_find_elf) each(dwfl_standard_find_debuginfo) each(            \
-			dwfl_addrmodule) each(dwfl_module_info) each(dwfl_module_addrname)         \
-			each(dwfl_module_nextcu) each(dwarf_haspc) each(dwarf_getsrc_die)          \
-				each(dwarf_linesrc) each(dwarf_lineno) each(dwarf_getscopes)       \
-					each(dwarf_getscopes_die) each(dwarf_tag)                  \
-						each(dwarf_diename) each(dwarf_attr)               \
-							each(dwarf_formudata)                      \
-								each(dwarf_getsrcfiles)            \
-									each(dwarf_filesrc)
+/* clang-format off */
+#define LIBDW_FUNCTIONS(each) \
+	each(dwfl_begin) each(dwfl_end) each(dwfl_linux_proc_maps_report) each(dwfl_report_end) \
+	each(dwfl_linux_proc_find_elf) each(dwfl_standard_find_debuginfo) \
+	each(dwfl_build_id_find_debuginfo) each(dwfl_addrmodule) each(dwfl_module_info) \
+	each(dwfl_module_addrname) each(dwfl_module_nextcu) each(dwarf_haspc) \
+	each(dwarf_getsrc_die) each(dwarf_linesrc) each(dwarf_lineno) each(dwarf_getscopes) \
+	each(dwarf_getscopes_die) each(dwarf_tag) each(dwarf_diename) each(dwarf_attr) \
+	each(dwarf_formudata) each(dwarf_getsrcfiles) each(dwarf_filesrc)
+/* clang-format on */
 
 static struct {
 #define DECLARE(name) __typeof__(&name) name;
@@ -160,8 +159,12 @@ static bool is_main(const struct vb_stack *stack)
 /* A session for each stack: libraries come and go, and libdw's descriptors must not stay open. */
 void vb_stack_describe(struct vb_stack *stack, const struct vb_place *place)
 {
-	const Dwfl_Callbacks callbacks = { .find_elf = dw.dwfl_linux_proc_find_elf,
-					   .find_debuginfo = dw.dwfl_standard_find_debuginfo };
+	/* The standard search would ask the servers that this variable names, and keep us waiting. */
+	const Dwfl_Callbacks callbacks = {
+		.find_elf = dw.dwfl_linux_proc_find_elf,
+		.find_debuginfo = getenv("DEBUGINFOD_URLS") ? dw.dwfl_build_id_find_debuginfo
+							    : dw.dwfl_standard_find_debuginfo,
+	};
 	FILE *maps = place ? fopen("/proc/self/maps", "re") : NULL;
 	Dwfl *session = maps ? dw.dwfl_begin(&callbacks) : NULL;
 

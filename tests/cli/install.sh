@@ -12,6 +12,7 @@ transfers() {
 	expect_match "^export LD_PRELOAD='($1/.*/)?libverbena-preload.so'" "$verbena" env
 	rping_pair "$verbena" run --
 	expect_match 'RDMA WRITE' "$verbena" demo
+	rping_pair "$verbena" run --check --
 	expect_match 'RDMA on any Linux machine' man -M "$1/share/man" verbena
 	[[ -f $1/share/bash-completion/completions/verbena ]] || fail "no completion in $1"
 	wait_until is_empty "$VERBENA_DIR"

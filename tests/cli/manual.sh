@@ -39,6 +39,8 @@ expect_match '\bprintenv\b' offers run --recovery strict -- printen
 expect_match '\bprintenv\b' offers run --wire printen
 expect_output 'my faults.yaml' offers run cat my
 expect_output '--summary' offers run --su
+expect_output '--check-suppress --check-seed' offers run --check-s
+expect_output 'my faults.yaml' offers run --check --check-suppress my
 expect_output --hosts offers cluster --ho
 expect_match '\bprintenv\b' offers cluster --hosts 3 --require-rdma printen
 expect_match '\bprintenv\b' offers on host1 -- printen

@@ -8,6 +8,7 @@
 #include "cli/program.h"
 #include "cli/summary/summary.h"
 #include "fabric/plan.h"
+#include "findings/settings.h"
 #include "hub/server/faults/file.h"
 #include "util/log.h"
 
@@ -127,6 +128,7 @@ static int export_settings(const struct vb_cluster *cluster)
 	setenv("VERBENA_NETDEV", netdevs, 1);
 	unsetenv("VERBENA_DEVICES");
 	setenv("PDSH_RCMD_TYPE", "ssh", 0);
+	vb_check_settings_share_seed();
 	if (asprintf(&path, VB_CLUSTER_DIR "/bin:%s", old_path ? old_path : "/usr/bin:/bin") < 0)
 		return vb_fail(ENOMEM, "cannot set the environment");
 	setenv("PATH", path, 1);

@@ -105,15 +105,21 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 	return err;
 }
 
-#define CQE_FIELDS(each)                                                                           \
-	each(enum ibv_wc_opcode, opcode, wc.opcode) each(uint32_t, vendor_err, wc.vendor_err)      \
-		each(uint32_t, byte_len, wc.byte_len) each(__be32, imm_data, wc.imm_data)          \
-			each(uint32_t, qp_num, wc.qp_num) each(uint32_t, src_qp, wc.src_qp) each(  \
-				unsigned, wc_flags, wc.wc_flags) each(uint32_t, slid, wc.slid)     \
-				each(uint8_t, sl, wc.sl) each(uint8_t, dlid_path_bits,             \
-							      wc.dlid_path_bits)                   \
-					each(uint64_t, completion_ts, stamp)                       \
-						each(uint64_t, completion_wallclock_ns, wallclock)
+/* clang-format off */
+#define CQE_FIELDS(each) \
+	each(enum ibv_wc_opcode, opcode, wc.opcode) \
+	each(uint32_t, vendor_err, wc.vendor_err) \
+	each(uint32_t, byte_len, wc.byte_len) \
+	each(__be32, imm_data, wc.imm_data) \
+	each(uint32_t, qp_num, wc.qp_num) \
+	each(uint32_t, src_qp, wc.src_qp) \
+	each(unsigned, wc_flags, wc.wc_flags) \
+	each(uint32_t, slid, wc.slid) \
+	each(uint8_t, sl, wc.sl) \
+	each(uint8_t, dlid_path_bits, wc.dlid_path_bits) \
+	each(uint64_t, completion_ts, stamp) \
+	each(uint64_t, completion_wallclock_ns, wallclock)
+/* clang-format on */
 #define DEFINE_READER(type, name, field)                                                           \
 	static type read_##name(struct ibv_cq_ex *ex)                                              \
 	{                                                                                          \

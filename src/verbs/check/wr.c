@@ -292,14 +292,15 @@ static void wr_set_inline_data_list(struct ibv_qp_ex *ex, size_t count,
 		wr_set_inline_data(ex, list[i].addr, list[i].length);
 }
 
-#define WR_CALLS(each)                                                                             \
-	each(wr_start) each(wr_complete) each(wr_abort) each(wr_send) each(wr_send_imm)            \
-		each(wr_send_inv) each(wr_send_tso) each(wr_local_inv) each(wr_rdma_read)          \
-			each(wr_rdma_write) each(wr_rdma_write_imm) each(wr_atomic_cmp_swp)        \
-				each(wr_atomic_fetch_add) each(wr_bind_mw) each(wr_set_ud_addr)    \
-					each(wr_set_xrc_srqn) each(wr_set_sge)                     \
-						each(wr_set_sge_list) each(wr_set_inline_data)     \
-							each(wr_set_inline_data_list)
+/* clang-format off */
+#define WR_CALLS(each) \
+	each(wr_start) each(wr_complete) each(wr_abort) each(wr_send) each(wr_send_imm) \
+	each(wr_send_inv) each(wr_send_tso) each(wr_local_inv) each(wr_rdma_read) \
+	each(wr_rdma_write) each(wr_rdma_write_imm) each(wr_atomic_cmp_swp) \
+	each(wr_atomic_fetch_add) each(wr_bind_mw) each(wr_set_ud_addr) each(wr_set_xrc_srqn) \
+	each(wr_set_sge) each(wr_set_sge_list) each(wr_set_inline_data) \
+	each(wr_set_inline_data_list)
+/* clang-format on */
 #define SET_CALL(name) ex->name = name;
 
 bool vb_batch_init(struct vb_check_qp *qp)
