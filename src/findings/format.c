@@ -44,15 +44,37 @@ void vb_finding_print(FILE *out, const struct vb_finding *finding, const struct 
 	fprintf(out, "  %s\n", vb_finding_advice(finding->kind));
 }
 
+/* The length of the UTF-8 character there, or 0 if there is none: RFC 3629, section 4. */
+static int character_length(const unsigned char *text)
+{
+	int length = *text < 0x80   ? 1
+		     : *text < 0xc2 ? 0
+		     : *text < 0xe0 ? 2
+		     : *text < 0xf0 ? 3
+		     : *text < 0xf5 ? 4
+				    : 0;
+	unsigned low = *text == 0xe0 ? 0xa0 : *text == 0xf0 ? 0x90 : 0x80;
+	unsigned high = *text == 0xed ? 0x9f : *text == 0xf4 ? 0x8f : 0xbf;
+
+	for (int i = 1; i < length; i++, low = 0x80, high = 0xbf)
+		if (text[i] < low || text[i] > high)
+			return 0;
+	return length;
+}
+
 /* json-c is not for this library: its symbols would take the place of a program's jansson. */
 static void print_member(FILE *out, const char *name, const char *text)
 {
+	const unsigned char *next = (const unsigned char *)text;
+
 	fprintf(out, "\"%s\": %s", name, text ? "\"" : "null, ");
-	for (const char *next = text; next && *next; next++)
-		if ((unsigned char)*next < ' ' || *next == '"' || *next == '\\')
-			fprintf(out, "\\u%04x", *next);
+	for (int length; next && *next; next += VB_MAX(length, 1)) {
+		length = character_length(next);
+		if (!length || *next < ' ' || *next == '"' || *next == '\\')
+			fprintf(out, "\\u%04x", length ? *next : 0xfffd);
 		else
-			fputc(*next, out);
+			fwrite(next, 1, (size_t)length, out);
+	}
 	if (text)
 		fputs("\", ", out);
 }

@@ -119,7 +119,8 @@ static int settle_suppressions(void)
 
 static int settle_report(void)
 {
-	int err = is_same_file(setting(REPORT), setting(BEGUN)) ? 0 : vb_report_begin(setting(REPORT));
+	int err = is_same_file(setting(REPORT), setting(BEGUN)) ? 0
+								: vb_report_begin(setting(REPORT));
 
 	if (!err)
 		err = settle_path(REPORT);

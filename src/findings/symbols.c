@@ -159,7 +159,8 @@ static bool is_main(const struct vb_stack *stack)
 /* A session for each stack: libraries come and go, and libdw's descriptors must not stay open. */
 void vb_stack_describe(struct vb_stack *stack, const struct vb_place *place)
 {
-	/* The standard search would ask the servers that this variable names, and keep us waiting. */
+	/* The standard search would ask the servers that this variable names, and keep us waiting.
+	 */
 	const Dwfl_Callbacks callbacks = {
 		.find_elf = dw.dwfl_linux_proc_find_elf,
 		.find_debuginfo = getenv("DEBUGINFOD_URLS") ? dw.dwfl_build_id_find_debuginfo
