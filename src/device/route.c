@@ -62,15 +62,15 @@ static int find_owner(const struct vb_nic *nic, const struct vb_path *path)
 }
 
 /* Linux looks for the next hop as a QP enters RTR, and as an address handle is made. */
-static int check_route(const struct vb_port *port, const struct vb_path *path)
+static int check_route(const struct vb_nic *nic, const struct vb_path *path)
 {
 	const struct vb_addr *dest = &path->dest;
 
 	/* The transport explains a source of the wrong family. */
 	if (vb_addr_is_multicast(dest) || vb_addr_is_ipv4(dest) != vb_addr_is_ipv4(&path->source) ||
-	    vb_routing_reaches(port, &path->source, dest))
+	    vb_routing_reaches(nic->host, &nic->port, &path->source, dest))
 		return 0;
-	vb_warn(VB_NO_ROUTE, vb_addr_format(dest).text, port->netdev);
+	vb_warn(VB_NO_ROUTE, vb_addr_format(dest).text, nic->port.netdev);
 	return -ENETUNREACH;
 }
 
@@ -88,5 +88,5 @@ int vb_route_resolve(struct vb_hca *hca, const struct ibv_ah_attr *attr, struct 
 	owner = find_owner(nic, path);
 	path->local = owner >= 0;
 	path->port = path->local ? (uint8_t)owner : port->index;
-	return path->local ? 0 : check_route(port, path);
+	return path->local ? 0 : check_route(nic, path);
 }

@@ -48,6 +48,22 @@ static void words_are_read_in_any_case(void **state VB_UNUSED)
 	assert_false(config.zero_copy || config.mpa_crc || config.mpa_peer_to_peer);
 }
 
+static void lists_give_several_devices(void **state VB_UNUSED)
+{
+	setenv("VERBENA_NAME", " mlx5_0\r", 1);
+	assert_int_equal(load_with("VERBENA_ADDRESS", "127.0.0.2, 127.0.0.3 "), 0);
+	assert_int_equal(config.device_count, 2);
+	assert_string_equal(vb_config_name(&config), "mlx5_0");
+	vb_config_select(&config, 1);
+	assert_string_equal(vb_config_name(&config), "verbena1");
+	assert_string_equal(vb_addr_format(&config.address).text, "127.0.0.3");
+	assert_int_equal(vb_config_host(&config).bytes[15], 2);
+	assert_int_equal(load_with("VERBENA_DEVICES", "3"), -EINVAL);
+
+	assert_int_equal(load_with("VERBENA_ADDRESS", "127.0.0.2"), 0);
+	assert_string_equal(vb_addr_format(&config.devices[2].address).text, "127.2.0.2");
+}
+
 static void ack_timeouts_go_to_the_nearest_that_a_qp_has(void **state VB_UNUSED)
 {
 	static const struct {
@@ -79,6 +95,17 @@ static void bad_values_are_refused(void **state)
 		{ "VERBENA_ADDRESS", "224.0.0.1" },
 		{ "VERBENA_ADDRESS", "::" },
 		{ "VERBENA_ADDRESS", "2001:db8::77" },
+		{ "VERBENA_ADDRESS", "127.0.0.1,127.0.0.1" },
+		{ "VERBENA_ADDRESS", "127.0.0.1," },
+		{ "VERBENA_DEVICES", "0" },
+		{ "VERBENA_DEVICES", "17" },
+		{ "VERBENA_DEVICES", "2x" },
+		{ "VERBENA_DEVICES", "99999999999999999999" },
+		{ "VERBENA_NAME", "../up" },
+		{ "VERBENA_NAME", "a b" },
+		{ "VERBENA_NAME", "twin,twin" },
+		{ "VERBENA_NAME", "a,b,c,d,e,f,g,h,i,j,k,l,m,n,o,p,q" },
+		{ "VERBENA_NETDEV", "lo,nosuch0" },
 		{ "VERBENA_NETDEV", "nosuch0" },
 		{ "VERBENA_NETDEV", "far-too-long-for-an-interface" },
 	};
@@ -125,6 +152,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_setup(defaults_are_a_private_roce_device, clear),
 		cmocka_unit_test_setup(words_are_read_in_any_case, clear),
+		cmocka_unit_test_setup(lists_give_several_devices, clear),
 		cmocka_unit_test_setup(ack_timeouts_go_to_the_nearest_that_a_qp_has, clear),
 		cmocka_unit_test_setup(bad_values_are_refused, clear),
 		cmocka_unit_test_setup(files_are_made_absolute_and_imply_the_wire, clear),

@@ -58,6 +58,19 @@ int vb_host_find_port(const struct vb_host *host, const struct vb_addr *addr)
 	return found;
 }
 
+bool vb_host_pins(const struct vb_host *host, const struct vb_port *port,
+		  const struct vb_addr *dest)
+{
+	uint32_t count = vb_load_acquire(&host->address_count);
+
+	if (!port->pinned || vb_addr_is_loopback(dest))
+		return false;
+	for (uint32_t i = 0; i < count; i++)
+		if (vb_addr_equal(&host->addresses[i], dest))
+			return false;
+	return true;
+}
+
 static bool table_fits(vb_offset start, uint32_t used, uint32_t slots, size_t entry, size_t size)
 {
 	return start && used <= slots && (size_t)start * VB_CACHE_LINE + slots * entry <= size;

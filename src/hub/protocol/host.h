@@ -10,6 +10,7 @@
 #define VB_SM_LID 1 /* a host's InfiniBand ports are one subnet */
 /* Programs of one host may each name other devices. A set of ports fits in 32 bits. */
 #define VB_MAX_PORTS 32
+#define VB_MAX_HOST_ADDRESSES 256
 #define VB_MAX_ATTACHMENTS 1024
 
 /* A device's one port, by which the hub knows the device. Read it with vb_host_port. */
@@ -56,8 +57,11 @@ struct vb_host {
 	_Atomic uint32_t port_version; /* odd while `ports` is being written */
 	_Atomic uint32_t port_count;
 	struct vb_port ports[VB_MAX_PORTS];
-	_Atomic uint32_t census;	 /* see nldev.h */
-	_Atomic uint32_t faults_version; /* changes with the fabric's state */
+	_Atomic uint32_t address_count;
+	struct vb_addr
+		addresses[VB_MAX_HOST_ADDRESSES]; /* of all interfaces, but link-local ones */
+	_Atomic uint32_t census;		  /* see nldev.h */
+	_Atomic uint32_t faults_version;	  /* changes with the fabric's state */
 
 	_Atomic uint32_t attachments_used; /* no entry from here on is in use */
 	struct vb_attachment attachments[VB_MAX_ATTACHMENTS];
@@ -80,6 +84,13 @@ void vb_host_port(const struct vb_host *host, unsigned index, struct vb_port *po
 
 /* The index of the port that has `addr` as its own address, or else as a GID; -1 if none has. */
 int vb_host_find_port(const struct vb_host *host, const struct vb_addr *addr);
+
+/*
+ * Whether what a port sends to `dest` must leave by its interface. The kernel delivers to one of
+ * the machine's other interfaces only if it may choose the way itself.
+ */
+bool vb_host_pins(const struct vb_host *host, const struct vb_port *port,
+		  const struct vb_addr *dest);
 
 /* Whether `addr` is one of the port's GIDs. */
 bool vb_port_has_gid(const struct vb_port *port, const struct vb_addr *addr);

@@ -44,8 +44,8 @@ static int ask_kernel(const struct nlmsghdr *request)
 	return verdict;
 }
 
-bool vb_routing_reaches(const struct vb_port *port, const struct vb_addr *source,
-			const struct vb_addr *dest)
+bool vb_routing_reaches(const struct vb_host *host, const struct vb_port *port,
+			const struct vb_addr *source, const struct vb_addr *dest)
 {
 	bool ipv4 = vb_addr_is_ipv4(dest);
 	size_t size = ipv4 ? 4 : 16, skip = 16 - size;
@@ -59,7 +59,7 @@ bool vb_routing_reaches(const struct vb_port *port, const struct vb_addr *source
 			       .rtm_flags = RTM_F_FIB_MATCH };
 	int verdict;
 
-	if (!port->pinned)
+	if (!vb_host_pins(host, port, dest))
 		return true;
 	memcpy(request.bytes + NLMSG_HDRLEN, &route, sizeof(route));
 	vb_netlink_put(&request.header, RTA_DST, dest->bytes + skip, size);

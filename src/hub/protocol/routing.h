@@ -8,10 +8,10 @@ int vb_routing_source(const struct vb_addr *dest, unsigned ifindex, struct vb_ad
 
 /*
  * Whether a route leads to `dest` through the port's interface, from `source` unless that is NULL.
- * True if the port is not pinned to one, or if the kernel cannot be asked.
+ * True unless vb_host_pins, or if the kernel cannot be asked.
  */
-bool vb_routing_reaches(const struct vb_port *port, const struct vb_addr *source,
-			const struct vb_addr *dest);
+bool vb_routing_reaches(const struct vb_host *host, const struct vb_port *port,
+			const struct vb_addr *source, const struct vb_addr *dest);
 
 /* The line that says why not. It takes the destination and the interface. */
 #define VB_NO_ROUTE                                                                                \

@@ -186,6 +186,19 @@ static bool refresh(struct vb_hub_state *state, struct vb_hub_port *port,
 	return true;
 }
 
+/* Readers take no lock: at worst one packet takes the wrong way, while addresses change. */
+static void list_addresses(struct vb_host *host, const struct ifaddrs *entry)
+{
+	uint32_t count = 0;
+	struct vb_addr addr;
+
+	for (; entry && count < VB_MAX_HOST_ADDRESSES; entry = entry->ifa_next)
+		if (vb_interface_address(entry, "", &addr) && !vb_addr_is_link_local(&addr) &&
+		    !vb_addr_is_loopback(&addr))
+			host->addresses[count++] = addr;
+	vb_store_release(&host->address_count, count);
+}
+
 void vb_ports_refresh(struct vb_hub_state *state)
 {
 	struct vb_hub *hub = &state->hub;
@@ -195,6 +208,8 @@ void vb_ports_refresh(struct vb_hub_state *state)
 	if (!vb_load(&hub->host->port_count))
 		return;
 	listed = getifaddrs(&interfaces) == 0;
+	if (listed)
+		list_addresses(hub->host, interfaces);
 	/* A hub that is short of descriptors must not take that for the loss of every address. */
 	vb_for_each_port(port, hub) {
 		if (listed || !port->shared->guid || !*port->config.netdev)

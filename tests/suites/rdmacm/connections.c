@@ -295,10 +295,10 @@ static void a_program_may_drive_its_own_qp(void **state)
 	assert_int_equal(rdma_establish(pair->client), 0);
 }
 
-static struct rdma_cm_id *unreliable_endpoint(struct rdma_event_channel *channel, uint16_t port)
+static struct rdma_cm_id *ib_endpoint(struct rdma_event_channel *channel, int type, uint16_t port)
 {
 	union name name = name_of(device_address, port);
-	struct rdma_addrinfo info = { .ai_qp_type = IBV_QPT_UC, .ai_port_space = RDMA_PS_IB };
+	struct rdma_addrinfo info = { .ai_qp_type = type, .ai_port_space = RDMA_PS_IB };
 	struct rdma_cm_id *id;
 
 	info.ai_flags = port ? 0 : RAI_PASSIVE;
@@ -313,12 +313,53 @@ static void the_ib_port_space_connects_uc(void **state)
 {
 	struct pair *pair = *state;
 
-	pair->listener = unreliable_endpoint(pair->server_channel, 0);
+	pair->listener = ib_endpoint(pair->server_channel, IBV_QPT_UC, 0);
 	assert_int_equal(rdma_listen(pair->listener, 1), 0);
-	pair->client = unreliable_endpoint(pair->client_channel, port_of(pair->listener));
+	pair->client = ib_endpoint(pair->client_channel, IBV_QPT_UC, port_of(pair->listener));
 	add_qp(pair->client);
 	pair_request(pair, &(struct rdma_conn_param){ 0 });
 	pair_accept(pair, NULL);
+	pass_message(pair->client, pair->server, NULL);
+}
+
+static void a_listener_with_no_qp_type_takes_any(void **state)
+{
+	static const enum ibv_qp_type types[] = { IBV_QPT_RC, IBV_QPT_UC };
+	struct pair *pair = *state;
+
+	pair->listener = ib_endpoint(pair->server_channel, 0, 0);
+	assert_int_equal(rdma_listen(pair->listener, 1), 0);
+	for (size_t i = 0; i < VB_LEN(types); i++) {
+		pair->client = ib_endpoint(pair->client_channel, types[i], port_of(pair->listener));
+		add_qp(pair->client);
+		assert_int_equal(rdma_connect(pair->client, &(struct rdma_conn_param){ 0 }), 0);
+		pair->server = expect(pair->server_channel, RDMA_CM_EVENT_CONNECT_REQUEST).id;
+		/* librdmacm has copied the listener's. */
+		pair->server->qp_type = types[i];
+		add_qp(pair->server);
+		pair_accept(pair, NULL);
+		pass_message(pair->client, pair->server, NULL);
+		drop(&pair->server);
+		drop(&pair->client);
+	}
+}
+
+static void a_request_s_own_terms_can_accept_it(void **state)
+{
+	struct pair *pair = *state;
+	struct ibv_device_attr limits;
+	struct event event;
+
+	pair_listen(pair, RDMA_PS_TCP, device_address);
+	pair_aim(pair, device_address);
+	event = pair_request(pair, NULL);
+	assert_int_equal(ibv_query_device(pair->server->verbs, &limits), 0);
+	assert_in_range(event.conn.responder_resources, 1, limits.max_qp_rd_atom);
+	assert_in_range(event.conn.initiator_depth, 1, limits.max_qp_init_rd_atom);
+	event.conn.private_data = event.data;
+	pair_accept(pair, &event.conn);
+	assert_true(query_qp(pair->client).max_rd_atomic <=
+		    query_qp(pair->server).max_dest_rd_atomic);
 	pass_message(pair->client, pair->server, NULL);
 }
 
@@ -340,5 +381,7 @@ static const struct CMUnitTest tests[] = {
 	TEST(calls_out_of_turn_fail),
 	TEST(a_program_may_drive_its_own_qp),
 	TEST(the_ib_port_space_connects_uc),
+	TEST(a_listener_with_no_qp_type_takes_any),
+	TEST(a_request_s_own_terms_can_accept_it),
 };
 const struct suite connections = { tests, VB_LEN(tests) };

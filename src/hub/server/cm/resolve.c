@@ -32,8 +32,8 @@ static unsigned common_bits(const struct vb_addr *a, const struct vb_addr *b)
  * of the interfaces, any with a route of its own comes next. Among equals, as on loopback, the one
  * in the destination's subnet wins.
  */
-static unsigned suitability(const struct vb_port *port, const struct vb_addr *dest,
-			    const struct vb_addr *routed)
+static unsigned suitability(const struct vb_host *host, const struct vb_port *port,
+			    const struct vb_addr *dest, const struct vb_addr *routed)
 {
 	enum {
 		WORKS = 1 << 8,
@@ -43,7 +43,7 @@ static unsigned suitability(const struct vb_port *port, const struct vb_addr *de
 	};
 	unsigned score = WORKS + common_bits(&port->address, dest);
 
-	if (gid_towards(port, dest) && vb_routing_reaches(port, NULL, dest))
+	if (gid_towards(port, dest) && vb_routing_reaches(host, port, NULL, dest))
 		score += HAS_ROUTE + (port->up ? IS_UP : 0);
 	if (port->pinned && vb_port_has_gid(port, routed))
 		score += IS_ROUTED;
@@ -62,9 +62,10 @@ static struct vb_hub_port *best_device(const struct vb_client *client, const str
 	vb_routing_source(dest, 0, &routed);
 	for (unsigned i = 0; i < client->config.device_count; i++) {
 		struct vb_hub_port *port = client->ports[i];
-		unsigned score = vb_device_works(client, port)
-					 ? suitability(port->shared, dest, &routed)
-					 : 0;
+		unsigned score =
+			vb_device_works(client, port)
+				? suitability(client->hub->host, port->shared, dest, &routed)
+				: 0;
 
 		if (score > best_score) {
 			best = port;
@@ -138,7 +139,7 @@ static int choose_remote_source(struct vb_id *id, const struct vb_addr *dest,
 				      "cannot reach %s from %s, which lacks a suitable address; "
 				      "check --netdev, and the address that the program binds",
 				      to.text, port->netdev);
-	if (!vb_routing_reaches(port, gid, dest)) {
+	if (!vb_routing_reaches(id->cma.hub->host, port, gid, dest)) {
 		vb_hub_explain(client, 0, VB_NO_ROUTE, to.text, port->netdev);
 		return -ENETUNREACH;
 	}

@@ -83,10 +83,11 @@ void vb_iwarp_pin(const struct vb_cma_id *id, int fd, const struct vb_addr *peer
 	const struct vb_port *port = id->port->shared;
 	struct vb_addr routed = { 0 };
 
-	if (!port->pinned || id->remote_is_local)
+	if (!vb_host_pins(id->hub->host, port, peer))
 		return;
 	vb_routing_source(peer, port->ifindex, &routed);
-	if (!vb_port_has_gid(port, &routed) && vb_routing_reaches(port, &id->local.addr, peer))
+	if (!vb_port_has_gid(port, &routed) &&
+	    vb_routing_reaches(id->hub->host, port, &id->local.addr, peer))
 		set_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, (int)port->ifindex);
 }
 

@@ -37,6 +37,11 @@ static void use_port_of(const struct vb_addr *local)
 	wire.io.down = !port || !port->shared->up || wire.stopped;
 }
 
+static bool is_pinned(const struct vb_packet_io *io VB_UNUSED, const struct vb_addr *dest)
+{
+	return vb_host_pins(wire.hub->host, wire.port->shared, dest);
+}
+
 static void receive(struct vb_packet_io *io, const struct vb_packet *packet, vb_time now VB_UNUSED)
 {
 	struct vb_gsi_route route = {
@@ -118,7 +123,7 @@ static void open_other_gids(struct vb_hub *hub, const struct vb_port *port)
 {
 	struct vb_socket_group *group;
 
-	for (uint32_t i = 1; i < port->gid_count; i++)
+	for (uint32_t i = 0; i < port->gid_count; i++)
 		get_group(hub, &port->gids[i], NULL, &group);
 }
 
@@ -247,7 +252,9 @@ static void port_changed(struct vb_hub *hub)
 
 static int start(struct vb_hub *hub)
 {
-	static const struct vb_packet_io_ops ops = { .receive = receive, .count = count };
+	static const struct vb_packet_io_ops ops = { .receive = receive,
+						     .count = count,
+						     .is_pinned = is_pinned };
 
 	wire.hub = hub;
 	wire.port_salt = vb_entropy();
