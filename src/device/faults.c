@@ -51,6 +51,8 @@ static bool is_victim(const struct vb_device *device, const struct vb_fault *fau
 	if (*fault->program &&
 	    strncmp(fault->program, program_invocation_short_name, sizeof(fault->program) - 1) != 0)
 		return false;
+	if (*fault->nic && strcmp(fault->nic, vb_device_name(device)) != 0)
+		return false;
 	return !fault->pid || fault->pid == (uint32_t)getpid();
 }
 

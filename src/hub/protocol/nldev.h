@@ -35,10 +35,11 @@ enum vb_resource_kind {
 struct vb_resource {
 	uint8_t kind;	     /* enum vb_resource_kind */
 	uint8_t type, state; /* of a QP; `type` also of an SRQ */
-	uint32_t number;     /* a QP's, or else a handle */
-	uint32_t parent;     /* the context of a PD or CQ; the PD of others */
+	bool has_srq;
+	uint32_t number; /* a QP's, or else a handle */
+	uint32_t parent; /* the context of a PD or CQ; the PD of others */
 	uint32_t users;
-	uint32_t remote_qpn, rq_psn, sq_psn;
+	uint32_t remote_qpn, rq_psn, sq_psn, srq;
 	uint64_t size; /* a CQ's entries, or a region's bytes */
 };
 

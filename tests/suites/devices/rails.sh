@@ -1,13 +1,19 @@
 #!/usr/bin/env bash
-# Two hosts with two links each: which device librdmacm picks, and which link carries the bytes.
+# Two hosts with two links each to a switch: which device librdmacm picks, and which link carries the bytes.
 # shellcheck source=../../cli/checks.sh
 source "$(dirname "$0")/../../cli/checks.sh"
 need ucx_perftest ib_write_bw rping jq
-make_hosts 2
+make_hosts 3
 export PATH=$VB_BUILD:$PATH
 
-ip -n "$VB_NETNS-1" link add eth1 mtu 9000 type veth peer eth1 mtu 9000 netns "$VB_NETNS-2"
+# plug HOST INTERFACE
+plug() {
+	ip -n "$VB_NETNS-switch" link add "port$1$2" up mtu 9000 master br0 type veth \
+		peer "$2" mtu 9000 netns "$VB_NETNS-$1"
+}
+
 for host in 1 2; do
+	plug $host eth1
 	# With two interfaces in one subnet, each must answer ARP only for itself.
 	on-host $host sysctl -qw net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.{all,eth0,eth1}.rp_filter=0
 	ip -n "$VB_NETNS-$host" -batch - <<-END
@@ -25,10 +31,11 @@ wait_until is_active 1
 wait_until is_active 2
 
 sent() {
-	on-host 2 cat "/sys/class/net/$1/statistics/tx_bytes"
+	local file=/sys/class/net/$1/statistics/tx_bytes
+	echo $(($(on-host 1 cat "$file") + $(on-host 2 cat "$file")))
 }
 
-# carries MIB0 MIB1 COMMAND...: host 2 sends at least that much on each link; next to nothing for 0.
+# carries MIB0 MIB1 COMMAND...: the hosts send at least that much by each; next to nothing for 0.
 carries() {
 	local before=("$(sent eth0)" "$(sent eth1)") wanted=("$1" "$2") link mib
 	"${@:3}"
@@ -59,7 +66,7 @@ ucx() {
 	pair server client
 }
 
-# ping KIND ADDRESS [CLIENT_OPTION...]: to a wildcard listener. The client sends 2 MiB.
+# ping KIND ADDRESS [CLIENT_OPTION...]: to a wildcard listener. Each end sends 2 MiB.
 # shellcheck disable=SC2034 # for pair
 ping() {
 	local server=("${both[@]}" --device "$1" rping -s -a :: -V -C 40 -S 60000)
@@ -76,13 +83,23 @@ second_interface_alone() {
 
 carries 14 14 ucx 2
 for kind in roce iwarp; do
-	carries 2 0 ping $kind 10.88.0.1
-	carries 0 2 ping $kind 10.89.0.1
-	# The routing table prefers eth0 for these.
-	carries 0 2 ping $kind 10.88.0.11 -I 10.88.0.12
-	carries 0 2 ping $kind fd88::11 -I fd88::12
+	carries 4 0 ping $kind 10.88.0.1
+	carries 0 4 ping $kind 10.89.0.1
+	# The routing table prefers eth0 for this.
+	carries 0 4 ping $kind fd88::11 -I fd88::12
 done
+carries 0 4 ping roce 10.88.0.11 -I 10.88.0.12
 carries 0 2 second_interface_alone
+
+# Within one IPv4 subnet TCP is the kernel's to route, and takes the second link only by a rule.
+carries 4 0 ping iwarp 10.88.0.11 -I 10.88.0.12
+for host in 1 2; do
+	ip -n "$VB_NETNS-$host" -batch - <<-END
+		route add 10.88.0.0/24 dev eth1 table 1
+		rule add from 10.88.0.1$host table 1
+	END
+done
+carries 0 4 ping iwarp 10.88.0.11 -I 10.88.0.12
 
 # Packets between two devices of one host stay inside it.
 export VERBENA_WIRE=1
@@ -95,8 +112,8 @@ unset VERBENA_WIRE
 ip -n "$VB_NETNS-1" link delete eth1
 for kind in roce iwarp; do
 	on-host 1 "$verbena" run --device $kind -- "$VB_BUILD/tests/test_device_changes"
-	ip -n "$VB_NETNS-1" link add eth0 up type veth peer eth0 netns "$VB_NETNS-2"
+	plug 1 eth0
 	ip -n "$VB_NETNS-1" address add 10.88.0.1/24 dev eth0
-	ip -n "$VB_NETNS-2" link set eth0 up
+	ip -n "$VB_NETNS-1" link set eth0 up
 	wait_until link_is_up 1
 done

@@ -44,7 +44,7 @@ stop "$client"
 
 spawn shared "${run[@]}" stdbuf -oL ibv_srq_pingpong -g 0 -p "$(free_port)"
 wait_for_log shared 'local address'
-expect_match '^dev verbena0 srqn [0-9]+ type BASIC' "${run[@]}" rdma resource show srq
+expect_match '^dev verbena0 srqn [0-9]+ type BASIC lqpn [0-9]+-[0-9]+ ' "${run[@]}" rdma resource show srq
 as-user "$verbena" fault port down --nic verbena1 >/dev/null
 expect_match '^link verbena1/1 state DOWN' "${run[@]}" rdma link
 expect_match '^link verbena0/1 state ACTIVE' "${run[@]}" rdma link

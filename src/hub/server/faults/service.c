@@ -42,11 +42,13 @@ static void hold_port(struct vb_hub_port *port, const struct vb_fault *fault)
 
 static const struct vb_fault *port_fault(const struct vb_port *port)
 {
-	const struct vb_fault *fault = vb_fabric_port_fault(&state.fabric, &port->address);
+	const struct vb_fault *fault =
+		vb_fabric_port_fault(&state.fabric, &port->address, port->name);
 
 	for (uint32_t i = 0; i < state.address_count && !fault; i++)
 		if (vb_port_has_gid(port, &state.addresses[i]))
-			fault = vb_fabric_port_fault(&state.fabric, &state.addresses[i]);
+			fault = vb_fabric_port_fault(&state.fabric, &state.addresses[i],
+						     port->name);
 	return fault;
 }
 

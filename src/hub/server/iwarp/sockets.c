@@ -2,8 +2,10 @@
 #include "hub/server/iwarp/iwarp.h"
 
 #include "hub/protocol/routing.h"
+#include "util/bytes.h"
 
 #include <errno.h>
+#include <ifaddrs.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <unistd.h>
@@ -74,9 +76,27 @@ int vb_iwarp_socket(const struct vb_cma_id *id, const struct vb_addr *addr, uint
 	return fd;
 }
 
+static bool is_in_subnet_of(const struct vb_port *port, const struct vb_addr *addr)
+{
+	struct ifaddrs *interfaces;
+	struct vb_addr own, mask;
+	bool found = false;
+
+	if (getifaddrs(&interfaces) < 0)
+		return true;
+	for (const struct ifaddrs *entry = interfaces; entry; entry = entry->ifa_next)
+		if (vb_interface_address(entry, port->netdev, &own) && vb_addr_is_ipv4(&own) &&
+		    vb_addr_from_socket(&mask, NULL, entry->ifa_netmask))
+			found |= !((vb_get_be32(own.bytes + 12) ^ vb_get_be32(addr->bytes + 12)) &
+				   vb_get_be32(mask.bytes + 12));
+	freeifaddrs(interfaces);
+	return found;
+}
+
 /*
- * A socket that is bound to an interface also refuses what arrives by another, which ARP lets
- * happen. So it is left alone if the route takes the right way by itself.
+ * A socket that is bound to an interface also refuses what arrives by another. So it is left alone
+ * if the route takes the right way by itself, and if that other interface is in the same IPv4
+ * subnet, where ARP gives peers either's link address.
  */
 void vb_iwarp_pin(const struct vb_cma_id *id, int fd, const struct vb_addr *peer)
 {
@@ -86,8 +106,10 @@ void vb_iwarp_pin(const struct vb_cma_id *id, int fd, const struct vb_addr *peer
 	if (!vb_host_pins(id->hub->host, port, peer))
 		return;
 	vb_routing_source(peer, port->ifindex, &routed);
-	if (!vb_port_has_gid(port, &routed) &&
-	    vb_routing_reaches(id->hub->host, port, &id->local.addr, peer))
+	if (vb_port_has_gid(port, &routed) ||
+	    (vb_addr_is_ipv4(&routed) && is_in_subnet_of(port, &routed)))
+		return;
+	if (vb_routing_reaches(id->hub->host, port, &id->local.addr, peer))
 		set_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, (int)port->ifindex);
 }
 

@@ -16,6 +16,9 @@ enum {
 	CM_LISTEN = 8,
 };
 
+/* `rdma` leaves out an SRQ whose list of QPs takes more than 255 characters, or is empty. */
+#define MAX_QP_RANGES 14
+
 static struct census_answer {
 	uint32_t census;
 	bool whole;
@@ -161,6 +164,43 @@ static void describe_resource(struct nlmsghdr *message, const struct vb_resource
 		describe_qp(message, resource);
 }
 
+static void put_qp_range(struct nlmsghdr *message, uint32_t first, uint32_t last)
+{
+	struct nlattr *entry = vb_netlink_begin_nest(message, RDMA_NLDEV_ATTR_RES_QP_ENTRY);
+
+	if (first == last) {
+		VB_NETLINK_PUT(message, RDMA_NLDEV_ATTR_RES_LQPN, uint32_t, first);
+	} else {
+		VB_NETLINK_PUT(message, RDMA_NLDEV_ATTR_MIN_RANGE, uint32_t, first);
+		VB_NETLINK_PUT(message, RDMA_NLDEV_ATTR_MAX_RANGE, uint32_t, last);
+	}
+	vb_netlink_end_nest(message, entry);
+}
+
+static void put_qps_of_srq(struct nlmsghdr *message, const struct census_answer *answer,
+			   uint32_t srq)
+{
+	struct nlattr *table = vb_netlink_begin_nest(message, RDMA_NLDEV_ATTR_RES_QP);
+	uint32_t first = 0, last = 0, ranges = 1;
+
+	for (size_t i = 0; i < answer->count && ranges < MAX_QP_RANGES; i++) {
+		const struct vb_resource *qp = &answer->resources[i];
+
+		if (!qp->has_srq || qp->srq != srq)
+			continue;
+		if (first && qp->number != last + 1) {
+			put_qp_range(message, first, last);
+			ranges++;
+			first = 0;
+		}
+		first = first ? first : qp->number;
+		last = qp->number;
+	}
+	if (first)
+		put_qp_range(message, first, last);
+	vb_netlink_end_nest(message, table);
+}
+
 static void list_process(struct resource_listing *listing, const struct vb_client *process)
 {
 	const struct census_answer *answer = &answers[vb_process_slot(process->id)];
@@ -175,6 +215,8 @@ static void list_process(struct resource_listing *listing, const struct vb_clien
 		if (!message)
 			continue;
 		describe_resource(message, resource);
+		if (resource->kind == VB_RESOURCE_SRQ)
+			put_qps_of_srq(message, answer, resource->number);
 		end_entry(listing);
 	}
 }
