@@ -39,6 +39,7 @@ static const char help[] =
 	"  qp-error all|QPN\n"
 	"  fatal\n"
 	"  fail VERB [--nth 1] [--count 1|all] [--errno ENOMEM]\n"
+	"  --nic NAME                  which device, such as verbena1 (default all)\n"
 	"  --host IP, --program NAME, --pid PID  whom (default everybody)\n\n"
 	"Faults of hosts, in a cluster, where a host's address may be a name such as host1:\n"
 	"  crash HOST, restore HOST    a power cut: its programs die, and nothing is sent\n\n"

@@ -33,7 +33,7 @@ static struct link_report report_link(const struct vb_fabric *fabric, struct vb_
 		if (condition.cut_by)
 			state = 2 +
 				(hop.scope == VB_SCOPE_TRUNKS && vb_fabric_avoids(fabric, &hop, t));
-		if (hop.scope == VB_SCOPE_HOST && vb_fabric_port_fault(fabric, &hop.host))
+		if (hop.scope == VB_SCOPE_HOST && vb_fabric_port_fault(fabric, &hop.host, NULL))
 			state = 4;
 		worst = VB_MAX(worst, state);
 		report.packets[hop.direction == VB_DOWN] = vb_load(&counts->packets);

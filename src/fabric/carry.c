@@ -250,7 +250,7 @@ static void take_hop(struct journey *journey, const struct vb_target *hops, uint
 	journey->hop = vb_fabric_hop(journey->fabric, hop);
 	vb_fabric_condition(journey->fabric, hop, journey->t, &condition);
 	if (!condition.cut_by && hop->scope == VB_SCOPE_HOST)
-		condition.cut_by = vb_fabric_port_fault(journey->fabric, &hop->host);
+		condition.cut_by = vb_fabric_port_fault(journey->fabric, &hop->host, NULL);
 
 	if (condition.cut_by) {
 		lose(journey, condition.cut_by);

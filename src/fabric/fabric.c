@@ -137,13 +137,16 @@ bool vb_fabric_avoids(const struct vb_fabric *fabric, const struct vb_target *ho
 }
 
 const struct vb_fault *vb_fabric_port_fault(const struct vb_fabric *fabric,
-					    const struct vb_addr *host)
+					    const struct vb_addr *host, const char *nic)
 {
 	struct vb_target port = { .scope = VB_SCOPE_HOST, .host = *host };
 
 	for (uint32_t i = fabric->moment.count; i-- > 0;) {
 		const struct vb_fault *fault = fabric->moment.entries[i].fault;
 
+		if (*fault->nic &&
+		    (nic ? strcmp(fault->nic, nic) != 0 : fault->kind == VB_FAULT_PORT_DOWN))
+			continue;
 		if (fault->kind == VB_FAULT_PORT_DOWN && vb_target_covers(&fault->target, &port))
 			return fault;
 		if (fault->kind == VB_FAULT_PORT_UP && vb_target_covers(&fault->target, &port))

@@ -100,9 +100,12 @@ bool vb_fabric_avoids(const struct vb_fabric *fabric, const struct vb_target *ho
 uint32_t vb_fabric_route(const struct vb_fabric *fabric, const struct vb_envelope *envelope,
 			 vb_time t, struct vb_target hops[VB_MAX_HOPS]);
 
-/* The fault that holds this host's port down, or NULL. */
+/*
+ * The fault that holds the port at this address down, or NULL. `nic` is NULL where the device's
+ * name is not known; what depends on it is then left to the device.
+ */
 const struct vb_fault *vb_fabric_port_fault(const struct vb_fabric *fabric,
-					    const struct vb_addr *host);
+					    const struct vb_addr *host, const char *nic);
 
 /* Carries one packet across: see vb_fault_filter_admit for `bytes` and `length`. */
 void vb_fabric_carry(struct vb_fabric *fabric, const struct vb_envelope *envelope,

@@ -184,7 +184,8 @@ static bool apply_remedy(struct vb_moment *moment, const struct vb_fault *remedy
 	for (uint32_t i = 0; i < moment->count; i++) {
 		const struct vb_fault *fault = moment->entries[i].fault;
 
-		if (undoes(remedy, fault) && vb_target_covers(&remedy->target, &fault->target))
+		if (undoes(remedy, fault) && vb_target_covers(&remedy->target, &fault->target) &&
+		    (!*remedy->nic || strcmp(remedy->nic, fault->nic) == 0))
 			continue;
 		needed |= undoes(remedy, fault);
 		moment->entries[kept++] = moment->entries[i];

@@ -107,6 +107,7 @@ struct vb_fault {
 	char program[16];
 	uint32_t pid, qpn;
 	char verb[32];
+	char nic[64]; /* what programs call the device */
 	int error;
 };
 

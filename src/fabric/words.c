@@ -243,6 +243,16 @@ static bool read_errno(struct parser *parser, const char *text)
 	return vb_read_errno(text, &parser->fault->error, parser->complaint);
 }
 
+static bool read_nic(struct parser *parser, const char *text)
+{
+	char *name = parser->fault->nic;
+	size_t length = (size_t)snprintf(name, sizeof(parser->fault->nic), "%s", text);
+
+	return (length && length < sizeof(parser->fault->nic)) ||
+	       vb_complain(parser->complaint, "'%.40s' is no name of a device, like verbena1",
+			   text);
+}
+
 /* The kernel keeps only the start of a program's name. */
 static bool read_program(struct parser *parser, const char *text)
 {
@@ -291,6 +301,7 @@ static const struct key details[] = {
 	{ "at", ALL_KINDS, read_at },
 	{ "for", LASTING_KINDS, read_for },
 	{ "every", ALL_KINDS & ~KIND(FATAL), read_every },
+	{ "nic", DEVICE_KINDS, read_nic },
 	{ "link", IMPAIRMENTS | KIND(DROP), read_link },
 	{ "direction", LINK_KINDS, read_direction },
 	{ "down", KIND(FLAP), read_down },
@@ -535,6 +546,8 @@ struct vb_fault_text vb_fault_format(const struct vb_fault *fault)
 		       vb_target_format(&fault->target).text);
 	if (fault->target.direction != VB_BOTH_WAYS)
 		append(&out, ", direction %s", direction_names[fault->target.direction]);
+	if (*fault->nic)
+		append(&out, ", nic %s", fault->nic);
 	if (*fault->program)
 		append(&out, ", program %s", fault->program);
 	if (fault->pid)

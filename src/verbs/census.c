@@ -33,9 +33,14 @@ static void add(struct census_form *form, struct vb_resource resource)
 
 static void add_qp(struct census_form *form, struct vb_qp *qp)
 {
+	uint32_t srq =
+		qp->srq ? vb_container_of(qp->srq, struct vb_verbs_srq, srq)->object.handle : 0;
+
 	add(form, (struct vb_resource){ .kind = VB_RESOURCE_QP,
 					.type = (uint8_t)qp->type,
 					.state = (uint8_t)vb_qp_state(qp),
+					.has_srq = qp->srq != NULL,
+					.srq = srq,
 					.number = qp->qpn,
 					.parent = qp->shared->pd,
 					.remote_qpn = qp->attr.dest_qp_num,

@@ -134,7 +134,7 @@ static void flaps_and_repeats_follow_the_clock(void **state VB_UNUSED)
 static void a_port_that_is_down_passes_nothing(void **state VB_UNUSED)
 {
 	use(plan_from("events: [{port: down, host: 10.0.0.2}, {at: 1s, port: up}]"));
-	assert_null(vb_fabric_port_fault(&fabric, &there.source));
+	assert_null(vb_fabric_port_fault(&fabric, &there.source, NULL));
 	assert_int_equal(carry(&there, 0).copies + carry(&back, 0).copies, 0);
 	assert_int_equal(carry(&there, VB_SECOND).copies + carry(&back, VB_SECOND).copies, 2);
 }

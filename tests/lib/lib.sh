@@ -144,7 +144,7 @@ wait_for_port() {
 	wait_until is_listening "$1" "$2"
 }
 
-is_cm_listening() {
+has_cm_listener() {
 	local enter=() directory report pid
 	is_running "$1" || fail "process $1 ended before it listened"
 	directory=$(grep -saz '^VERBENA_DIR=' "/proc/$1/environ" | tr -d '\0') || return 1
@@ -160,7 +160,7 @@ is_cm_listening() {
 
 # wait_for_cm_listener PID: until it, or a descendant, listens with librdmacm.
 wait_for_cm_listener() {
-	wait_until is_cm_listening "$1"
+	wait_until has_cm_listener "$1"
 }
 
 # wait_for_log NAME PATTERN: until a spawned process has printed it (mind stdio's buffering).

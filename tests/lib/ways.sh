@@ -93,6 +93,6 @@ run_suite() {
 	awk '/^(\[=|\[ +PASSED|figure)/ { print; next } /^\[ +OK \]/ { held = ""; next }
 		{ held = held $0 "\n" } /^\[ +(FAILED|ERROR)/ { printf "%s", held; held = "" }
 		END { printf "%s", held }' "$tmp/suite.log"
-	rm "$tmp/suite.log"
+	mv "$tmp/suite.log" "$tmp/suite.output"
 	return "$status"
 }

@@ -26,11 +26,14 @@ static enum ibv_wc_status send_to_each_member(struct vb_roce_transport *transpor
 	uint32_t used = nic->config->wire ? vb_load_acquire(&nic->host->attachments_used) : 0;
 	enum ibv_wc_status status = IBV_WC_SUCCESS;
 
-	dest.path.dest = dest.path.source;
 	for (uint32_t i = 0; i < used && status == IBV_WC_SUCCESS; i++) {
 		const struct vb_attachment *attachment = &nic->host->attachments[i];
+		uint8_t port;
 
 		dest.qpn = vb_load_acquire(&attachment->qpn);
+		port = nic->host->processes[vb_qpn_slot(dest.qpn)].port;
+		dest.path.dest =
+			port == nic->port.index ? dest.path.source : nic->host->ports[port].address;
 		if (dest.qpn && vb_addr_equal(&attachment->group, &wqe->datagram.path.dest))
 			status = vb_roce_send_datagram(&transport->roce, qp, wqe, &dest);
 	}
@@ -81,7 +84,7 @@ enum vb_datagram_result vb_roce_transport_send_datagram(struct vb_transport *bas
 /* The kernel loops back every packet, but a sender here without --wire has used shared memory. */
 static bool is_for_us(const struct vb_nic *nic, const struct vb_packet *packet)
 {
-	if (!vb_port_has_gid(&nic->port, &packet->flow.source))
+	if (vb_host_find_port(nic->host, &packet->flow.source) < 0)
 		return *nic->config->netdev;
 	return packet->length <= DETH_SOURCE_SLOT ||
 	       nic->host->processes[packet->bytes[DETH_SOURCE_SLOT]].wire;

@@ -54,9 +54,16 @@ static void release(struct vb_fault_filter *filter, const struct vb_envelope *en
 		vb_packet_io_release(&transport->io, envelope, bytes, length, now);
 }
 
+static bool is_pinned(const struct vb_packet_io *io, const struct vb_addr *dest)
+{
+	const struct vb_nic *nic = vb_container_of(io, struct vb_roce_transport, io)->base.nic;
+
+	return vb_host_pins(nic->host, &nic->port, dest);
+}
+
 static int open_packet_io(struct vb_roce_transport *transport, struct vb_nic *nic)
 {
-	static const struct vb_packet_io_ops ops = { receive, received, count };
+	static const struct vb_packet_io_ops ops = { receive, received, count, is_pinned };
 	int err = vb_packet_io_init(&transport->io, &ops, &nic->filter);
 
 	nic->filter.timers = &nic->loop->timers;
@@ -109,7 +116,7 @@ static void listen_on_other_gids(struct vb_roce_transport *transport)
 	const struct vb_port *port = &transport->base.nic->port;
 
 	transport->port_version = transport->base.nic->port_version;
-	for (uint32_t i = 1; i < port->gid_count; i++)
+	for (uint32_t i = 0; i < port->gid_count; i++)
 		if (!vb_addr_is_any(&port->gids[i]))
 			listen_on(transport, &port->gids[i], true);
 }
@@ -152,11 +159,12 @@ static int connect_qp(struct vb_transport *base, struct vb_qp *qp)
 static int listen_on_every_gid(struct vb_transport *base)
 {
 	struct vb_roce_transport *transport = vb_roce_transport_of(base);
+	const struct vb_addr *own = &base->nic->port.address;
 	int err;
 
 	if (transport->on_every_gid)
 		return 0;
-	err = listen_on(transport, &base->nic->port.gids[0], false);
+	err = vb_addr_is_any(own) ? 0 : listen_on(transport, own, false);
 	if (err)
 		return err;
 	transport->on_every_gid = true;

@@ -16,6 +16,8 @@ struct vb_packet_io_ops {
 	/* Optional. A run of packets is over. */
 	void (*received)(struct vb_packet_io *io, vb_time now);
 	void (*count)(struct vb_packet_io *io, enum vb_counter counter, uint64_t amount);
+	/* Optional. Whether packets to `dest` leave by `ifindex`, whatever the routes prefer. */
+	bool (*is_pinned)(const struct vb_packet_io *io, const struct vb_addr *dest);
 };
 
 /* A socket for one source address and port. */

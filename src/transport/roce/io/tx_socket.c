@@ -22,8 +22,7 @@ VB_COLD void vb_packet_io_report(struct vb_packet_io *io, const struct vb_flow *
 			"smaller one, or raise the MTU of every link on the way",
 			vb_addr_format(&flow->dest).text);
 	else if (err == EMFILE || err == ENFILE)
-		vb_fail(err, "cannot open a socket to reach %s (raise 'ulimit -n')",
-			vb_addr_format(&flow->dest).text);
+		vb_fail(err, "cannot open a socket to reach %s", vb_addr_format(&flow->dest).text);
 	else
 		vb_debug("cannot send from %s to %s: %s", vb_addr_format(&flow->source).text,
 			 vb_addr_format(&flow->dest).text, strerror(err));
@@ -92,10 +91,22 @@ static void add_control(struct msghdr *message, int level, int type, const void 
 	message->msg_controllen += CMSG_SPACE(size);
 }
 
+static void add_interface(struct msghdr *message, const struct vb_addr *source, unsigned ifindex)
+{
+	struct in_pktinfo ipv4 = { .ipi_ifindex = (int)ifindex };
+	struct in6_pktinfo ipv6 = { .ipi6_ifindex = ifindex };
+
+	memcpy(&ipv4.ipi_spec_dst, source->bytes + 12, sizeof(ipv4.ipi_spec_dst));
+	if (vb_addr_is_ipv4(source))
+		add_control(message, SOL_IP, IP_PKTINFO, &ipv4, sizeof(ipv4));
+	else
+		add_control(message, SOL_IPV6, IPV6_PKTINFO, &ipv6, sizeof(ipv6));
+}
+
 int vb_tx_socket_send(const struct vb_packet_io *io, struct vb_tx_socket *sender,
 		      const struct vb_flow *flow, struct iovec data, uint16_t size)
 {
-	alignas(struct cmsghdr) char controls[3 * CMSG_SPACE(sizeof(int))] = { 0 };
+	alignas(struct cmsghdr) char controls[4 * CMSG_SPACE(sizeof(struct in6_pktinfo))] = { 0 };
 	int traffic_class = flow->traffic_class, hop_limit = flow->hop_limit;
 	bool ipv4 = vb_addr_is_ipv4(&flow->dest);
 	struct sockaddr_storage name;
@@ -115,6 +126,8 @@ int vb_tx_socket_send(const struct vb_packet_io *io, struct vb_tx_socket *sender
 	if (vb_addr_is_multicast(&flow->dest))
 		add_control(&message, ipv4 ? SOL_IP : SOL_IPV6, ipv4 ? IP_TTL : IPV6_HOPLIMIT,
 			    &hop_limit, sizeof(int));
+	if (io->ops->is_pinned && io->ops->is_pinned(io, &flow->dest))
+		add_interface(&message, &flow->source, io->ifindex);
 	if (sendmsg(sender->fd, &message, MSG_DONTWAIT) < 0)
 		return errno;
 	vb_link_queue_add(&sender->queue, data.iov_len + CALL_COST);
