@@ -1,6 +1,7 @@
 /* verbena fault */
 #include "cli/cluster/power.h"
 #include "cli/fault_show.h"
+#include "cli/nvme/targets.h"
 #include "cli/options.h"
 #include "fabric/words.h"
 #include "hub/protocol/faults.h"
@@ -34,6 +35,15 @@ static const char help[] =
 	"                              atomic, atomic-ack, ack, nak, rnr-nak, cnp, cm, cm-req...\n"
 	"  --link LINK                 where, for those that name no link (default all)\n"
 	"  --direction up|down|both    up is towards the spines\n\n"
+	"Faults of the disks of 'verbena nvme serve':\n"
+	"  disk-error STATUS           read-error, write-fault, capacity-exceeded, 0x281...\n"
+	"  disk-delay 10ms             add latency\n"
+	"  disk-hang                   a command never completes\n"
+	"  disk-reset                  end every controller\n"
+	"  power-cut                   the same, and take back what was not flushed: this\n"
+	"                              CHANGES the target's files\n"
+	"  --command any|read|write|flush|write-zeroes|deallocate\n"
+	"  --blocks FIRST-LAST, --namespace ID, --nth 1, --count 1|all  which commands\n\n"
 	"Faults of devices, for any program:\n"
 	"  port down|up\n"
 	"  qp-error all|QPN\n"
@@ -71,7 +81,8 @@ struct order {
 	json_object *fabrics;
 	ino_t done[MOST_FABRICS];
 	size_t done_count;
-	bool breaks_links, any_wire;
+	bool breaks_links, any_wire, breaks_disks;
+	const char *dir; /* where to look for NVMe targets */
 	int status;
 };
 
@@ -178,6 +189,9 @@ static int add(struct order *order, struct vb_fabric *fabric, struct vb_fault fa
 {
 	fault.live = true;
 	order->breaks_links |= fault.kind < VB_FAULT_RESTORE;
+	order->breaks_disks |= vb_fault_is_of_disk(&fault);
+	if (fault.kind == VB_FAULT_POWER_CUT && vb_nvme_targets_check_power_cut(order->dir))
+		return 1;
 	if (vb_fabric_add(fabric, &fault, now))
 		return 0;
 	vb_warn("the fabric already has %d faults; see 'verbena fault clear'", VB_MAX_FAULTS);
@@ -319,21 +333,18 @@ static int visit_hub(struct vb_hub_client *client, const struct vb_config *confi
 static int act_through_hubs(struct order *order)
 {
 	bool adds = order->action == INJECT || order->action == APPLY;
-	struct vb_config config;
 
-	if (vb_config_load(&config))
-		return VB_EXIT_USAGE;
-	if ((adds && vb_hub_client_visit_all(config.dir, prepare_hub, order) < 0) ||
-	    vb_hub_client_visit_all(config.dir, visit_hub, order) < 0)
+	if ((adds && vb_hub_client_visit_all(order->dir, prepare_hub, order) < 0) ||
+	    vb_hub_client_visit_all(order->dir, visit_hub, order) < 0)
 		return 1;
 	if (order->done_count == 0 && adds) {
 		vb_warn("no program is using Verbena in %s; start one, or name its --dir or "
 			"--faults",
-			config.dir);
+			order->dir);
 		return 1;
 	}
 	if (order->done_count == 0 && order->action == SHOW && !order->json)
-		printf("No faults are in force in %s.\n", config.dir);
+		printf("No faults are in force in %s.\n", order->dir);
 	if (!order->status && order->breaks_links && !order->any_wire)
 		vb_warn("no program here sends RoCE packets, so none will meet this fault; "
 			"run them with --wire");
@@ -356,6 +367,25 @@ static int act_on_file(struct order *order)
 	else
 		carry_out(order, &file);
 	return err ? 1 : order->status;
+}
+
+/* Targets elsewhere find the change by themselves, a moment later. */
+static int act(struct order *order)
+{
+	static struct vb_config config;
+	vb_time began = vb_now();
+	int status;
+
+	if (vb_config_load(&config))
+		return VB_EXIT_USAGE;
+	order->dir = config.dir;
+	status = order->file ? act_on_file(order) : act_through_hubs(order);
+	if (status || !(order->breaks_disks || order->action == CLEAR))
+		return status;
+	if (!vb_nvme_targets_refresh(config.dir, began) && order->breaks_disks && !order->file)
+		vb_warn("no 'verbena nvme serve' is running in %s, so none meets this fault yet",
+			config.dir);
+	return 0;
 }
 
 static int check_file(struct order *order)
@@ -404,7 +434,7 @@ static int run_fault(int argc, char **argv)
 	if (order.action == CHECK)
 		status = check_file(&order);
 	else
-		status = order.file ? act_on_file(&order) : act_through_hubs(&order);
+		status = act(&order);
 	if (!status && order.json)
 		return vb_json_print(document);
 	json_object_put(document);

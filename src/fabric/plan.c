@@ -65,6 +65,11 @@ const struct vb_fault *vb_plan_add(struct vb_plan *plan, const struct vb_fault *
 	return &plan->faults[place];
 }
 
+static bool is_instant(const struct vb_fault *fault)
+{
+	return vb_fault_is_momentary(fault) || fault->disk.timed;
+}
+
 static bool moment_lists(const struct vb_moment *moment, const struct vb_fault *fault)
 {
 	for (uint32_t i = 0; i < moment->count; i++) {
@@ -83,7 +88,7 @@ void vb_plan_prune(struct vb_plan *plan, vb_time t)
 	for (uint32_t i = 0; i < plan->fault_count; i++) {
 		const struct vb_fault *fault = &plan->faults[i];
 		/* Programs need a little while to hear of a momentary fault. */
-		vb_time last_needed = fault->at + (vb_fault_is_momentary(fault) ? VB_SECOND : 0);
+		vb_time last_needed = fault->at + (is_instant(fault) ? VB_SECOND : 0);
 
 		if (last_needed > t || fault->period || moment_lists(&moment, fault))
 			plan->faults[kept++] = *fault;
@@ -152,7 +157,7 @@ vb_time vb_fault_began(const struct vb_fault *fault, vb_time t)
 
 static bool has_ended(const struct vb_fault *fault, vb_time began, vb_time t)
 {
-	return vb_fault_is_momentary(fault) || (fault->duration && t >= began + fault->duration);
+	return is_instant(fault) || (fault->duration && t >= began + fault->duration);
 }
 
 vb_time vb_fault_next_change(const struct vb_fault *fault, vb_time t)

@@ -32,6 +32,12 @@ enum vb_fault_kind {
 	VB_FAULT_QP_ERROR,
 	VB_FAULT_FATAL,
 	VB_FAULT_FAIL,
+	/* Faults of the disks of `verbena nvme serve`. */
+	VB_FAULT_DISK_ERROR,
+	VB_FAULT_DISK_DELAY,
+	VB_FAULT_DISK_HANG,
+	VB_FAULT_DISK_RESET,
+	VB_FAULT_POWER_CUT,
 };
 
 #define VB_IMPAIRMENTS (VB_FAULT_CORRUPT + 1)
@@ -85,6 +91,25 @@ struct vb_target {
 /* Whether every link of `part` is one of `whole`. */
 bool vb_target_covers(const struct vb_target *whole, const struct vb_target *part);
 
+enum vb_disk_command {
+	VB_DISK_ANY,
+	VB_DISK_READ,
+	VB_DISK_WRITE,
+	VB_DISK_FLUSH,
+	VB_DISK_WRITE_ZEROES,
+	VB_DISK_DEALLOCATE,
+};
+
+/* Which I/O commands a fault of a disk counts, and how they fail. */
+struct vb_disk_fault {
+	uint64_t first_block, last_block;
+	uint32_t nsid;	 /* 0 for all */
+	uint16_t status; /* NVMe's, with its type */
+	uint8_t command; /* enum vb_disk_command */
+	bool has_blocks;
+	bool timed; /* a reset or power cut that comes at its time, and waits for no command */
+};
+
 struct vb_fault {
 	uint32_t id; /* given by vb_plan_add */
 	uint8_t kind;
@@ -109,6 +134,8 @@ struct vb_fault {
 	char verb[32];
 	char nic[64]; /* what programs call the device */
 	int error;
+
+	struct vb_disk_fault disk;
 };
 
 struct vb_placement {
@@ -165,7 +192,12 @@ vb_time vb_fault_began(const struct vb_fault *fault, vb_time t);
 /* The next moment after `t` at which the fault begins or ends. */
 vb_time vb_fault_next_change(const struct vb_fault *fault, vb_time t);
 
-/* Whether it happens in an instant, and is then over. */
+static inline bool vb_fault_is_of_disk(const struct vb_fault *fault)
+{
+	return fault->kind >= VB_FAULT_DISK_ERROR && fault->kind <= VB_FAULT_POWER_CUT;
+}
+
+/* Whether it strikes a device in an instant, and is then over. */
 static inline bool vb_fault_is_momentary(const struct vb_fault *fault)
 {
 	return fault->kind == VB_FAULT_QP_ERROR || fault->kind == VB_FAULT_FATAL;

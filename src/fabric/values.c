@@ -224,6 +224,63 @@ const char *vb_errno_name(int error)
 	return NULL;
 }
 
+/* NVMe's status code type << 8 | status code. */
+static const struct {
+	const char *name;
+	uint16_t status;
+} disk_statuses[] = {
+	{ "read-error", 0x281 },	{ "write-fault", 0x280 },
+	{ "capacity-exceeded", 0x81 },	{ "write-protected", 0x20 },
+	{ "lba-out-of-range", 0x80 },	{ "not-ready", 0x82 },
+	{ "internal-error", 0x06 },	{ "data-transfer-error", 0x04 },
+	{ "guard-check-error", 0x282 }, { "access-denied", 0x286 },
+	{ "path-error", 0x300 },
+};
+
+bool vb_read_disk_status(const char *text, uint16_t *status, struct vb_complaint *complaint)
+{
+	uint64_t number;
+
+	for (size_t i = 0; i < VB_LEN(disk_statuses); i++) {
+		*status = disk_statuses[i].status;
+		if (vb_same_name(text, disk_statuses[i].name))
+			return true;
+	}
+	if (parse_whole(text, &number) && number >= 1 && number <= 0x7ff) {
+		*status = (uint16_t)number;
+		return true;
+	}
+	vb_complain(complaint, "'%.40s' is no NVMe status from 0x1 to 0x7ff, nor one of:", text);
+	for (size_t i = 0; i < VB_LEN(disk_statuses); i++)
+		vb_complaint_offer(complaint, disk_statuses[i].name);
+	return false;
+}
+
+const char *vb_disk_status_name(uint16_t status)
+{
+	for (size_t i = 0; i < VB_LEN(disk_statuses); i++) {
+		if (disk_statuses[i].status == status)
+			return disk_statuses[i].name;
+	}
+	return NULL;
+}
+
+bool vb_read_blocks(const char *text, struct vb_disk_fault *disk, struct vb_complaint *complaint)
+{
+	size_t length = strcspn(text, "-");
+	char first[48];
+
+	snprintf(first, sizeof(first), "%.*s", (int)VB_MIN(length, sizeof(first) - 1), text);
+	disk->has_blocks = true;
+	if (!parse_whole(first, &disk->first_block) ||
+	    !parse_whole(text[length] ? text + length + 1 : text, &disk->last_block))
+		return vb_complain(complaint,
+				   "'%.40s' is not a block's number, or a range such as 100-199",
+				   text);
+	return disk->first_block <= disk->last_block ||
+	       vb_complain(complaint, "'%.40s' ends before it begins", text);
+}
+
 /* Reads "spine1", "Spine 1" or "spine-1" from the start of `*text`, and moves past it. */
 static bool take_switch(const char **text, const char *tier, int16_t *index)
 {

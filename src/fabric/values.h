@@ -30,6 +30,12 @@ bool vb_read_size(const char *text, uint64_t *bytes, struct vb_complaint *compla
 bool vb_read_address(const char *text, struct vb_addr *addr, struct vb_complaint *complaint);
 bool vb_read_errno(const char *text, int *error, struct vb_complaint *complaint);
 
+/* "read-error" and the like, or a number. */
+bool vb_read_disk_status(const char *text, uint16_t *status, struct vb_complaint *complaint);
+
+/* "100" or "100-199". */
+bool vb_read_blocks(const char *text, struct vb_disk_fault *disk, struct vb_complaint *complaint);
+
 /* "leaf3" or just "3". */
 bool vb_read_leaf(const char *text, const struct vb_plan *plan, uint16_t *leaf,
 		  struct vb_complaint *complaint);
@@ -40,3 +46,4 @@ bool vb_read_target(const char *text, const struct vb_plan *plan, struct vb_targ
 
 /* NULL for a number that has no name here. */
 const char *vb_errno_name(int error);
+const char *vb_disk_status_name(uint16_t status);

@@ -12,7 +12,10 @@
 #define LINK_KINDS ((KIND(RESTORE) << 1) - 1)
 #define PROCESS_KINDS (KIND(QP_ERROR) | KIND(FATAL) | KIND(FAIL))
 #define DEVICE_KINDS (KIND(PORT_DOWN) | KIND(PORT_UP) | PROCESS_KINDS)
-#define ALL_KINDS (LINK_KINDS | DEVICE_KINDS)
+#define RESET_KINDS (KIND(DISK_RESET) | KIND(POWER_CUT))
+#define DISK_KINDS (KIND(DISK_ERROR) | KIND(DISK_DELAY) | KIND(DISK_HANG) | RESET_KINDS)
+#define COUNTING_KINDS (KIND(DROP) | KIND(FAIL) | DISK_KINDS)
+#define ALL_KINDS (LINK_KINDS | DEVICE_KINDS | DISK_KINDS)
 #define LASTING_KINDS (ALL_KINDS & ~(KIND(RESTORE) | KIND(PORT_UP) | KIND(QP_ERROR) | KIND(FATAL)))
 
 #define SHORTEST_PERIOD (100 * VB_US)
@@ -24,6 +27,9 @@ static const char *const class_names[VB_CLASS_COUNT + 1] = {
 };
 
 static const char *const direction_names[] = { "both", "up", "down", NULL };
+
+static const char *const command_names[] = { "any",	     "read",	   "write", "flush",
+					     "write-zeroes", "deallocate", NULL };
 
 /* The verbs that ask whether they must fail. */
 static const char *const verbs[] = { "ibv_alloc_pd",
@@ -216,12 +222,13 @@ static bool read_qpn(struct parser *parser, const char *text)
 	return true;
 }
 
-static bool read_fatal(struct parser *parser, const char *text)
+static bool read_all(struct parser *parser, const char *text)
 {
 	return !*text || vb_same_name(text, "all") || vb_same_name(text, "true") ||
 	       vb_same_name(text, "yes") ||
 	       vb_complain(parser->complaint,
-			   "'%.40s' is not 'all' (choose victims with host, program or pid)", text);
+			   "'%.40s' is not 'all' (choose victims with details such as host or pid)",
+			   text);
 }
 
 static bool read_verb(struct parser *parser, const char *text)
@@ -272,6 +279,40 @@ static bool read_pid(struct parser *parser, const char *text)
 	return ok;
 }
 
+static bool read_disk_status(struct parser *parser, const char *text)
+{
+	return vb_read_disk_status(text, &parser->fault->disk.status, parser->complaint);
+}
+
+static bool read_command(struct parser *parser, const char *text)
+{
+	unsigned command = VB_DISK_ANY;
+	bool ok = vb_same_name(text, "all") ||
+		  vb_read_choice(text, command_names, &command, parser->complaint);
+
+	parser->fault->disk.command = (uint8_t)command;
+	return ok;
+}
+
+static bool read_hang(struct parser *parser, const char *text)
+{
+	return !*text || read_command(parser, text);
+}
+
+static bool read_blocks(struct parser *parser, const char *text)
+{
+	return vb_read_blocks(text, &parser->fault->disk, parser->complaint);
+}
+
+static bool read_namespace(struct parser *parser, const char *text)
+{
+	uint64_t nsid = 0;
+	bool ok = vb_read_number(text, 1, UINT32_MAX - 1, &nsid, parser->complaint);
+
+	parser->fault->disk.nsid = (uint32_t)nsid;
+	return ok;
+}
+
 struct key {
 	const char *name;
 	unsigned kinds; /* that it names, or that it is a detail of */
@@ -293,8 +334,13 @@ static const struct key actions[] = {
 	{ "drop", KIND(DROP), read_class },
 	{ "port", KIND(PORT_DOWN) | KIND(PORT_UP), read_port },
 	{ "qp-error", KIND(QP_ERROR), read_qpn },
-	{ "fatal", KIND(FATAL), read_fatal },
+	{ "fatal", KIND(FATAL), read_all },
 	{ "fail", KIND(FAIL), read_verb },
+	{ "disk-error", KIND(DISK_ERROR), read_disk_status },
+	{ "disk-delay", KIND(DISK_DELAY), read_delay },
+	{ "disk-hang", KIND(DISK_HANG), read_hang },
+	{ "disk-reset", KIND(DISK_RESET), read_all },
+	{ "power-cut", KIND(POWER_CUT), read_all },
 };
 
 static const struct key details[] = {
@@ -310,12 +356,15 @@ static const struct key details[] = {
 	{ "by", KIND(REORDER), read_delay },
 	{ "buffer", KIND(RATE), read_buffer },
 	{ "ecn", KIND(RATE), read_ecn },
-	{ "nth", KIND(DROP) | KIND(FAIL), read_nth },
-	{ "count", KIND(DROP) | KIND(FAIL), read_count },
+	{ "nth", COUNTING_KINDS, read_nth },
+	{ "count", COUNTING_KINDS, read_count },
 	{ "errno", KIND(FAIL), read_errno },
-	{ "host", DEVICE_KINDS, read_host },
+	{ "host", DEVICE_KINDS | DISK_KINDS, read_host },
 	{ "program", PROCESS_KINDS, read_program },
-	{ "pid", PROCESS_KINDS, read_pid },
+	{ "pid", PROCESS_KINDS | DISK_KINDS, read_pid },
+	{ "command", DISK_KINDS, read_command },
+	{ "blocks", DISK_KINDS, read_blocks },
+	{ "namespace", DISK_KINDS, read_namespace },
 };
 
 static const struct key *find_key(const struct key *keys, size_t count, const char *name)
@@ -428,6 +477,34 @@ static void set_defaults(struct vb_fault *fault)
 		fault->delay = 200 * VB_US;
 }
 
+static bool was_given(unsigned seen, const char *name)
+{
+	return seen & 1u << (find_key(details, VB_LEN(details), name) - details);
+}
+
+/* A bad block stays bad and a slow disk slow, unless the event counts commands. */
+static bool settle_disk_fault(struct vb_fault *fault, unsigned seen, struct vb_complaint *complaint)
+{
+	bool counts = was_given(seen, "nth") || was_given(seen, "count");
+	struct vb_disk_fault *disk = &fault->disk;
+
+	if (disk->has_blocks && disk->command == VB_DISK_FLUSH)
+		return vb_complain(complaint, "a flush has no blocks");
+	if (!(1u << fault->kind & RESET_KINDS)) {
+		if (!counts && (disk->has_blocks || fault->kind == VB_FAULT_DISK_DELAY))
+			fault->count = UINT64_MAX;
+		return true;
+	}
+	disk->timed = !counts && !disk->has_blocks && !was_given(seen, "command");
+	if (disk->timed && (fault->duration || disk->nsid))
+		return vb_complain(
+			complaint,
+			"'%s' takes an instant and strikes every namespace; '%s' only chooses "
+			"the commands that 'nth', 'command' or 'blocks' waits for",
+			vb_fault_name(fault), disk->nsid ? "namespace" : "for");
+	return true;
+}
+
 bool vb_fault_parse(struct vb_fault *fault, const struct vb_plan *plan, const struct vb_word *words,
 		    size_t count, size_t *culprit, struct vb_complaint *complaint)
 {
@@ -447,7 +524,7 @@ bool vb_fault_parse(struct vb_fault *fault, const struct vb_plan *plan, const st
 	*culprit = action;
 	if (fault->period && fault->duration >= fault->period)
 		return vb_complain(complaint, "'for' must be shorter than 'every'");
-	return true;
+	return !vb_fault_is_of_disk(fault) || settle_disk_fault(fault, seen, complaint);
 }
 
 VB_PRINTF(2, 3) static void append(struct vb_fault_text *out, const char *format, ...)
@@ -480,11 +557,34 @@ struct vb_fault_text vb_target_format(const struct vb_target *target)
 	return out;
 }
 
+static void format_disk_fault(struct vb_fault_text *out, const struct vb_fault *fault)
+{
+	const struct vb_disk_fault *disk = &fault->disk;
+
+	if (fault->kind == VB_FAULT_DISK_DELAY)
+		append(out, " %s", vb_format_duration(fault->delay).text);
+	else if (fault->kind == VB_FAULT_DISK_ERROR && vb_disk_status_name(disk->status))
+		append(out, " %s", vb_disk_status_name(disk->status));
+	else if (fault->kind == VB_FAULT_DISK_ERROR)
+		append(out, " 0x%x", disk->status);
+	else
+		append(out, " all");
+	if (disk->command)
+		append(out, ", command %s", command_names[disk->command]);
+	if (disk->nsid)
+		append(out, ", namespace %u", disk->nsid);
+	if (disk->has_blocks)
+		append(out, ", blocks %llu-%llu", (unsigned long long)disk->first_block,
+		       (unsigned long long)disk->last_block);
+}
+
 static void format_value(struct vb_fault_text *out, const struct vb_fault *fault)
 {
 	unsigned kind = 1u << fault->kind;
 
-	if (kind & (KIND(CUT) | KIND(FLAP) | KIND(RESTORE)))
+	if (kind & DISK_KINDS)
+		format_disk_fault(out, fault);
+	else if (kind & (KIND(CUT) | KIND(FLAP) | KIND(RESTORE)))
 		append(out, " %s", vb_target_format(&fault->target).text);
 	else if (kind & (KIND(DELAY) | KIND(JITTER)))
 		append(out, " %s", vb_format_duration(fault->delay).text);
@@ -520,7 +620,7 @@ static void format_amounts(struct vb_fault_text *out, const struct vb_fault *fau
 		if (fault->ecn_threshold != UINT64_MAX)
 			append(out, ", ecn %g KiB", (double)fault->ecn_threshold / 1024);
 	}
-	if (kind & (KIND(DROP) | KIND(FAIL))) {
+	if (kind & COUNTING_KINDS && !fault->disk.timed) {
 		append(out, ", nth %llu", (unsigned long long)fault->nth);
 		if (fault->count == UINT64_MAX)
 			append(out, ", count all");
@@ -541,8 +641,9 @@ struct vb_fault_text vb_fault_format(const struct vb_fault *fault)
 	append(&out, "%s", vb_fault_name(fault));
 	format_value(&out, fault);
 	format_amounts(&out, fault);
-	if (fault->target.scope != VB_SCOPE_ALL && kind & (IMPAIRMENTS | KIND(DROP) | DEVICE_KINDS))
-		append(&out, ", %s %s", kind & DEVICE_KINDS ? "host" : "link",
+	if (fault->target.scope != VB_SCOPE_ALL &&
+	    kind & (IMPAIRMENTS | KIND(DROP) | DEVICE_KINDS | DISK_KINDS))
+		append(&out, ", %s %s", kind & LINK_KINDS ? "link" : "host",
 		       vb_target_format(&fault->target).text);
 	if (fault->target.direction != VB_BOTH_WAYS)
 		append(&out, ", direction %s", direction_names[fault->target.direction]);

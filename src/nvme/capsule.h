@@ -16,7 +16,28 @@
 /* A status with its type, from libnvme's codes. Generic ones need no wrapping. */
 #define VB_NVME_SPECIFIC(code) (NVME_SCT_CMD_SPECIFIC << NVME_SCT_SHIFT | (code))
 #define VB_NVME_MEDIA(code) (NVME_SCT_MEDIA << NVME_SCT_SHIFT | (code))
+#define VB_NVME_PATH(code) (NVME_SCT_PATH << NVME_SCT_SHIFT | (code))
 #define VB_NVME_STATUS_MASK 0x7ff
+
+/* libnvme's NVME_SET works in 32 bits from its version 1.7 on, and CAP has 64. */
+#define VB_NVME_CAP(value, field) ((uint64_t)(value) << NVME_CAP_##field##_SHIFT)
+
+/* The sizes of queue entries, as powers of two. */
+#define VB_NVME_SQE_SHIFT 6
+#define VB_NVME_CQE_SHIFT 4
+
+/*
+ * Verbena's own admin command. It ends another controller of the same host, and completes once no
+ * command of that one can reach a disk any more. A controller that has it says so at the start of
+ * the vendor's part of Identify Controller.
+ */
+#define VB_NVME_ADMIN_FENCE 0xc0
+#define VB_NVME_VENDOR_SIGNATURE "Verbena"
+
+struct vb_nvme_vendor_data {
+	char signature[8];
+	__le64 instance; /* random, since a controller's identifier is soon used again */
+};
 
 /* A descriptor's last byte: its type, then its subtype. */
 enum vb_nvme_sgl_kind {
@@ -73,6 +94,9 @@ struct vb_nvme_command {
 			__le16 last_dword_low, last_dword_high, specific;
 			__le64 offset;
 		} log;
+		struct {
+			__le64 instance;
+		} fence;
 	};
 };
 static_assert(sizeof(struct vb_nvme_command) == 64, "SQE wire size");
@@ -125,6 +149,11 @@ enum vb_nvme_cm_status {
 static inline uint16_t vb_nvme_completion_status(const struct vb_nvme_completion *completion)
 {
 	return (le16toh(completion->status) >> 1) & VB_NVME_STATUS_MASK;
+}
+
+static inline bool vb_nvme_status_is_of_path(uint16_t status)
+{
+	return (status & VB_NVME_STATUS_MASK) >> NVME_SCT_SHIFT == NVME_SCT_PATH;
 }
 
 static inline struct vb_nvme_sgl vb_nvme_sgl_keyed(uint64_t address, uint32_t length, uint32_t key)

@@ -90,6 +90,63 @@ int vb_nvme_endpoint_parse(struct vb_nvme_endpoint *endpoint, const char *text)
 	return err ? vb_fail(err, "cannot use '%s'", host) : 0;
 }
 
+int vb_nvme_endpoints_parse(struct vb_nvme_endpoint endpoints[VB_NVME_MAX_PATHS], const char *text)
+{
+	for (int count = 0; count < VB_NVME_MAX_PATHS; text++) {
+		char one[NI_MAXHOST];
+		int length, err;
+
+		text += strspn(text, " ");
+		length = (int)strcspn(text, ",");
+		snprintf(one, sizeof(one), "%.*s", length, text);
+		err = vb_nvme_endpoint_parse(&endpoints[count], one);
+		if (err)
+			return err;
+		for (int i = 0; i < count; i++) {
+			if (vb_nvme_endpoint_equal(&endpoints[i], &endpoints[count])) {
+				vb_warn("%s is given twice", endpoints[i].text);
+				return -EINVAL;
+			}
+		}
+		count++;
+		text += length;
+		if (!*text)
+			return count;
+	}
+	vb_warn("there can be at most %d addresses", VB_NVME_MAX_PATHS);
+	return -EINVAL;
+}
+
+const char *vb_nvme_cm_status_text(unsigned status)
+{
+	static const char *const reasons[] = {
+		[VB_NVME_CM_INVALID_LENGTH] = "invalid private data length",
+		[VB_NVME_CM_INVALID_FORMAT] = "invalid record format",
+		[VB_NVME_CM_INVALID_QID] = "invalid queue ID",
+		[VB_NVME_CM_INVALID_SEND_SIZE] = "invalid send queue size",
+		[VB_NVME_CM_INVALID_RECEIVE_SIZE] = "invalid receive queue size",
+		[VB_NVME_CM_NO_RESOURCES] = "no resources",
+		[VB_NVME_CM_INVALID_IRD] = "invalid IRD",
+		[VB_NVME_CM_INVALID_ORD] = "invalid ORD",
+		[VB_NVME_CM_INVALID_CONTROLLER] = "invalid controller ID",
+	};
+
+	return status < VB_LEN(reasons) ? reasons[status] : NULL;
+}
+
+const char *vb_nvme_ana_state_name(unsigned state)
+{
+	static const char *const names[] = {
+		[NVME_ANA_STATE_OPTIMIZED] = "optimized",
+		[NVME_ANA_STATE_NONOPTIMIZED] = "non-optimized",
+		[NVME_ANA_STATE_INACCESSIBLE] = "inaccessible",
+		[NVME_ANA_STATE_PERSISTENT_LOSS] = "persistent-loss",
+		[NVME_ANA_STATE_CHANGE] = "change",
+	};
+
+	return state < VB_LEN(names) ? names[state] : NULL;
+}
+
 static bool is_control(char c)
 {
 	return (unsigned char)c < ' ' || c == 0x7f;
@@ -99,7 +156,7 @@ bool vb_nvme_nqn_valid(const char *nqn)
 {
 	size_t length = strnlen(nqn, VB_NVME_MAX_NQN + 1);
 
-	if (length <= 4 || length > VB_NVME_MAX_NQN || strncmp(nqn, "nqn.", 4) != 0)
+	if (length == 0 || length > VB_NVME_MAX_NQN)
 		return false;
 	while (length--) {
 		if (is_control(nqn[length]))
@@ -112,10 +169,9 @@ int vb_nvme_nqn_check(const char *nqn, const char *role)
 {
 	if (vb_nvme_nqn_valid(nqn))
 		return 0;
-	vb_warn("the %s '%.240s' is no NQN: one reads like nqn.2026-01.com.example:name, in at "
-		"most "
-		"%d bytes",
-		role, nqn, VB_NVME_MAX_NQN);
+	vb_warn("the %s is no NQN: one has 1 to %d printable bytes, and usually reads like "
+		"nqn.2026-01.com.example:name",
+		role, VB_NVME_MAX_NQN);
 	return -EINVAL;
 }
 

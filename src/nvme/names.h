@@ -6,6 +6,7 @@
 
 #define VB_NVME_PORT 4420
 #define VB_NVME_MAX_NQN 223
+#define VB_NVME_MAX_PATHS 8
 
 struct vb_nvme_endpoint {
 	struct sockaddr_storage socket;
@@ -20,7 +21,22 @@ int vb_nvme_endpoint_parse(struct vb_nvme_endpoint *endpoint, const char *text);
 /* False for families other than IPv4 and IPv6. */
 bool vb_nvme_endpoint_set(struct vb_nvme_endpoint *endpoint, const struct sockaddr *from);
 
-/* Whether `nqn` starts with "nqn.", ends within 223 bytes and has no control character. */
+static inline bool vb_nvme_endpoint_equal(const struct vb_nvme_endpoint *a,
+					  const struct vb_nvme_endpoint *b)
+{
+	return vb_addr_equal(&a->addr, &b->addr) && a->port == b->port;
+}
+
+/* Reads endpoints that commas separate. Returns their number, or an error as above. */
+int vb_nvme_endpoints_parse(struct vb_nvme_endpoint endpoints[VB_NVME_MAX_PATHS], const char *text);
+
+/* NULL for what is no reason to refuse a queue. */
+const char *vb_nvme_cm_status_text(unsigned status);
+
+/* "optimized", "non-optimized" and so on; NULL for what is no enum nvme_ana_state. */
+const char *vb_nvme_ana_state_name(unsigned state);
+
+/* Whether `nqn` has 1 to 223 bytes and no control character. As in Linux, any form will do. */
 bool vb_nvme_nqn_valid(const char *nqn);
 
 /* Returns 0, or -EINVAL after a message that calls the name `role`. */

@@ -1,7 +1,9 @@
 #include "nvme/rdma.h"
 
 #include "util/log.h"
+#include "util/memfd.h"
 #include "util/spin.h"
+#include "util/std_fds.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,13 +17,30 @@
 int vb_nvme_region_map(struct vb_nvme_region *region, size_t size)
 {
 	void *base;
+	int fd, err;
 
 	size = vb_align_up(size, (uint64_t)sysconf(_SC_PAGESIZE));
-	base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	if (base == MAP_FAILED)
-		return vb_negative_errno(errno);
-	*region = (struct vb_nvme_region){ .base = base, .size = size };
-	return 0;
+	vb_std_fds_reserve();
+	/* 'ulimit -f' limits a memfd too. */
+	fd = vb_memfd_create("verbena-nvme", size);
+	base = mmap(NULL, size, PROT_READ | PROT_WRITE,
+		    fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED, VB_MAX(fd, -1), 0);
+	if (base != MAP_FAILED) {
+		*region =
+			(struct vb_nvme_region){ .base = base, .size = size, .fd = VB_MAX(fd, -1) };
+		return 0;
+	}
+	err = vb_negative_errno(errno);
+	if (fd >= 0)
+		close(fd);
+	return err;
+}
+
+struct vb_nvme_region vb_nvme_region_borrow(const struct vb_nvme_region *lender)
+{
+	return (struct vb_nvme_region){ .base = lender->base,
+					.size = lender->size,
+					.borrowed = true };
 }
 
 int vb_nvme_region_register(struct vb_nvme_region *region, struct ibv_pd *pd, int access)
@@ -40,8 +59,11 @@ void vb_nvme_region_deregister(struct vb_nvme_region *region)
 void vb_nvme_region_free(struct vb_nvme_region *region)
 {
 	vb_nvme_region_deregister(region);
-	if (region->base)
+	if (region->base && !region->borrowed) {
 		munmap(region->base, region->size);
+		if (region->fd >= 0)
+			close(region->fd);
+	}
 	region->base = NULL;
 }
 
@@ -112,10 +134,22 @@ int vb_nvme_qp_clear(struct vb_nvme_qp *qp)
 	return errno == EAGAIN || errno == EINTR ? 0 : vb_negative_errno(errno);
 }
 
+int vb_nvme_poll_until(struct pollfd *fds, size_t count, vb_time deadline)
+{
+	vb_time left = deadline - vb_now();
+	struct timespec timeout = { 0 };
+
+	if (left > 0)
+		timeout = (struct timespec){ left / VB_SECOND, left % VB_SECOND };
+	return ppoll(fds, count, deadline == VB_NEVER ? NULL : &timeout, NULL);
+}
+
 struct rdma_event_channel *vb_nvme_events_open(void)
 {
-	struct rdma_event_channel *channel = rdma_create_event_channel();
+	struct rdma_event_channel *channel;
 
+	vb_std_fds_reserve();
+	channel = rdma_create_event_channel();
 	if (channel && set_nonblocking(channel->fd) < 0) {
 		rdma_destroy_event_channel(channel);
 		return NULL;

@@ -4,20 +4,29 @@
 #include "util/base.h"
 #include "util/clock.h"
 
+#include <poll.h>
 #include <rdma/rdma_cma.h>
 
 /* Retries of every kind, at their most: 7 means without end for a receiver that is not ready. */
 #define VB_NVME_RETRIES 7
 
-/* Whole pages of zeroed memory, which may be registered with one device after another. */
+/*
+ * Whole pages of zeroed memory, which may be registered with one device after another. They are
+ * those of a memfd that stays open: a software device can then map them into its peers, and need
+ * not move them from under io_uring.
+ */
 struct vb_nvme_region {
 	uint8_t *base;
 	size_t size;
+	int fd;	       /* -1 for private memory */
+	bool borrowed; /* the pages are another region's */
 	struct ibv_mr *mr;
 };
 
 int vb_nvme_region_map(struct vb_nvme_region *region, size_t size);
 int vb_nvme_region_register(struct vb_nvme_region *region, struct ibv_pd *pd, int access);
+/* The same pages, for another registration. `lender` must outlive it. */
+struct vb_nvme_region vb_nvme_region_borrow(const struct vb_nvme_region *lender);
 void vb_nvme_region_deregister(struct vb_nvme_region *region);
 void vb_nvme_region_free(struct vb_nvme_region *region);
 
@@ -46,6 +55,9 @@ int vb_nvme_qp_arm(struct vb_nvme_qp *qp);
 
 /* Empties the channel after a wake-up. */
 int vb_nvme_qp_clear(struct vb_nvme_qp *qp);
+
+/* As poll(2), until a time on the clock or VB_NEVER. */
+int vb_nvme_poll_until(struct pollfd *fds, size_t count, vb_time deadline);
 
 /* Returns a non-blocking channel, or NULL with errno set. */
 struct rdma_event_channel *vb_nvme_events_open(void);

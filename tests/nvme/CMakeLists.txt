@@ -5,7 +5,7 @@ vb_fuzz_test(nvme_capsule SOURCES fuzz_capsule.c LIBRARIES vb_nvme MAX_LENGTH 40
 
 add_library(nvme_rig STATIC rig.c)
 target_link_libraries(nvme_rig PUBLIC vb_nvme cmocka)
-foreach(name admin io faults kills)
+foreach(name admin io faults kills paths injected)
   add_executable(test_nvme_${name} ${name}.c)
   target_link_libraries(test_nvme_${name} PRIVATE nvme_rig)
   vb_test(nvme_${name} COMMAND ${here}/run.sh shm $<TARGET_FILE:test_nvme_${name}>
@@ -20,7 +20,9 @@ endforeach()
 add_executable(nvme_example example.c)
 target_link_libraries(nvme_example PRIVATE verbena-nvme)
 
-vb_test(nvme_command COMMAND ${here}/command.sh)
+foreach(name command operator failover nbd)
+  vb_test(nvme_${name} COMMAND ${here}/${name}.sh TIMEOUT 300)
+endforeach()
 vb_test(nvme_library COMMAND ${here}/library.sh)
 vb_test(nvme_disks COMMAND ${here}/disks.sh LABELS system)
 vb_test(nvme_linux_rxe COMMAND ${here}/linux.sh roce LABELS system TIMEOUT 600)

@@ -15,9 +15,7 @@ static enum vb_nvme_cm_status rejection_of(struct rig *rig, struct vb_nvme_cm_re
 	enum vb_nvme_cm_status status;
 	struct vb_nvme_link link;
 
-	assert_int_equal(
-		vb_nvme_link_open(&link, &rig->raw.path, &request, vb_now() + RIG_PATIENCE),
-		-ECONNREFUSED);
+	assert_int_equal(rig_dial(rig, &link, request), -ECONNREFUSED);
 	status = link.rejection;
 	vb_nvme_link_close(&link);
 	return status;
@@ -192,8 +190,12 @@ static void reset_and_shutdown_follow_cc(void **state)
 {
 	struct rig *rig = *state;
 	uint64_t cc = get_property(rig, NVME_REG_CC);
+	const uint32_t spoilers[] = { NVME_SET(3, CC_MPS), NVME_SET(1, CC_IOSQES),
+				      NVME_SET(6, CC_IOSQES), NVME_SET(1, CC_IOCQES) };
 
 	assert_int_equal(NVME_CAP_MQES(get_property(rig, NVME_REG_CAP)), 255);
+	/* The NVM command set is bit 37. */
+	assert_int_equal(get_property(rig, NVME_REG_CAP) >> 32, 0x20);
 	assert_int_equal(get_property(rig, NVME_REG_VS), 0x10400);
 	assert_int_equal(property(rig, nvme_fabrics_type_property_get, NVME_REG_AQA, 0),
 			 NVME_SC_INVALID_FIELD);
@@ -204,13 +206,15 @@ static void reset_and_shutdown_follow_cc(void **state)
 	set_cc(rig, 0);
 	assert_int_equal(get_property(rig, NVME_REG_CSTS), 0);
 	rig_await_close(&rig->raw.io);
-	set_cc(rig, cc | NVME_SET(3, CC_MPS));
-	assert_int_equal(get_property(rig, NVME_REG_CSTS), NVME_SET(1, CSTS_CFS));
-	set_cc(rig, 0);
+	for (size_t i = 0; i < VB_LEN(spoilers); i++) {
+		set_cc(rig, cc ^ spoilers[i]);
+		assert_int_equal(get_property(rig, NVME_REG_CSTS), NVME_SET(1, CSTS_CFS));
+		set_cc(rig, 0);
+	}
 	set_cc(rig, cc);
 	assert_int_equal(get_feature(rig, NVME_FEAT_FID_VOLATILE_WC), 0);
 	assert_int_equal(rig_result(rig), 1);
-	assert_int_equal(vb_nvme_session_open_io(&rig->raw, 4), 0);
+	assert_int_equal(rig_open_io(rig, 4), 0);
 	assert_int_equal(rig_io(rig, nvme_cmd_write, 1, 0, 1), 0);
 
 	set_cc(rig, cc | NVME_SET(NVME_CC_SHN_NORMAL, CC_SHN));
@@ -318,6 +322,27 @@ static void logs_tell_what_happened(void **state)
 			 VB_NVME_SPECIFIC(NVME_SC_INVALID_LOG_PAGE));
 }
 
+static void each_namespace_has_its_own_smart_log(void **state)
+{
+	struct rig *rig = *state;
+	const struct nvme_smart_log *health = (void *)rig->data;
+	struct vb_nvme_command command = {
+		.opcode = nvme_admin_get_log_page,
+		.log = { NVME_LOG_LID_SMART, .last_dword_low = htole16(sizeof(*health) / 4 - 1) },
+	};
+
+	assert_int_equal(rig_io(rig, nvme_cmd_write, 1, 0, 8), 0);
+	assert_int_equal(rig_io(rig, nvme_cmd_read, 2, 0, 8), 0);
+	for (uint32_t nsid = 0; nsid <= 2; nsid++) {
+		command.nsid = htole32(nsid);
+		assert_int_equal(rig_admin(rig, command, sizeof(*health)), 0);
+		assert_int_equal(health->host_writes[0], nsid != 2);
+		assert_int_equal(health->host_reads[0], nsid != 1);
+	}
+	command.nsid = htole32(3);
+	assert_int_equal(rig_admin(rig, command, sizeof(*health)), NVME_SC_INVALID_NS);
+}
+
 static void request_event(struct rig *rig, uint16_t id)
 {
 	rig_send(rig, &rig->raw.admin,
@@ -381,6 +406,7 @@ int main(void)
 		RIG_OPEN_TEST(identify_describes_the_disks),
 		RIG_OPEN_TEST(features_keep_what_is_set),
 		RIG_OPEN_TEST(logs_tell_what_happened),
+		RIG_OPEN_TEST(each_namespace_has_its_own_smart_log),
 		RIG_OPEN_TEST(a_grown_file_is_announced_once),
 		RIG_OPEN_TEST(event_requests_are_limited_and_can_be_aborted),
 	};

@@ -23,7 +23,13 @@ refused 2 "unknown option '--port'" serve a.img --port 1
 refused 2 'needs --allow-host NQN or --allow-any-host' serve a.img --listen 0.0.0.0:4420
 refused 2 'needs --allow-host' serve a.img --listen '[::1]'
 refused 2 contradict serve a.img --allow-any-host --allow-host "$nqn"
-refused 2 "'disk' is no NQN" serve a.img --nqn disk
+refused 2 'is no NQN' serve a.img --nqn $'a\tb'
+refused 2 '127.0.0.1:4420 is given twice' serve a.img --listen 127.0.0.1 --listen localhost:4420
+refused 2 'at most 8 addresses' serve a.img --listen=127.0.0.1:{1..9}
+refused 2 '--block-size must be' serve a.img --block-size 1000
+refused 2 '--io-timeout must be' perf 127.0.0.1 --io-timeout 0
+refused 2 'the state must be' ana 127.0.0.1 sleepy
+refused 2 '--unix PATH must' nbd 127.0.0.1
 refused 2 'port from 1 to 65535' serve a.img --listen 127.0.0.1:70000
 refused 2 "'4421' is a port without an address" serve a.img --listen 4421 --allow-any-host
 refused 2 "'--netdev' here: it belongs to 'verbena run'" serve a.img --netdev lo
@@ -34,7 +40,7 @@ refused 2 '--rw must be' perf 127.0.0.1 --rw sideways
 refused 2 '--bs must be a multiple of 512' perf 127.0.0.1 --bs 1000
 refused 2 '--depth must be' perf 127.0.0.1 --depth 0
 refused 2 '--time must be' perf 127.0.0.1 --time soon
-for name in serve discover identify read write perf; do
+for name in serve ana discover identify read write nbd perf; do
 	[[ $("${nvme[@]}" "$name" --help) == "Usage: verbena nvme $name"* ]] || fail "no help for $name"
 done
 

@@ -82,7 +82,7 @@ static void nothing_is_acknowledged_as_safe_if_syncing_fails(void **state)
 
 	assert_int_equal(rig_set_feature(rig, NVME_FEAT_FID_VOLATILE_WC, 0), WRITE_FAULT);
 	assert_int_equal(rig_io(rig, nvme_cmd_write, 1, 0, 8), WRITE_FAULT);
-	assert_int_equal(vb_nvme_session_shut_down(&rig->raw), -EREMOTEIO);
+	assert_int_equal(rig_shut_down(rig), -EREMOTEIO);
 	assert_int_equal(rig_stop(rig, SIGTERM), 1);
 }
 
@@ -110,7 +110,7 @@ static void fua_and_flush_leave_no_dirty_page(void **state)
 	assert_int_equal(rig_io(rig, nvme_cmd_flush, RIG_ON_DISK, 0, 1), 0);
 	assert_int_equal(unsynced_pages(rig->paths[0]), 0);
 	assert_int_equal(rig_io(rig, nvme_cmd_write, RIG_ON_DISK, 0, 8), 0);
-	assert_int_equal(vb_nvme_session_shut_down(&rig->raw), 0);
+	assert_int_equal(rig_shut_down(rig), 0);
 	assert_int_equal(unsynced_pages(rig->paths[0]), 0);
 }
 

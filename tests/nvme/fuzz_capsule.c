@@ -17,6 +17,7 @@
 #define NQN "nqn.2026-01.com.example:fuzz"
 #define DISK_SIZE (256 << 10)
 #define QUEUES 4
+#define CC_ENABLED 0x460001
 
 enum choice {
 	QUEUE_BITS = 3,
@@ -65,6 +66,7 @@ static void renew(size_t index)
 	queues[index] = (struct vb_nvme_sq){ .subsystem = &subsystem,
 					     .qid = qids[index],
 					     .capacity = VB_NVME_ADMIN_DEPTH,
+					     .port = subsystem.ports,
 					     .close = close_queue,
 					     .release = release };
 }
@@ -77,10 +79,10 @@ static enum vb_nvme_next execute(struct vb_nvme_request *request)
 	while (next == VB_NVME_USE_DISK) {
 		const struct vb_nvme_disk_op *op = &request->op;
 
-		require(op->verb == VB_NVME_DISK_SYNC ||
+		require(vb_nvme_disk_op_syncs(op) ||
 			(op->offset <= DISK_SIZE && op->length <= DISK_SIZE - op->offset));
 		/* A sync takes long, and has nothing to do with the input. */
-		if (op->verb == VB_NVME_DISK_SYNC)
+		if (vb_nvme_disk_op_syncs(op))
 			request->op.result = 0;
 		else
 			vb_nvme_engine_start(&engine, &request->op);
@@ -147,7 +149,7 @@ static void bring_up(size_t index)
 	command = (struct vb_nvme_command){
 		.opcode = nvme_admin_fabrics,
 		.flags = VB_NVME_FLAGS_SGL,
-		.property = { .offset = htole32(NVME_REG_CC), .value = htole64(1) },
+		.property = { .offset = htole32(NVME_REG_CC), .value = htole64(CC_ENABLED) },
 	};
 	require(qids[index] || serve(&queues[index], &command, &data, 0) == 0);
 }
@@ -203,9 +205,12 @@ static void feed(uint8_t choices, struct vb_nvme_command *command, const uint8_t
 static void open_subsystem(void)
 {
 	char *paths[] = { path };
-	const struct vb_nvme_target_config config = { .nqn = NQN, .paths = paths, .path_count = 1 };
+	const struct vb_nvme_target_config config = {
+		.nqn = NQN, .paths = paths, .path_count = 1, .listen_count = 1
+	};
 	int fd = mkstemp(path);
 
+	setenv("VERBENA_LOG", "off", 0);
 	require(fd >= 0 && ftruncate(fd, DISK_SIZE) == 0);
 	require(vb_nvme_subsystem_open(&subsystem, &config) == 0);
 	unlink(path);

@@ -4,8 +4,9 @@
 source "$(dirname "${BASH_SOURCE[0]}")/../lib/lib.sh"
 need jq
 
-# The command, as the tests run it.
+# The commands, as the tests run them.
 nvme=("$verbena" nvme)
+verbena_command=("$verbena")
 
 has_started() {
 	is_running "$1" || fail "the target ended before it listened"
@@ -37,4 +38,28 @@ holds() {
 	local document
 	document=$("${nvme[@]}" "${@:2}" --json) || fail "nvme ${*:2} failed"
 	jq -e "$1" <<<"$document" >/dev/null || fail "nvme ${*:2}: '$1' is false for $document"
+}
+
+nbd_has_started() {
+	is_running "$1" || fail "the NBD server ended before it listened"
+	grep -q '^Serving' "$tmp/nbd.log"
+}
+
+# serve_nbd ARG...: starts `verbena nvme nbd`, and sets $nbd to its process and $uri to its export.
+serve_nbd() {
+	spawn nbd "${nvme[@]}" nbd "$@" --unix "$tmp/nbd.socket"
+	nbd=$pid
+	# shellcheck disable=SC2034 # for the caller
+	uri="nbd+unix:///?socket=$tmp/nbd.socket"
+	wait_until nbd_has_started "$nbd"
+}
+
+stop_nbd() {
+	kill -TERM "$nbd"
+	finish "$nbd" || fail "the NBD server did not stop cleanly"
+}
+
+# target_has JQ_CONDITION: it is true of the one target that `verbena stat --json` lists.
+target_has() {
+	"${verbena_command[@]}" stat --json | jq -e ".nvme_targets | length == 1 and (.[0] | $1)" >/dev/null
 }

@@ -1,5 +1,6 @@
 /* Names, identities and the buffer pool, which need no device. */
-#include "nvme/target/pool.h"
+#include "nvme/names.h"
+#include "nvme/pool.h"
 #include "util/random.h"
 
 #include <errno.h>
@@ -48,14 +49,14 @@ static void endpoints_are_read_as_people_write_them(void **state VB_UNUSED)
 
 static void an_nqn_is_short_and_printable(void **state VB_UNUSED)
 {
-	char name[NVME_NQN_LENGTH] = "nqn.";
+	char name[NVME_NQN_LENGTH] = "";
 
 	assert_false(vb_nvme_nqn_valid(name));
-	memset(name + 4, 'x', 219);
+	memset(name, 'x', 223);
 	assert_true(vb_nvme_nqn_valid(name));
 	name[223] = 'x';
 	assert_false(vb_nvme_nqn_valid(name));
-	assert_false(vb_nvme_nqn_valid("disk"));
+	assert_true(vb_nvme_nqn_valid("testnqn"));
 	assert_false(vb_nvme_nqn_valid("nqn.a\033[2J"));
 	vb_nvme_default_host_nqn(name);
 	assert_true(vb_nvme_nqn_valid(name));

@@ -22,7 +22,9 @@ int rig_make(void **state)
 	if (!rig || !folders[0] || !folders[1])
 		return -1;
 	snprintf(rig->address, sizeof(rig->address), "%s:%u", address ? address : "127.0.0.1",
-		 VB_NVME_PORT + count++);
+		 VB_NVME_PORT + count);
+	snprintf(rig->other_address, sizeof(rig->other_address), "%s:%u",
+		 address ? address : "127.0.0.1", VB_NVME_PORT + 1000 + count++);
 	for (size_t i = 0; i < VB_LEN(folders); i++) {
 		int fd;
 
@@ -51,6 +53,7 @@ int rig_free(void **state)
 
 	vb_nvme_disconnect(rig->host);
 	vb_nvme_session_fini(&rig->raw);
+	vb_nvme_region_free(&rig->memory);
 	status = rig->pid ? rig_stop(rig, SIGTERM) : 0;
 	free(rig);
 	return status;
@@ -84,7 +87,7 @@ static void become_target(const struct rig *rig, int output)
 	refuse_calls(rig->refusals);
 	execl(verbena, verbena, "nvme", "serve", rig->paths[0], rig->paths[1], "--nqn", RIG_NQN,
 	      "--listen", rig->address, names_hosts ? "--allow-host=nqn.other" : "--allow-any-host",
-	      rig->options[0], rig->options[1], rig->options[2], NULL);
+	      rig->options[0], rig->options[1], rig->options[2], rig->options[3], NULL);
 	_exit(127);
 }
 
@@ -131,16 +134,34 @@ struct vb_nvme_options rig_options(const struct rig *rig)
 void rig_init(struct rig *rig)
 {
 	struct vb_nvme_options options = rig_options(rig);
+	struct vb_nvme_endpoint target;
 
 	vb_nvme_session_fini(&rig->raw);
-	assert_int_equal(vb_nvme_session_init(&rig->raw, &options, RIG_NQN, RIG_BUFFER_SIZE), 0);
+	vb_nvme_region_free(&rig->memory);
+	assert_int_equal(vb_nvme_endpoint_parse(&target, rig->address), 0);
+	assert_int_equal(vb_nvme_region_map(&rig->memory, RIG_BUFFER_SIZE + VB_NVME_SESSION_PAGE),
+			 0);
+	assert_int_equal(vb_nvme_session_init(&rig->raw, &options, RIG_NQN, &target, &rig->memory,
+					      RIG_BUFFER_SIZE),
+			 0);
 	rig->data = rig->raw.path.memory.base;
+}
+
+int rig_open_io(struct rig *rig, uint32_t depth)
+{
+	return vb_nvme_session_finish(&rig->raw, vb_nvme_session_open_io(&rig->raw, depth));
+}
+
+int rig_shut_down(struct rig *rig)
+{
+	return vb_nvme_session_finish(&rig->raw, vb_nvme_session_shut_down(&rig->raw));
 }
 
 void rig_open(struct rig *rig)
 {
 	rig_init(rig);
-	if (vb_nvme_session_open(&rig->raw) || vb_nvme_session_open_io(&rig->raw, 32))
+	if (vb_nvme_session_finish(&rig->raw, vb_nvme_session_open(&rig->raw)) ||
+	    rig_open_io(rig, 32))
 		fail_msg("%s", rig->raw.path.error);
 }
 
@@ -151,11 +172,37 @@ void rig_connect(struct rig *rig, struct vb_nvme_options options)
 	rig->data = vb_nvme_buffer(rig->host);
 }
 
+static int sleep_on(struct vb_nvme_link *link)
+{
+	struct pollfd fds[VB_NVME_LINK_FDS];
+
+	vb_nvme_link_fds(link, fds);
+	assert_true(vb_nvme_poll_until(fds, VB_LEN(fds), vb_now() + RIG_PATIENCE) > 0);
+	return vb_nvme_link_wake(link, fds);
+}
+
+static int receive(struct vb_nvme_link *link, struct vb_nvme_completion *completion)
+{
+	int result;
+
+	while (!(result = vb_nvme_link_arm(link)) &&
+	       !(result = vb_nvme_link_poll(link, completion, 1)) && !(result = sleep_on(link)))
+		;
+	return VB_MIN(result, 0);
+}
+
+int rig_dial(struct rig *rig, struct vb_nvme_link *link, struct vb_nvme_cm_request request)
+{
+	int err = vb_nvme_link_start(link, &rig->raw.path, &request);
+
+	while (!err && link->state != VB_NVME_LINK_OPEN)
+		err = sleep_on(link);
+	return err;
+}
+
 void rig_link(struct rig *rig, struct vb_nvme_link *link, uint16_t qid)
 {
-	struct vb_nvme_cm_request request = vb_nvme_link_request(qid, VB_NVME_ADMIN_DEPTH - 1, 0);
-
-	if (vb_nvme_link_open(link, &rig->raw.path, &request, vb_now() + RIG_PATIENCE))
+	if (rig_dial(rig, link, vb_nvme_link_request(qid, VB_NVME_ADMIN_DEPTH - 1, 0)))
 		fail_msg("%s", rig->raw.path.error);
 }
 
@@ -173,7 +220,7 @@ void rig_send(struct rig *rig, struct vb_nvme_link *link, struct vb_nvme_command
 
 uint16_t rig_receive(struct rig *rig, struct vb_nvme_link *link)
 {
-	if (vb_nvme_link_receive(link, &rig->last, vb_now() + RIG_PATIENCE))
+	if (receive(link, &rig->last))
 		fail_msg("%s", link->path->error);
 	return vb_nvme_completion_status(&rig->last);
 }
@@ -199,8 +246,7 @@ void rig_await_close(struct vb_nvme_link *link)
 {
 	struct vb_nvme_completion completion;
 
-	assert_int_equal(vb_nvme_link_receive(link, &completion, vb_now() + RIG_PATIENCE),
-			 -ECONNRESET);
+	assert_int_equal(receive(link, &completion), -ECONNRESET);
 	vb_nvme_link_close(link);
 }
 
@@ -270,6 +316,18 @@ void rig_check_file(const struct rig *rig, uint32_t nsid, uint64_t lba, const vo
 	if (memcmp(found, data ? data : zeroes, size) != 0)
 		fail_msg("namespace %u has wrong data in %zu bytes at block %u", nsid, size,
 			 (unsigned)lba);
+}
+
+void rig_verbena(const char *format, ...)
+{
+	char line[512] = "\"$VB_BUILD/verbena\" ";
+	size_t used = strlen(line);
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(line + used, sizeof(line) - used, format, args);
+	va_end(args);
+	assert_int_equal(system(line), 0);
 }
 
 long rig_status(const struct rig *rig, const char *name)

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "nvme/host/session.h"
+#include "nvme/host/operations.h"
 #include "util/random.h"
 
 #include <limits.h>
@@ -34,10 +34,12 @@ struct rig_refusal {
 struct rig {
 	char paths[2][PATH_MAX];
 	char address[64];
-	const char *options[3]; /* more of them for the target */
+	char other_address[64]; /* for a test that gives the target a second --listen */
+	const char *options[4]; /* more of them for the target */
 	struct rig_refusal refusals[4];
 	pid_t pid;
 
+	struct vb_nvme_region memory; /* of `raw` */
 	struct vb_nvme_session raw;
 	struct vb_nvme_host *host;
 	uint8_t *data; /* the buffer of whichever was connected last */
@@ -63,10 +65,14 @@ struct vb_nvme_options rig_options(const struct rig *rig);
 void rig_init(struct rig *rig);
 /* Connects `raw`, with an I/O queue. */
 void rig_open(struct rig *rig);
+/* Each runs an operation of `raw` to its end, and returns its result. */
+int rig_open_io(struct rig *rig, uint32_t depth);
+int rig_shut_down(struct rig *rig);
 /* Connects `host`. */
 void rig_connect(struct rig *rig, struct vb_nvme_options options);
 
-/* Opens an RDMA connection, and sends nothing on it. */
+/* Each opens an RDMA connection, and sends nothing on it. The first returns a negative errno. */
+int rig_dial(struct rig *rig, struct vb_nvme_link *link, struct vb_nvme_cm_request request);
 void rig_link(struct rig *rig, struct vb_nvme_link *link, uint16_t qid);
 
 /* Unless the command has a descriptor, it gets a keyed one for `length` bytes of `data`. */
@@ -95,6 +101,9 @@ void rig_fill(void *data, size_t size, uint64_t seed);
 /* Compares the backing file with `data`, or with zeroes if that is NULL. */
 void rig_check_file(const struct rig *rig, uint32_t nsid, uint64_t lba, const void *data,
 		    size_t size);
+
+/* Runs `verbena` with these words, which a shell splits. */
+void rig_verbena(const char *format, ...) VB_PRINTF(1, 2);
 
 /* A number from the target's /proc/PID/status, such as "Threads". */
 long rig_status(const struct rig *rig, const char *name);

@@ -4,6 +4,7 @@
 #include "util/units.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #define KIB 1024.0
@@ -57,15 +58,23 @@ uint32_t vb_nvme_count_option(const struct vb_nvme_line *line, const char *name,
 	return (uint32_t)count;
 }
 
-static int32_t reconnect_option(const struct vb_nvme_line *line)
+/* In milliseconds, which must be at least `least`. */
+static int32_t duration_option(const struct vb_nvme_line *line, const char *name, int32_t least)
 {
 	vb_time duration;
 
-	if (!vb_parse_duration(optarg, &duration))
+	if (!vb_parse_duration(optarg, &duration) || duration < least * VB_MS)
 		exit(vb_usage_error(line->usage->command,
-				    "--reconnect must be a duration, such as 30s, not '%s'",
-				    optarg));
-	return duration < VB_MS ? -1 : (int32_t)VB_MIN(duration / VB_MS, INT32_MAX);
+				    "%s must be a duration%s, such as 30s, not '%s'", name,
+				    least ? " of at least 1ms" : "", optarg));
+	return (int32_t)VB_MIN(duration / VB_MS, INT32_MAX);
+}
+
+static int32_t reconnect_option(const struct vb_nvme_line *line)
+{
+	int32_t milliseconds = duration_option(line, "--reconnect", 0);
+
+	return milliseconds ? milliseconds : -1;
 }
 
 int vb_nvme_client_option(struct vb_nvme_client *client, struct vb_nvme_line *line)
@@ -83,6 +92,11 @@ int vb_nvme_client_option(struct vb_nvme_client *client, struct vb_nvme_line *li
 			client->nsid = vb_nvme_count_option(line, "--namespace", NVME_NSID_ALL - 1);
 		else if (code == 'R')
 			client->options.reconnect_ms = reconnect_option(line);
+		else if (code == 'T')
+			client->options.io_timeout_ms =
+				(uint32_t)duration_option(line, "--io-timeout", 1);
+		else if (code == 'P')
+			client->options.flags |= VB_NVME_NO_DISCOVERED_PATHS;
 		else
 			return code;
 	}
@@ -93,8 +107,8 @@ int vb_nvme_client_prepare(struct vb_nvme_client *client, const struct vb_nvme_l
 {
 	const struct vb_nvme_options *options = &client->options;
 	const char *command = line->usage->command;
-	struct vb_nvme_endpoint endpoint;
-	int wanted = more ? 2 : 1;
+	struct vb_nvme_endpoint endpoints[VB_NVME_MAX_PATHS];
+	int wanted = more ? 2 : 1, count, status;
 
 	if (line->operand_count < wanted)
 		return vb_usage_error(command, "%s is missing",
@@ -102,11 +116,12 @@ int vb_nvme_client_prepare(struct vb_nvme_client *client, const struct vb_nvme_l
 	if (line->operand_count > wanted)
 		return vb_usage_error(command, "unexpected argument '%s'", line->argv[wanted + 1]);
 	client->options.address = line->argv[1];
-	if (vb_nvme_endpoint_parse(&endpoint, options->address) ||
-	    (options->nqn && vb_nvme_nqn_check(options->nqn, "subsystem name")) ||
+	count = vb_nvme_endpoints_parse(endpoints, options->address);
+	if (count < 0 || (options->nqn && vb_nvme_nqn_check(options->nqn, "subsystem name")) ||
 	    (options->host_nqn && vb_nvme_nqn_check(options->host_nqn, "host name")))
 		return VB_EXIT_USAGE;
-	return vb_nvme_need_device(&endpoint, false);
+	status = vb_nvme_need_device(endpoints, (unsigned)count, false);
+	return status ? status : vb_nvme_need_devices_for_paths(options);
 }
 
 int vb_nvme_client_connect(struct vb_nvme_client *client, bool to_write)
@@ -129,16 +144,22 @@ int vb_nvme_client_connect(struct vb_nvme_client *client, bool to_write)
 	return 1;
 }
 
+struct vb_nvme_failure_text vb_nvme_describe_failure(const struct vb_nvme_io *io)
+{
+	struct vb_nvme_failure_text out;
+	char what[48] = "flush";
+
+	if (io->op != VB_NVME_FLUSH)
+		snprintf(what, sizeof(what), "%s at block %" PRIu64,
+			 io->op == VB_NVME_READ ? "read" : "write", io->lba);
+	snprintf(out.text, sizeof(out.text), "cannot %s: %s (NVMe status 0x%x)", what,
+		 vb_nvme_status_text(io->status), io->status);
+	return out;
+}
+
 int vb_nvme_check_status(const struct vb_nvme_io *io)
 {
-	if (!io->status)
-		return 0;
-	if (io->op == VB_NVME_FLUSH)
-		vb_warn("cannot flush: %s (NVMe status 0x%x)", vb_nvme_status_text(io->status),
-			io->status);
-	else
-		vb_warn("cannot %s at block %" PRIu64 ": %s (NVMe status 0x%x)",
-			io->op == VB_NVME_READ ? "read" : "write", io->lba,
-			vb_nvme_status_text(io->status), io->status);
-	return 1;
+	if (io->status)
+		vb_warn("%s", vb_nvme_describe_failure(io).text);
+	return io->status != 0;
 }

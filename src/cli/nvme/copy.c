@@ -8,6 +8,8 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
+#include <signal.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -18,11 +20,13 @@
 #define UNKNOWN UINT64_MAX
 /* How often to tend the connection while a pipe keeps us waiting. */
 #define TEND_MS 500
+#define LAST_CALL_MS 50
 
 struct chunk {
 	struct vb_nvme_io io;
-	uint32_t length; /* bytes of the file; the last block may have more */
-	bool busy;
+	uint32_t length;   /* bytes of the file; the last block may have more */
+	uint64_t position; /* in the file */
+	bool busy;	   /* and so it stays if it fails */
 };
 
 struct copy {
@@ -32,9 +36,11 @@ struct copy {
 	bool is_stream;
 	uint64_t offset, length;    /* in the namespace */
 	uint64_t started, finished; /* bytes */
+	uint64_t saved;		    /* by a download, to the file */
 	uint32_t chunk_size;
 	struct chunk chunks[CHUNKS];
 	struct vb_progress progress;
+	char problem[512]; /* why the transfer stopped, unless the library has said it */
 };
 
 #define OFFSET_OPTION                                                                              \
@@ -46,8 +52,8 @@ struct copy {
 static const struct vb_usage read_usage = {
 	.command = "nvme read",
 	.help = "Usage: verbena nvme read ADDRESS[:PORT] FILE [OPTIONS]\n\n"
-		"Copy a namespace to FILE, or with '-' to standard output.\n\n" OFFSET_HELP
-		"  --length SIZE               how much to copy (default: all the "
+		"Copy a namespace to FILE, or with '-' to standard output.\n" VB_NVME_HELP_PATHS
+		"\n" OFFSET_HELP "  --length SIZE               how much to copy (default: all the "
 		"rest)\n" VB_NVME_IO_HELP,
 	.options = (const struct option[]){ OFFSET_OPTION,
 					    { "length", required_argument, NULL, 'l' },
@@ -60,15 +66,59 @@ static const struct vb_usage write_usage = {
 	.command = "nvme write",
 	.help = "Usage: verbena nvme write ADDRESS[:PORT] FILE [OPTIONS]\n\n"
 		"Copy FILE, or with '-' standard input, to a namespace, and flush it. The rest of\n"
-		"the namespace stays as it is.\n\n" OFFSET_HELP VB_NVME_IO_HELP,
+		"the namespace stays as it is.\n" VB_NVME_HELP_PATHS
+		"\n" OFFSET_HELP VB_NVME_IO_HELP,
 	.options = (const struct option[]){ OFFSET_OPTION, VB_NVME_IO_OPTIONS, { 0 } },
 	.takes_operands = true,
 };
+
+static volatile sig_atomic_t interruption; /* the signal */
+static struct vb_nvme_host *_Atomic interrupted_host;
+
+static void interrupt(int number)
+{
+	struct vb_nvme_host *host = vb_load(&interrupted_host);
+
+	interruption = number;
+	if (host)
+		vb_nvme_wake(host);
+}
+
+/* A second signal of the same kind ends the command at once. */
+static void catch_signals(struct vb_nvme_host *host)
+{
+	static const int numbers[] = { SIGINT, SIGTERM, SIGHUP };
+	const struct sigaction action = { .sa_handler = interrupt, .sa_flags = SA_RESETHAND };
+	struct sigaction old;
+
+	vb_store(&interrupted_host, host);
+	for (size_t i = 0; i < VB_LEN(numbers); i++) {
+		if (sigaction(numbers[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)
+			sigaction(numbers[i], &action, NULL);
+	}
+}
 
 static int file_failed(const struct copy *copy, const char *verb)
 {
 	vb_log_failure(errno, "cannot %s %s", verb, copy->path);
 	return 1;
+}
+
+/* Keeps the first reason, for the one line that also says how far the copy came. Returns 1. */
+VB_PRINTF(2, 3) static int give_up(struct copy *copy, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	if (!*copy->problem)
+		vsnprintf(copy->problem, sizeof(copy->problem), format, args);
+	va_end(args);
+	return 1;
+}
+
+static int check_status(struct copy *copy, const struct vb_nvme_io *io)
+{
+	return io->status ? give_up(copy, "%s", vb_nvme_describe_failure(io).text) : 0;
 }
 
 static int parse(struct copy *copy, const struct vb_usage *usage, int argc, char **argv)
@@ -136,6 +186,7 @@ static int start(struct copy *copy, struct chunk *chunk, enum vb_nvme_op op)
 	chunk->io.lba = (copy->offset + copy->started) / block_size;
 	chunk->io.blocks = (chunk->length + block_size - 1) / block_size;
 	chunk->io.context = chunk;
+	chunk->position = copy->started;
 	chunk->busy = true;
 	copy->started += chunk->length;
 	return vb_nvme_submit(copy->client.host, &chunk->io) != 0;
@@ -149,15 +200,12 @@ static int collect(struct copy *copy, int timeout_ms)
 	for (int i = 0; i < count; i++) {
 		struct chunk *chunk = done[i]->context;
 
-		if (done[i]->status) {
-			vb_progress_finish(&copy->progress);
-			return vb_nvme_check_status(done[i]);
-		}
 		chunk->busy = false;
+		chunk->failed = check_status(copy, done[i]);
 		copy->finished += chunk->length;
 	}
 	vb_progress_update(&copy->progress, copy->finished);
-	return count < 0;
+	return count < 0 || interruption || *copy->problem;
 }
 
 static int await_chunk(struct copy *copy, const struct chunk *chunk)
@@ -173,11 +221,11 @@ static int await_stream(struct copy *copy, short events)
 {
 	struct pollfd fd = { .fd = copy->fd, .events = events };
 
-	while (copy->is_stream && poll(&fd, 1, TEND_MS) == 0) {
+	while (copy->is_stream && !interruption && poll(&fd, 1, TEND_MS) <= 0) {
 		if (collect(copy, 0))
 			return 1;
 	}
-	return 0;
+	return interruption != 0;
 }
 
 static int save_chunk(struct copy *copy, const struct chunk *chunk)
@@ -189,8 +237,9 @@ static int save_chunk(struct copy *copy, const struct chunk *chunk)
 			return 1;
 		count = write(copy->fd, (uint8_t *)chunk->io.data + done, chunk->length - done);
 		if (count < 0 && errno != EINTR && errno != EAGAIN)
-			return file_failed(copy, "write");
+			return give_up(copy, "cannot write %s: %s", copy->path, strerror(errno));
 		done += (uint32_t)VB_MAX(count, 0);
+		copy->saved += (uint64_t)VB_MAX(count, 0);
 	}
 	return 0;
 }
@@ -224,7 +273,7 @@ static int load_chunk(struct copy *copy, struct chunk *chunk)
 		if (count == 0)
 			break;
 		if (count < 0 && errno != EINTR && errno != EAGAIN)
-			return file_failed(copy, "read");
+			return give_up(copy, "cannot read %s: %s", copy->path, strerror(errno));
 		chunk->length += (uint32_t)VB_MAX(count, 0);
 	}
 	return 0;
@@ -238,7 +287,7 @@ static int execute(struct copy *copy, struct vb_nvme_io io)
 			return 1;
 	}
 	io.nsid = copy->client.nsid;
-	return vb_nvme_execute(copy->client.host, &io) < 0 || vb_nvme_check_status(&io);
+	return vb_nvme_execute(copy->client.host, &io) < 0 || check_status(copy, &io);
 }
 
 /* A file that ends within a block leaves the rest of that block as it was. */
@@ -266,11 +315,11 @@ static int upload(struct copy *copy)
 		chunk = chunk_at(copy, number++);
 		if (await_chunk(copy, chunk) || load_chunk(copy, chunk))
 			return 1;
-		if (chunk->length > room(copy) - copy->started) {
-			vb_warn("%s does not fit: namespace %u has room for %" PRIu64 " bytes",
-				copy->path, copy->client.nsid, room(copy));
-			return 1;
-		}
+		if (chunk->length > room(copy) - copy->started)
+			return give_up(copy,
+				       "%s does not fit: namespace %u has room for %" PRIu64
+				       " bytes",
+				       copy->path, copy->client.nsid, room(copy));
 		if (chunk->length && (complete_last_block(copy, chunk) ||
 				      start(copy, chunk, VB_NVME_WRITE) || collect(copy, 0)))
 			return 1;
@@ -295,6 +344,47 @@ static int open_file(struct copy *copy, int flags, int standard_fd, struct stat 
 	return 0;
 }
 
+/* The bytes from the start that have all arrived. Those of an upload may not be flushed yet. */
+static uint64_t bytes_in_place(const struct copy *copy, bool uploading)
+{
+	uint64_t bytes = uploading ? copy->started : copy->saved;
+
+	for (size_t i = 0; uploading && i < CHUNKS; i++) {
+		if (copy->chunks[i].busy || copy->chunks[i].failed)
+			bytes = VB_MIN(bytes, copy->chunks[i].position);
+	}
+	return bytes;
+}
+
+static bool is_connected(const struct copy *copy)
+{
+	struct vb_nvme_path_info path = { 0 };
+
+	for (uint32_t i = 0; i < vb_nvme_get_info(copy->client.host)->path_count && !path.in_use;
+	     i++)
+		vb_nvme_get_path(copy->client.host, i, copy->client.nsid, &path);
+	return path.in_use;
+}
+
+static void say_how_far(struct copy *copy, bool uploading)
+{
+	char total[32] = "";
+	uint64_t bytes;
+
+	/* What is on its way may as well count, unless that takes a new connection. */
+	for (size_t i = 0;
+	     uploading && copy->finished < copy->started && i < CHUNKS && is_connected(copy); i++)
+		collect(copy, LAST_CALL_MS);
+	bytes = bytes_in_place(copy, uploading);
+	give_up(copy, interruption ? "interrupted" : "stopped");
+	if (copy->length != UNKNOWN)
+		snprintf(total, sizeof(total), " of %" PRIu64, copy->length);
+	vb_warn("%s; the first %" PRIu64 "%s bytes (%s) were copied, up to offset %" PRIu64
+		" of namespace %u",
+		copy->problem, bytes, total, vb_format_size(bytes).text, copy->offset + bytes,
+		copy->client.nsid);
+}
+
 static int run(struct copy *copy, const char *label, int (*transfer)(struct copy *copy))
 {
 	vb_time began = vb_now(), took;
@@ -302,9 +392,12 @@ static int run(struct copy *copy, const char *label, int (*transfer)(struct copy
 
 	vb_progress_start(&copy->progress, label,
 			  copy->length == UNKNOWN ? room(copy) : copy->length);
+	catch_signals(copy->client.host);
 	status = transfer(copy);
 	vb_progress_finish(&copy->progress);
 	took = vb_now() - began;
+	if (status)
+		say_how_far(copy, transfer == upload);
 	if (!status)
 		fprintf(stderr, "Copied %s in %s (%s)\n", vb_format_size(copy->finished).text,
 			vb_format_duration(took).text,
@@ -315,7 +408,10 @@ static int run(struct copy *copy, const char *label, int (*transfer)(struct copy
 
 static int finish(struct copy *copy, int status)
 {
+	vb_store(&interrupted_host, NULL);
 	vb_nvme_disconnect(copy->client.host);
+	if (status && interruption)
+		raise(interruption);
 	if (copy->fd >= 0 && close(copy->fd) < 0 && !status)
 		return file_failed(copy, "close");
 	return status;

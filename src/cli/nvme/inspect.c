@@ -57,7 +57,7 @@ static const struct vb_usage discover_usage = {
 int vb_nvme_discover_main(int argc, char **argv)
 {
 	struct vb_nvme_subsystem_entry *entries;
-	struct vb_nvme_client client = { 0 };
+	struct vb_nvme_client client = { .options.flags = VB_NVME_NO_DISCOVERED_PATHS };
 	int count, status = parse(&client, &discover_usage, argc, argv);
 
 	if (status)
@@ -80,8 +80,39 @@ static const char *uuid_text(const struct vb_nvme_namespace *ns, char text[UUID_
 	return uuid_is_null(ns->uuid) ? NULL : text;
 }
 
-static int print_info_json(const struct vb_nvme_info *info, const char *version)
+static void add_paths(json_object *list, const struct vb_nvme_host *host, uint32_t nsid)
 {
+	struct vb_nvme_path_info path;
+
+	for (uint32_t i = 0; i < vb_nvme_get_info(host)->path_count; i++) {
+		json_object *entry = vb_json_object(list, NULL);
+
+		vb_nvme_get_path(host, i, nsid, &path);
+		vb_json_string(entry, "address", path.address);
+		vb_json_string(entry, "state", path.state);
+		vb_json_known_uint(entry, "controller_id", path.controller_id);
+		vb_json_bool(entry, "in_use", path.in_use);
+	}
+}
+
+static void print_paths(const struct vb_nvme_host *host)
+{
+	const struct vb_nvme_info *info = vb_nvme_get_info(host);
+	struct vb_nvme_path_info path;
+
+	printf("\n%-10s %-16s %s\n", "NAMESPACE", "STATE", "PATH");
+	for (uint32_t n = 0; n < info->namespace_count; n++) {
+		for (uint32_t i = 0; i < info->path_count; i++) {
+			vb_nvme_get_path(host, i, info->namespaces[n].id, &path);
+			printf("%-10u %-16s %s%s\n", info->namespaces[n].id, path.state,
+			       path.address, path.in_use ? ", in use" : "");
+		}
+	}
+}
+
+static int print_info_json(const struct vb_nvme_host *host, const char *version)
+{
+	const struct vb_nvme_info *info = vb_nvme_get_info(host);
 	json_object *document = json_object_new_object(), *list;
 	char uuid[UUID_STR_LEN];
 
@@ -105,6 +136,7 @@ static int print_info_json(const struct vb_nvme_info *info, const char *version)
 		vb_json_uint(entry, "block_size", ns->block_size);
 		vb_json_bool(entry, "read_only", ns->read_only);
 		vb_json_string(entry, "uuid", uuid_text(ns, uuid));
+		add_paths(vb_json_array(entry, "paths"), host, ns->id);
 	}
 	return vb_json_print(document);
 }
@@ -132,11 +164,14 @@ static void print_info(const struct vb_nvme_info *info, const char *version)
 static const struct vb_usage identify_usage = {
 	.command = "nvme identify",
 	.help = "Usage: verbena nvme identify ADDRESS[:PORT] [OPTIONS]\n\n"
-		"Show a target's controller and namespaces.\n\n" VB_NVME_HELP_NQN
-			VB_NVME_HELP_HOST_NQN VB_NVME_HELP_JSON,
-	.options =
-		(const struct option[]){
-			VB_NVME_OPTION_NQN, VB_NVME_OPTION_HOST_NQN, VB_NVME_OPTION_JSON, { 0 } },
+		"Show a target's controller, namespaces and paths.\n" VB_NVME_HELP_PATHS
+		"\n" VB_NVME_HELP_NQN VB_NVME_HELP_NO_DISCOVERED_PATHS VB_NVME_HELP_HOST_NQN
+			VB_NVME_HELP_JSON,
+	.options = (const struct option[]){ VB_NVME_OPTION_NQN,
+					    VB_NVME_OPTION_NO_DISCOVERED_PATHS,
+					    VB_NVME_OPTION_HOST_NQN,
+					    VB_NVME_OPTION_JSON,
+					    { 0 } },
 	.takes_operands = true,
 };
 
@@ -154,10 +189,12 @@ int vb_nvme_identify_main(int argc, char **argv)
 	info = vb_nvme_get_info(client.host);
 	snprintf(version, sizeof(version), "%u.%u", NVME_MAJOR(info->version),
 		 NVME_MINOR(info->version));
-	if (client.json)
-		status = print_info_json(info, version);
-	else
+	if (client.json) {
+		status = print_info_json(client.host, version);
+	} else {
 		print_info(info, version);
+		print_paths(client.host);
+	}
 	vb_nvme_disconnect(client.host);
 	return status;
 }

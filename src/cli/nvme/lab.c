@@ -47,14 +47,16 @@ static int make_disk(const char *path)
 static int serve(const struct vb_lab_workload *workload VB_UNUSED, const struct vb_lab_site *site)
 {
 	char path[PATH_MAX + 32], *paths[] = { path };
-	struct vb_nvme_target_config config = { .nqn = NQN, .paths = paths, .path_count = 1 };
+	struct vb_nvme_target_config config = {
+		.nqn = NQN, .paths = paths, .path_count = 1, .listen_count = 1
+	};
 	struct vb_nvme_target *target;
 	int err;
 
 	snprintf(path, sizeof(path), "%s/disk-%d.img", site->dir, getpid());
 	err = make_disk(path);
 	if (!err)
-		err = vb_nvme_endpoint_parse(&config.listen, address_of(site).text);
+		err = vb_nvme_endpoint_parse(config.listen, address_of(site).text);
 	if (!err)
 		err = vb_nvme_target_open(&config, &target);
 	if (err)
@@ -73,6 +75,7 @@ static int open_client(const struct vb_lab_workload *workload VB_UNUSED,
 						 .nqn = NQN,
 						 .depth = 1,
 						 .keep_alive_ms = KEEP_ALIVE_MS,
+						 .io_timeout_ms = KEEP_ALIVE_MS,
 						 .reconnect_ms = -1 };
 	struct client *client = calloc(1, sizeof(*client));
 	int err =

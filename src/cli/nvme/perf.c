@@ -44,7 +44,8 @@ struct perf {
 static const struct vb_usage usage = {
 	.command = "nvme perf",
 	.help = "Usage: verbena nvme perf ADDRESS[:PORT] [OPTIONS]\n\n"
-		"Measure a namespace's speed. The two kinds of write DESTROY its contents.\n\n"
+		"Measure a namespace's speed. The two kinds of write DESTROY its "
+		"contents.\n" VB_NVME_HELP_PATHS "\n"
 		"  --rw PATTERN                randread (the default), randwrite, read or write\n"
 		"  --bs SIZE                   the size of each I/O (default 4k)\n"
 		"  --depth COUNT               I/Os in flight (default 32)\n"
@@ -294,6 +295,7 @@ static int print_json(const struct perf *perf)
 	vb_json_double(latency, "max", (double)perf->slowest / VB_US);
 	vb_json_bool(document, "verified", perf->verify);
 	vb_json_uint(document, "reconnects", vb_nvme_get_info(perf->client.host)->reconnects);
+	vb_json_uint(document, "failovers", vb_nvme_get_info(perf->client.host)->failovers);
 	return vb_json_print(document);
 }
 

@@ -1,5 +1,5 @@
 /* Learning what a controller offers. The target can change the page at any time: copy it first. */
-#include "nvme/host/session.h"
+#include "nvme/host/operations.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -11,25 +11,123 @@
 #define MAX_BLOCK_SHIFT 16
 
 static int identify(struct vb_nvme_session *session, enum nvme_identify_cns what, uint32_t nsid,
-		    void *copy)
+		    vb_nvme_session_step *next)
 {
 	const struct vb_nvme_command command = { .opcode = nvme_admin_identify,
 						 .nsid = htole32(nsid),
 						 .cdw10 = htole32(what) };
-	int err = vb_nvme_session_call(session, "Identify", command, NVME_IDENTIFY_DATA_SIZE, NULL);
 
-	memcpy(copy, session->page, NVME_IDENTIFY_DATA_SIZE);
-	return err;
+	/* Controllers before NVMe 1.3 refuse the list of descriptors. */
+	return vb_nvme_session_call(session, &session->admin,
+				    what == NVME_IDENTIFY_CNS_NS_DESC_LIST ? NULL : "Identify",
+				    command, NVME_IDENTIFY_DATA_SIZE, next);
 }
 
-static int identify_controller(struct vb_nvme_session *session, struct vb_nvme_info *info)
+static struct vb_nvme_namespace *current_namespace(struct vb_nvme_session *session)
 {
-	struct nvme_id_ctrl id;
-	int err = identify(session, NVME_IDENTIFY_CNS_CTRL, 0, &id);
-	uint64_t capsule_size = (uint64_t)le32toh(id.ioccsz) * 16;
+	return &session->found.namespaces[session->found.info.namespace_count];
+}
 
-	if (err)
-		return err;
+static vb_nvme_session_step took_namespace;
+
+/* Those that this host can use gather at the front of the list. */
+static int identify_next_namespace(struct vb_nvme_session *session)
+{
+	struct vb_nvme_inventory *found = &session->found;
+
+	if (found->next == found->listed)
+		return 0;
+	current_namespace(session)->id = found->namespaces[found->next++].id;
+	return identify(session, NVME_IDENTIFY_CNS_NS, current_namespace(session)->id,
+			took_namespace);
+}
+
+static int took_descriptors(struct vb_nvme_session *session)
+{
+	struct vb_nvme_namespace *ns = current_namespace(session);
+	struct nvme_ns_id_desc header;
+
+	for (size_t at = 0;
+	     !session->status && at + sizeof(header) + sizeof(ns->uuid) <= NVME_IDENTIFY_DATA_SIZE;
+	     at += sizeof(header) + header.nidl) {
+		memcpy(&header, session->page + at, sizeof(header));
+		if (header.nidt == NVME_NIDT_UUID)
+			memcpy(ns->uuid, session->page + at + sizeof(header), sizeof(ns->uuid));
+	}
+	session->found.info.namespace_count++;
+	return identify_next_namespace(session);
+}
+
+static int took_namespace(struct vb_nvme_session *session)
+{
+	struct vb_nvme_namespace *ns = current_namespace(session);
+	const struct nvme_lbaf *format;
+	struct nvme_id_ns id;
+
+	memcpy(&id, session->page, sizeof(id));
+	format = &id.lbaf[(id.flbas & 0xf) | (id.flbas >> 1 & 0x30)];
+	if (format->ms || format->ds < MIN_BLOCK_SHIFT || format->ds > MAX_BLOCK_SHIFT)
+		return identify_next_namespace(session);
+	ns->block_size = UINT32_C(1) << format->ds;
+	ns->blocks = VB_MIN(le64toh(id.nsze), (uint64_t)INT64_MAX >> format->ds);
+	ns->read_only = id.nsattr & NVME_NS_NSATTR_WRITE_PROTECTED;
+	memcpy(ns->nguid, id.nguid, sizeof(ns->nguid));
+	session->found.ana_groups[session->found.info.namespace_count] = le32toh(id.anagrpid);
+	return identify(session, NVME_IDENTIFY_CNS_NS_DESC_LIST, ns->id, took_descriptors);
+}
+
+static int took_list(struct vb_nvme_session *session)
+{
+	struct vb_nvme_inventory *found = &session->found;
+	struct nvme_ns_list list;
+
+	memcpy(&list, session->page, sizeof(list));
+	while (found->listed < VB_LEN(list.ns) && list.ns[found->listed])
+		found->listed++;
+	found->namespaces = calloc(found->listed + 1, sizeof(*found->namespaces));
+	found->ana_groups = calloc(found->listed + 1, sizeof(*found->ana_groups));
+	if (!found->namespaces || !found->ana_groups)
+		return vb_nvme_path_fail(&session->path, -ENOMEM, "out of memory");
+	found->info.namespaces = found->namespaces;
+	for (uint32_t i = 0; i < found->listed; i++)
+		found->namespaces[i].id = le32toh(list.ns[i]);
+	return identify_next_namespace(session);
+}
+
+static void take_paths(struct vb_nvme_inventory *found, const struct nvme_id_ctrl *id)
+{
+	struct vb_nvme_vendor_data vendor;
+
+	memcpy(&vendor, id->vs, sizeof(vendor));
+	found->can_fence =
+		memcmp(vendor.signature, VB_NVME_VENDOR_SIGNATURE, sizeof(vendor.signature)) == 0;
+	found->instance = le64toh(vendor.instance);
+	found->has_other_ports = id->cmic & NVME_CTRL_CMIC_MULTI_PORT;
+	if (id->cmic & NVME_CTRL_CMIC_MULTI_ANA_REPORTING)
+		found->ana_group_count = le32toh(id->nanagrpid);
+}
+
+static void take_limits(struct vb_nvme_session *session, const struct nvme_id_ctrl *id)
+{
+	uint64_t capsule_size = (uint64_t)le32toh(id->ioccsz) * 16;
+	struct vb_nvme_info *info = &session->found.info;
+
+	info->max_transfer = MIN_PAGE_SIZE
+			     << (id->mdts && id->mdts < MAX_MDTS ? id->mdts : MAX_MDTS);
+	if (!id->icdoff && (le32toh(id->sgls) & NVME_CTRL_SGLS_OFFSET) &&
+	    capsule_size > sizeof(struct vb_nvme_command))
+		info->capsule_data = (uint32_t)VB_MIN(capsule_size - sizeof(struct vb_nvme_command),
+						      info->max_transfer);
+	if (id->maxcmd)
+		session->max_depth = VB_MIN(session->max_depth, le16toh(id->maxcmd));
+}
+
+static int took_controller(struct vb_nvme_session *session)
+{
+	struct vb_nvme_info *info = &session->found.info;
+	struct nvme_id_ctrl id;
+
+	memcpy(&id, session->page, sizeof(id));
 	if (id.cntrltype == NVME_CTRL_CNTRLTYPE_DISCOVERY)
 		return vb_nvme_path_fail(&session->path, -EINVAL,
 					 "a discovery service has no disks");
@@ -40,72 +138,13 @@ static int identify_controller(struct vb_nvme_session *session, struct vb_nvme_i
 	vb_nvme_unpad(info->firmware, id.fr, sizeof(id.fr));
 	info->version = le32toh(id.ver);
 	info->controller_id = le16toh(id.cntlid);
-	info->max_transfer = MIN_PAGE_SIZE << (id.mdts && id.mdts < MAX_MDTS ? id.mdts : MAX_MDTS);
-	if (!id.icdoff && (le32toh(id.sgls) & NVME_CTRL_SGLS_OFFSET) &&
-	    capsule_size > sizeof(struct vb_nvme_command))
-		info->capsule_data = (uint32_t)VB_MIN(capsule_size - sizeof(struct vb_nvme_command),
-						      info->max_transfer);
-	if (id.maxcmd)
-		session->max_depth = VB_MIN(session->max_depth, le16toh(id.maxcmd));
-	return 0;
+	take_limits(session, &id);
+	take_paths(&session->found, &id);
+	return identify(session, NVME_IDENTIFY_CNS_NS_ACTIVE_LIST, 0, took_list);
 }
 
-static int find_uuid(struct vb_nvme_session *session, struct vb_nvme_namespace *ns)
+int vb_nvme_session_identify(struct vb_nvme_session *session)
 {
-	alignas(struct nvme_ns_id_desc) uint8_t list[NVME_IDENTIFY_DATA_SIZE];
-	int err = identify(session, NVME_IDENTIFY_CNS_NS_DESC_LIST, ns->id, list);
-	struct nvme_ns_id_desc header;
-
-	for (size_t at = 0; !err && at + sizeof(header) + sizeof(ns->uuid) <= sizeof(list);
-	     at += sizeof(header) + header.nidl) {
-		memcpy(&header, list + at, sizeof(header));
-		if (header.nidt == NVME_NIDT_UUID)
-			memcpy(ns->uuid, list + at + sizeof(header), sizeof(ns->uuid));
-	}
-	/* Controllers before NVMe 1.3 have no such list. */
-	return err == -EREMOTEIO ? 0 : err;
-}
-
-/* Leaves `block_size` 0 for a format that this host cannot use. */
-static int identify_namespace(struct vb_nvme_session *session, struct vb_nvme_namespace *ns)
-{
-	struct nvme_id_ns id;
-	int err = identify(session, NVME_IDENTIFY_CNS_NS, ns->id, &id);
-	const struct nvme_lbaf *format = &id.lbaf[(id.flbas & 0xf) | (id.flbas >> 1 & 0x30)];
-
-	if (err || format->ms || format->ds < MIN_BLOCK_SHIFT || format->ds > MAX_BLOCK_SHIFT)
-		return err;
-	ns->block_size = UINT32_C(1) << format->ds;
-	ns->blocks = VB_MIN(le64toh(id.nsze), (uint64_t)INT64_MAX >> format->ds);
-	ns->read_only = id.nsattr & NVME_NS_NSATTR_WRITE_PROTECTED;
-	memcpy(ns->nguid, id.nguid, sizeof(ns->nguid));
-	return find_uuid(session, ns);
-}
-
-int vb_nvme_session_identify(struct vb_nvme_session *session, struct vb_nvme_info *info)
-{
-	struct vb_nvme_namespace *namespaces;
-	struct nvme_ns_list list;
-	unsigned listed = 0;
-	int err;
-
-	memset(info, 0, sizeof(*info));
-	err = identify_controller(session, info);
-	if (!err)
-		err = identify(session, NVME_IDENTIFY_CNS_NS_ACTIVE_LIST, 0, &list);
-	if (err)
-		return err;
-	while (listed < VB_LEN(list.ns) && list.ns[listed])
-		listed++;
-	info->namespaces = namespaces = calloc(listed + 1, sizeof(*namespaces));
-	if (!namespaces)
-		return vb_nvme_path_fail(&session->path, -ENOMEM, "out of memory");
-	for (unsigned i = 0; i < listed && !err; i++) {
-		struct vb_nvme_namespace *ns = &namespaces[info->namespace_count];
-
-		ns->id = le32toh(list.ns[i]);
-		err = identify_namespace(session, ns);
-		info->namespace_count += ns->block_size != 0;
-	}
-	return err;
+	vb_nvme_inventory_clear(&session->found);
+	return identify(session, NVME_IDENTIFY_CNS_CTRL, 0, took_controller);
 }

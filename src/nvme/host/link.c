@@ -1,10 +1,9 @@
 #include "nvme/host/link.h"
 
+#include "util/assert.h"
 #include "util/log.h"
 
 #include <errno.h>
-#include <limits.h>
-#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -42,36 +41,18 @@ void vb_nvme_path_release(struct vb_nvme_path *path)
 	path->pd = NULL;
 }
 
-static int poll_timeout(vb_time deadline)
-{
-	vb_time left = deadline - vb_now();
-
-	return left <= 0 ? 0 : (int)VB_MIN(left / VB_MS + 1, INT_MAX);
-}
-
 static int rejected(struct vb_nvme_link *link, const struct vb_nvme_event *event)
 {
-	static const char *const reasons[] = {
-		[VB_NVME_CM_INVALID_LENGTH] = "invalid private data length",
-		[VB_NVME_CM_INVALID_FORMAT] = "invalid record format",
-		[VB_NVME_CM_INVALID_QID] = "invalid queue ID",
-		[VB_NVME_CM_INVALID_SEND_SIZE] = "invalid send queue size",
-		[VB_NVME_CM_INVALID_RECEIVE_SIZE] = "invalid receive queue size",
-		[VB_NVME_CM_NO_RESOURCES] = "no resources",
-		[VB_NVME_CM_INVALID_IRD] = "invalid IRD",
-		[VB_NVME_CM_INVALID_ORD] = "invalid ORD",
-		[VB_NVME_CM_INVALID_CONTROLLER] = "invalid controller ID",
-	};
 	struct vb_nvme_cm_reject reply;
 
 	memcpy(&reply, event->private_data, sizeof(reply));
 	link->rejection = le16toh(reply.status);
-	if (!link->rejection || link->rejection >= VB_LEN(reasons))
+	if (!vb_nvme_cm_status_text(link->rejection))
 		return vb_nvme_path_fail(
 			link->path, -ECONNREFUSED,
 			"the connection was refused; is a target listening there?");
 	return vb_nvme_path_fail(link->path, -ECONNREFUSED, "the target refused a queue: %s",
-				 reasons[link->rejection]);
+				 vb_nvme_cm_status_text(link->rejection));
 }
 
 static int unexpected(struct vb_nvme_link *link, const struct vb_nvme_event *event)
@@ -91,43 +72,6 @@ static int unexpected(struct vb_nvme_link *link, const struct vb_nvme_event *eve
 		return vb_nvme_path_fail(link->path, -ECONNABORTED, "%s, with status %d",
 					 rdma_event_str(event->cm.event), event->cm.status);
 	}
-}
-
-static int expect(struct vb_nvme_link *link, enum rdma_cm_event_type type, vb_time deadline)
-{
-	struct pollfd fd = { .fd = link->events->fd, .events = POLLIN };
-	struct vb_nvme_event event;
-	int err;
-
-	while ((err = vb_nvme_event_get(link->events, &event)) == -EAGAIN) {
-		if (poll(&fd, 1, poll_timeout(deadline)) == 0)
-			return vb_nvme_path_fail(link->path, -ETIMEDOUT, "nothing answers there");
-	}
-	if (err)
-		return system_failure(link, -err, "reach the RDMA connection manager");
-	return event.cm.event == type ? 0 : unexpected(link, &event);
-}
-
-static int resolve(struct vb_nvme_link *link, vb_time deadline)
-{
-	struct sockaddr *target = (struct sockaddr *)&link->path->target.socket;
-	int err;
-
-	link->events = vb_nvme_events_open();
-	if (!link->events && errno == ENODEV)
-		return vb_nvme_path_fail(
-			link->path, -ENODEV,
-			"there is no RDMA device; start the program with 'verbena run --'");
-	if (!link->events || rdma_create_id(link->events, &link->qp.id, NULL, RDMA_PS_TCP))
-		return system_failure(link, errno, "reach the RDMA connection manager");
-	if (rdma_resolve_addr(link->qp.id, NULL, target, RESOLVE_MS))
-		return system_failure(link, errno, "find an RDMA device for that address");
-	err = expect(link, RDMA_CM_EVENT_ADDR_RESOLVED, deadline);
-	if (err)
-		return err;
-	if (rdma_resolve_route(link->qp.id, RESOLVE_MS))
-		return system_failure(link, errno, "find a route");
-	return expect(link, RDMA_CM_EVENT_ROUTE_RESOLVED, deadline);
 }
 
 static int register_path(struct vb_nvme_link *link)
@@ -192,28 +136,62 @@ static int create_queue(struct vb_nvme_link *link, uint32_t depth)
 	return err;
 }
 
-int vb_nvme_link_open(struct vb_nvme_link *link, struct vb_nvme_path *path,
-		      const struct vb_nvme_cm_request *request, vb_time deadline)
+int vb_nvme_link_start(struct vb_nvme_link *link, struct vb_nvme_path *path,
+		       const struct vb_nvme_cm_request *request)
 {
-	struct rdma_conn_param param = { .private_data = request,
-					 .private_data_len = sizeof(*request),
+	*link = (struct vb_nvme_link){ .state = VB_NVME_LINK_AWAIT_ADDRESS,
+				       .request = *request,
+				       .path = path,
+				       .events = vb_nvme_events_open() };
+	if (!link->events && errno == ENODEV)
+		return vb_nvme_path_fail(
+			path, -ENODEV,
+			"there is no RDMA device; start the program with 'verbena run --'");
+	if (!link->events || rdma_create_id(link->events, &link->qp.id, NULL, RDMA_PS_TCP))
+		return system_failure(link, errno, "reach the RDMA connection manager");
+	if (rdma_resolve_addr(link->qp.id, NULL, (struct sockaddr *)&path->target.socket,
+			      RESOLVE_MS))
+		return system_failure(link, errno, "find an RDMA device for that address");
+	return 0;
+}
+
+static int request_connection(struct vb_nvme_link *link)
+{
+	struct rdma_conn_param param = { .private_data = &link->request,
+					 .private_data_len = sizeof(link->request),
 					 .responder_resources = RDMA_MAX_RESP_RES,
 					 .flow_control = 1,
 					 .retry_count = VB_NVME_RETRIES,
 					 .rnr_retry_count = VB_NVME_RETRIES };
-	int err;
+	int err = register_path(link);
 
-	*link = (struct vb_nvme_link){ .path = path };
-	err = resolve(link, deadline);
 	if (!err)
-		err = register_path(link);
-	if (!err)
-		err = create_queue(link, le16toh(request->host_receive_size));
+		err = create_queue(link, le16toh(link->request.host_receive_size));
+	if (!err && rdma_connect(link->qp.id, &param))
+		err = system_failure(link, errno, "connect");
+	return err;
+}
+
+static int take_event(struct vb_nvme_link *link)
+{
+	static const enum rdma_cm_event_type awaited[] = {
+		[VB_NVME_LINK_AWAIT_ADDRESS] = RDMA_CM_EVENT_ADDR_RESOLVED,
+		[VB_NVME_LINK_AWAIT_ROUTE] = RDMA_CM_EVENT_ROUTE_RESOLVED,
+		[VB_NVME_LINK_AWAIT_ACCEPT] = RDMA_CM_EVENT_ESTABLISHED,
+	};
+	struct vb_nvme_event event;
+	int err = vb_nvme_event_get(link->events, &event);
+
 	if (err)
-		return err;
-	if (rdma_connect(link->qp.id, &param))
-		return system_failure(link, errno, "connect");
-	return expect(link, RDMA_CM_EVENT_ESTABLISHED, deadline);
+		return err == -EAGAIN
+			       ? 0
+			       : system_failure(link, -err, "reach the RDMA connection manager");
+	if (link->state == VB_NVME_LINK_OPEN || event.cm.event != awaited[link->state])
+		return unexpected(link, &event);
+	link->state++;
+	if (link->state == VB_NVME_LINK_AWAIT_ROUTE && rdma_resolve_route(link->qp.id, RESOLVE_MS))
+		return system_failure(link, errno, "find a route");
+	return link->state == VB_NVME_LINK_AWAIT_ACCEPT ? request_connection(link) : 0;
 }
 
 void vb_nvme_link_close(struct vb_nvme_link *link)
@@ -248,7 +226,7 @@ void vb_nvme_link_send(struct vb_nvme_link *link, const struct vb_nvme_command *
 	struct vb_nvme_command *slot = (struct vb_nvme_command *)link->memory.base + index;
 	struct vb_nvme_send *send = &link->sends[index];
 
-	assert(vb_nvme_link_can_send(link));
+	vb_assert(vb_nvme_link_can_send(link));
 	*slot = *command;
 	send->sge[0] = vb_nvme_region_sge(&link->memory, slot, sizeof(*slot));
 	send->sge[1] = vb_nvme_region_sge(&link->path->memory, data, length);
@@ -264,7 +242,7 @@ void vb_nvme_link_send(struct vb_nvme_link *link, const struct vb_nvme_command *
 	}
 }
 
-static int post_sends(struct vb_nvme_link *link)
+int vb_nvme_link_post(struct vb_nvme_link *link)
 {
 	struct ibv_send_wr *first = &link->sends[link->posted & link->send_mask].wr, *bad;
 	int err;
@@ -298,7 +276,7 @@ int vb_nvme_link_poll(struct vb_nvme_link *link, struct vb_nvme_completion *comp
 {
 	struct vb_nvme_completion *slots[VB_NVME_LINK_BATCH];
 	struct ibv_wc wcs[VB_NVME_LINK_BATCH];
-	int count = post_sends(link);
+	int count = vb_nvme_link_post(link);
 
 	if (count == 0 && link->completed != link->signalled)
 		count = poll_cq(link, link->qp.send_cq, VB_NVME_LINK_BATCH, wcs);
@@ -320,53 +298,27 @@ int vb_nvme_link_poll(struct vb_nvme_link *link, struct vb_nvme_completion *comp
 	return post_receives(link, slots, count) ? -EIO : count;
 }
 
-static int check_events(struct vb_nvme_link *link)
+int vb_nvme_link_arm(struct vb_nvme_link *link)
 {
-	struct vb_nvme_event event;
-	int err = vb_nvme_event_get(link->events, &event);
-
-	if (!err)
-		return unexpected(link, &event);
-	return err == -EAGAIN ? 0 : system_failure(link, -err, "reach the RDMA connection manager");
+	if (!link->armed && vb_nvme_qp_arm(&link->qp))
+		return vb_nvme_path_fail(link->path, -EIO, "the RDMA device failed");
+	link->armed = true;
+	return 0;
 }
 
-int vb_nvme_link_sleep(struct vb_nvme_link *const links[], unsigned count, vb_time deadline)
+void vb_nvme_link_fds(const struct vb_nvme_link *link, struct pollfd fds[VB_NVME_LINK_FDS])
 {
-	struct pollfd fds[2 * VB_NVME_MAX_LINKS];
-	int err = 0;
+	fds[0] = (struct pollfd){ .fd = link->armed ? link->qp.channel->fd : -1, .events = POLLIN };
+	fds[1] = (struct pollfd){ .fd = link->events ? link->events->fd : -1, .events = POLLIN };
+}
 
-	for (unsigned i = 0; i < count; i++) {
-		fds[2 * i] = (struct pollfd){ .fd = links[i]->qp.channel->fd, .events = POLLIN };
-		fds[2 * i + 1] = (struct pollfd){ .fd = links[i]->events->fd, .events = POLLIN };
-	}
-	if (poll(fds, 2 * count, poll_timeout(deadline)) < 0)
-		return system_failure(links[0], errno, "wait");
+int vb_nvme_link_wake(struct vb_nvme_link *link, const struct pollfd fds[VB_NVME_LINK_FDS])
+{
 	/* What arrived before a disconnection comes first. */
-	for (unsigned i = 0; i < count && !err; i++) {
-		if (fds[2 * i].revents && vb_nvme_qp_clear(&links[i]->qp))
-			err = vb_nvme_path_fail(links[i]->path, -EIO, "the RDMA device failed");
-		else if (!fds[2 * i].revents && fds[2 * i + 1].revents)
-			err = check_events(links[i]);
-	}
-	return err;
-}
-
-int vb_nvme_link_receive(struct vb_nvme_link *link, struct vb_nvme_completion *completion,
-			 vb_time deadline)
-{
-	for (;;) {
-		int result;
-
-		if (vb_nvme_qp_arm(&link->qp))
-			return vb_nvme_path_fail(link->path, -EIO, "the RDMA device failed");
-		result = vb_nvme_link_poll(link, completion, 1);
-		if (result)
-			return result < 0 ? result : 0;
-		if (vb_now() >= deadline)
-			return vb_nvme_path_fail(link->path, -ETIMEDOUT,
-						 "the target does not answer");
-		result = vb_nvme_link_sleep(&link, 1, deadline);
-		if (result && result != -EINTR)
-			return result;
-	}
+	if (!fds[0].revents)
+		return fds[1].revents ? take_event(link) : 0;
+	link->armed = false;
+	if (vb_nvme_qp_clear(&link->qp))
+		return vb_nvme_path_fail(link->path, -EIO, "the RDMA device failed");
+	return 0;
 }

@@ -5,7 +5,7 @@
 #include "nvme/rdma.h"
 
 #define VB_NVME_LINK_BATCH 32
-#define VB_NVME_MAX_LINKS 2
+#define VB_NVME_LINK_FDS 2
 
 /*
  * What the links to one target share. Their functions return negative errnos, and leave the words
@@ -24,7 +24,18 @@ int vb_nvme_path_fail(struct vb_nvme_path *path, int err, const char *format, ..
 /* Once its links are closed, lets go of the device. The memory stays. */
 void vb_nvme_path_release(struct vb_nvme_path *path);
 
+enum vb_nvme_link_state {
+	VB_NVME_LINK_CLOSED,
+	VB_NVME_LINK_AWAIT_ADDRESS,
+	VB_NVME_LINK_AWAIT_ROUTE,
+	VB_NVME_LINK_AWAIT_ACCEPT,
+	VB_NVME_LINK_OPEN,
+};
+
 struct vb_nvme_link {
+	enum vb_nvme_link_state state;
+	struct vb_nvme_cm_request request;
+	bool armed;
 	struct vb_nvme_path *path;
 	struct rdma_event_channel *events;
 	struct vb_nvme_qp qp;
@@ -36,9 +47,10 @@ struct vb_nvme_link {
 	uint32_t prepared, posted, signalled, completed; /* counts of sends */
 };
 
-/* Whatever the result, vb_nvme_link_close cleans up. */
-int vb_nvme_link_open(struct vb_nvme_link *link, struct vb_nvme_path *path,
-		      const struct vb_nvme_cm_request *request, vb_time deadline);
+/* Begins to connect; vb_nvme_link_wake goes on. Whatever the result, vb_nvme_link_close cleans up.
+ */
+int vb_nvme_link_start(struct vb_nvme_link *link, struct vb_nvme_path *path,
+		       const struct vb_nvme_cm_request *request);
 
 /* Harmless for a link that is zeroed or closed. */
 void vb_nvme_link_close(struct vb_nvme_link *link);
@@ -61,15 +73,15 @@ static inline bool vb_nvme_link_can_send(const struct vb_nvme_link *link)
 void vb_nvme_link_send(struct vb_nvme_link *link, const struct vb_nvme_command *command,
 		       const void *data, uint32_t length);
 
-/* Sends what is queued. Returns the number of completions, up to `most` and to one batch. */
+/* Sends what is queued. */
+int vb_nvme_link_post(struct vb_nvme_link *link);
+
+/* Does that, and returns the number of completions, up to `most` and to one batch. */
 int vb_nvme_link_poll(struct vb_nvme_link *link, struct vb_nvme_completion *completions, int most);
 
-/*
- * Sleeps until one of the links, which were armed and then polled, may have something, or until
- * `deadline`. It is here that a disconnection shows. Returns -EINTR after a signal.
- */
-int vb_nvme_link_sleep(struct vb_nvme_link *const links[], unsigned count, vb_time deadline);
+/* Makes the next completion wake its descriptors. Poll once more before sleeping. */
+int vb_nvme_link_arm(struct vb_nvme_link *link);
 
-/* Waits for the next completion. */
-int vb_nvme_link_receive(struct vb_nvme_link *link, struct vb_nvme_completion *completion,
-			 vb_time deadline);
+/* What to sleep on. Their results go to vb_nvme_link_wake, which is where a disconnection shows. */
+void vb_nvme_link_fds(const struct vb_nvme_link *link, struct pollfd fds[VB_NVME_LINK_FDS]);
+int vb_nvme_link_wake(struct vb_nvme_link *link, const struct pollfd fds[VB_NVME_LINK_FDS]);

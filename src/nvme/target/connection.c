@@ -15,11 +15,10 @@
 /* How long one admin queue may keep the others waiting. */
 #define ADMIN_ROUNDS 64
 
-struct connection {
+struct vb_nvme_connection {
 	struct vb_nvme_queue queue;
-	struct vb_nvme_port *port;
+	struct vb_nvme_transport *transport;
 	struct vb_list link;
-	struct vb_nvme_endpoint peer;
 	struct vb_timer timer;
 
 	atomic_bool stopping;
@@ -32,7 +31,7 @@ struct connection {
 	struct vb_watch channel, disk;
 };
 
-static void stop(struct connection *connection)
+static void stop(struct vb_nvme_connection *connection)
 {
 	vb_store(&connection->stopping, true);
 	vb_eventfd_signal(connection->bell.fd);
@@ -40,40 +39,42 @@ static void stop(struct connection *connection)
 
 static void close_sq(struct vb_nvme_sq *sq)
 {
-	stop(vb_container_of(sq, struct connection, queue.sq));
+	stop(vb_container_of(sq, struct vb_nvme_connection, queue.sq));
 }
 
-void vb_nvme_port_drop(struct rdma_cm_id *id)
+void vb_nvme_transport_drop(struct rdma_cm_id *id)
 {
 	stop(id->context);
 }
 
-static bool is_running(struct connection *connection)
+static bool is_running(struct vb_nvme_connection *connection)
 {
 	return !connection->queue.failure && !vb_load(&connection->stopping);
 }
 
-static void mark_stopped(struct connection *connection)
+static void mark_stopped(struct vb_nvme_connection *connection)
 {
-	/* Pairs with the acquire in vb_nvme_port_reap, which then owns the queue. */
+	/* Pairs with the acquire in vb_nvme_transport_reap, which then owns the queue. */
 	vb_store_release(&connection->stopped, true);
-	vb_eventfd_signal(connection->port->reaper.fd);
+	vb_eventfd_signal(connection->transport->reaper.fd);
 }
 
-static void sleep_until_work(struct connection *connection)
+static void sleep_until_work(struct vb_nvme_connection *connection)
 {
 	struct vb_nvme_queue *queue = &connection->queue;
 	struct pollfd fds[] = { { .fd = queue->qp.channel->fd, .events = POLLIN },
 				{ .fd = vb_nvme_engine_fd(&queue->engine), .events = POLLIN },
 				{ .fd = connection->bell.fd, .events = POLLIN } };
 
-	if (vb_nvme_queue_may_sleep(queue) && poll(fds, VB_LEN(fds), -1) > 0 && fds[0].revents)
+	if (vb_nvme_queue_may_sleep(queue) &&
+	    vb_nvme_poll_until(fds, VB_LEN(fds), vb_nvme_queue_next_due(queue)) > 0 &&
+	    fds[0].revents)
 		vb_nvme_queue_wake(queue);
 }
 
 static void *serve_io_queue(void *argument)
 {
-	struct connection *connection = argument;
+	struct vb_nvme_connection *connection = argument;
 	vb_time idle_since = 0;
 	char name[16];
 
@@ -90,9 +91,9 @@ static void *serve_io_queue(void *argument)
 	return NULL;
 }
 
-static void unwatch(struct connection *connection)
+static void unwatch(struct vb_nvme_connection *connection)
 {
-	struct vb_loop *loop = &connection->port->loop;
+	struct vb_loop *loop = &connection->transport->loop;
 
 	if (!connection->watched)
 		return;
@@ -103,13 +104,13 @@ static void unwatch(struct connection *connection)
 		vb_loop_unwatch(loop, &connection->disk);
 }
 
-static void set_timer(struct connection *connection)
+static void set_timer(struct vb_nvme_connection *connection)
 {
-	vb_timer_set(&connection->port->loop.timers, &connection->timer,
+	vb_timer_set(&connection->transport->loop.timers, &connection->timer,
 		     vb_load(&connection->queue.sq.deadline));
 }
 
-static void serve_admin_queue(struct connection *connection)
+static void serve_admin_queue(struct vb_nvme_connection *connection)
 {
 	struct vb_nvme_queue *queue = &connection->queue;
 
@@ -135,12 +136,13 @@ static void on_bell(struct vb_watch *watch, uint32_t events VB_UNUSED)
 	eventfd_t count;
 
 	eventfd_read(watch->fd, &count);
-	serve_admin_queue(vb_container_of(watch, struct connection, bell));
+	serve_admin_queue(vb_container_of(watch, struct vb_nvme_connection, bell));
 }
 
 static void on_channel(struct vb_watch *watch, uint32_t events VB_UNUSED)
 {
-	struct connection *connection = vb_container_of(watch, struct connection, channel);
+	struct vb_nvme_connection *connection =
+		vb_container_of(watch, struct vb_nvme_connection, channel);
 
 	vb_nvme_queue_wake(&connection->queue);
 	serve_admin_queue(connection);
@@ -148,12 +150,13 @@ static void on_channel(struct vb_watch *watch, uint32_t events VB_UNUSED)
 
 static void on_disk(struct vb_watch *watch, uint32_t events VB_UNUSED)
 {
-	serve_admin_queue(vb_container_of(watch, struct connection, disk));
+	serve_admin_queue(vb_container_of(watch, struct vb_nvme_connection, disk));
 }
 
 static void on_deadline(struct vb_timer *timer, vb_time now)
 {
-	struct connection *connection = vb_container_of(timer, struct connection, timer);
+	struct vb_nvme_connection *connection =
+		vb_container_of(timer, struct vb_nvme_connection, timer);
 	const struct vb_nvme_sq *sq = &connection->queue.sq;
 
 	/* It may be this process that was held up, with a Keep Alive waiting all the while. */
@@ -165,14 +168,16 @@ static void on_deadline(struct vb_timer *timer, vb_time now)
 		set_timer(connection);
 		return;
 	}
-	vb_warn("dropping the host at %s: it sent no %s in time", connection->peer.text,
-		sq->qid == 0 && sq->controller ? "Keep Alive" : "Connect");
+	if (sq->qid == 0 && sq->controller)
+		vb_nvme_controller_end(sq->controller, "it sent no Keep Alive in time");
+	else
+		vb_warn("dropping the host at %s: it sent no Connect in time", sq->peer.text);
 	stop(connection);
 }
 
-static int watch_admin_queue(struct connection *connection)
+static int watch_admin_queue(struct vb_nvme_connection *connection)
 {
-	struct vb_loop *loop = &connection->port->loop;
+	struct vb_loop *loop = &connection->transport->loop;
 	struct vb_nvme_queue *queue = &connection->queue;
 	int err;
 
@@ -188,7 +193,7 @@ static int watch_admin_queue(struct connection *connection)
 	return err;
 }
 
-static int start(struct connection *connection)
+static int start(struct vb_nvme_connection *connection)
 {
 	int err;
 
@@ -200,9 +205,9 @@ static int start(struct connection *connection)
 	return -err;
 }
 
-static void destroy(struct connection *connection)
+static void destroy(struct vb_nvme_connection *connection)
 {
-	struct vb_nvme_port *port = connection->port;
+	struct vb_nvme_transport *transport = connection->transport;
 	const char *failure;
 
 	if (connection->has_thread)
@@ -210,25 +215,31 @@ static void destroy(struct connection *connection)
 	failure = connection->queue.failure;
 	if (failure && failure[0] && !vb_load(&connection->stopping))
 		vb_warn("lost queue %u of the host at %s: %s", connection->queue.sq.qid,
-			connection->peer.text, failure);
+			connection->queue.sq.peer.text, failure);
 	unwatch(connection);
-	vb_timer_cancel(&port->loop.timers, &connection->timer);
+	vb_timer_cancel(&transport->loop.timers, &connection->timer);
 	vb_nvme_queue_close(&connection->queue);
 	if (connection->bell.fd >= 0)
 		close(connection->bell.fd);
 	vb_list_remove(&connection->link);
-	port->connection_count--;
+	transport->connection_count--;
 	free(connection);
 }
 
-void vb_nvme_port_reap(struct vb_nvme_port *port, bool all)
+void vb_nvme_transport_reap(struct vb_nvme_transport *transport, const char *why)
 {
-	vb_list_for_each_safe(node, &port->connections) {
-		struct connection *connection = vb_container_of(node, struct connection, link);
+	vb_list_for_each(node, &transport->subsystem.controllers) {
+		if (why)
+			vb_nvme_controller_end(
+				vb_container_of(node, struct vb_nvme_controller, link), why);
+	}
+	vb_list_for_each_safe(node, &transport->connections) {
+		struct vb_nvme_connection *connection =
+			vb_container_of(node, struct vb_nvme_connection, link);
 
-		if (all)
+		if (why)
 			stop(connection);
-		if (all || vb_load_acquire(&connection->stopped))
+		if (why || vb_load_acquire(&connection->stopped))
 			destroy(connection);
 	}
 }
@@ -245,28 +256,30 @@ static enum nvmf_rdma_prtype provider_of(struct rdma_cm_id *id)
 							  : NVMF_RDMA_PRTYPE_IB;
 }
 
-static struct connection *create(struct vb_nvme_port *port, struct rdma_cm_id *id,
-				 const struct vb_nvme_cm_request *request)
+static struct vb_nvme_connection *create(struct vb_nvme_transport *transport,
+					 struct vb_nvme_port *port, struct rdma_cm_id *id,
+					 const struct vb_nvme_cm_request *request)
 {
-	struct connection *connection = calloc(1, sizeof(*connection));
+	struct vb_nvme_connection *connection = calloc(1, sizeof(*connection));
 	struct vb_nvme_sq *sq;
 
 	if (!connection)
 		return NULL;
-	connection->port = port;
+	connection->transport = transport;
 	connection->timer.fire = on_deadline;
 	connection->bell = (struct vb_watch){ eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), on_bell };
 	connection->queue.qp.id = id;
 	id->context = connection;
-	vb_nvme_endpoint_set(&connection->peer, rdma_get_peer_addr(id));
-	vb_list_append(&port->connections, &connection->link);
-	port->connection_count++;
+	vb_nvme_endpoint_set(&connection->queue.sq.peer, rdma_get_peer_addr(id));
+	vb_list_append(&transport->connections, &connection->link);
+	transport->connection_count++;
 
 	sq = &connection->queue.sq;
-	sq->subsystem = &port->subsystem;
+	sq->subsystem = &transport->subsystem;
 	sq->qid = le16toh(request->qid);
 	sq->capacity = le16toh(request->host_last_entry) + 1;
 	sq->provider = provider_of(id);
+	sq->port = port;
 	sq->close = close_sq;
 	vb_nvme_endpoint_set(&sq->local, rdma_get_local_addr(id));
 	vb_store(&sq->deadline, vb_now() + CONNECT_TIME);
@@ -314,10 +327,11 @@ static enum vb_nvme_cm_status check_request(const struct vb_nvme_cm_request *req
 	return VB_NVME_CM_OK;
 }
 
-void vb_nvme_port_admit(struct vb_nvme_port *port, const struct vb_nvme_event *event)
+void vb_nvme_transport_admit(struct vb_nvme_transport *transport, struct vb_nvme_port *port,
+			     const struct vb_nvme_event *event)
 {
 	const struct rdma_conn_param *param = &event->cm.param.conn;
-	struct connection *connection = NULL;
+	struct vb_nvme_connection *connection = NULL;
 	struct rdma_cm_id *id = event->cm.id;
 	struct vb_nvme_cm_request request;
 	enum vb_nvme_cm_status status;
@@ -327,10 +341,16 @@ void vb_nvme_port_admit(struct vb_nvme_port *port, const struct vb_nvme_event *e
 	status = check_request(&request, param->private_data_len);
 	if (!status && !param->initiator_depth)
 		status = VB_NVME_CM_INVALID_IRD;
-	if (!status && port->connection_count < MAX_CONNECTIONS)
-		connection = create(port, id, &request);
+	if (!status && transport->connection_count < MAX_CONNECTIONS)
+		connection = create(transport, port, id, &request);
 	if (!connection) {
-		reject(id, status ? status : VB_NVME_CM_NO_RESOURCES);
+		struct vb_nvme_endpoint peer;
+
+		vb_nvme_endpoint_set(&peer, rdma_get_peer_addr(id));
+		status = status ? status : VB_NVME_CM_NO_RESOURCES;
+		vb_warn("refused a queue of the host at %s: %s", peer.text,
+			vb_nvme_cm_status_text(status));
+		reject(id, status);
 		rdma_destroy_id(id);
 		return;
 	}
@@ -341,7 +361,7 @@ void vb_nvme_port_admit(struct vb_nvme_port *port, const struct vb_nvme_event *e
 		err = start(connection);
 	if (err) {
 		vb_log_failure(-err, "cannot make a queue for the host at %s%s",
-			       connection->peer.text,
+			       connection->queue.sq.peer.text,
 			       err == -ENOMEM	? " (is 'ulimit -l' too low?)"
 			       : err == -EINVAL ? " (it may have gone meanwhile)"
 						: "");

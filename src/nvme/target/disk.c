@@ -14,11 +14,11 @@
 #include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#define FILE_BLOCK_SHIFT 9
-#define MAX_BLOCK_SIZE 4096
+#define DEFAULT_BLOCK_SIZE 512
 
 /* A target that was just killed holds on to its disks until its last write has landed. */
 #define BUSY_TRIES 100
@@ -68,19 +68,25 @@ static bool is_in_memory(int fd)
 	       (info.stx_attributes & STATX_ATTR_DAX);
 }
 
-static int inspect_device(struct vb_nvme_disk *disk)
+static int inspect_device(struct vb_nvme_disk *disk, uint32_t wanted_size)
 {
 	int block_size, read_only;
 
 	if (ioctl(disk->fd, BLKSSZGET, &block_size) < 0 ||
 	    ioctl(disk->fd, BLKROGET, &read_only) < 0)
 		return vb_fail(errno, "cannot query %s", disk->path);
-	if (block_size > MAX_BLOCK_SIZE)
+	if (block_size > VB_NVME_MAX_DISK_BLOCK)
 		return vb_fail(ENOTSUP, "%s has blocks of %d bytes, and the most is %d", disk->path,
-			       block_size, MAX_BLOCK_SIZE);
+			       block_size, VB_NVME_MAX_DISK_BLOCK);
 	if (read_only && !disk->read_only)
 		return vb_fail(EROFS, "cannot write to %s (--read-only may do)", disk->path);
-	disk->block_shift = (unsigned)__builtin_ctz((unsigned)block_size);
+	if (wanted_size && wanted_size < (uint32_t)block_size) {
+		vb_warn("%s has blocks of %d bytes, so --block-size cannot be less", disk->path,
+			block_size);
+		return -EINVAL;
+	}
+	if (!wanted_size)
+		disk->block_shift = (unsigned)__builtin_ctz((unsigned)block_size);
 	return 0;
 }
 
@@ -103,7 +109,8 @@ static int measure(struct vb_nvme_disk *disk)
 	return 0;
 }
 
-static int inspect(struct vb_nvme_disk *disk, const char *path, const char *scope)
+static int inspect(struct vb_nvme_disk *disk, const char *path,
+		   const struct vb_nvme_target_config *config)
 {
 	int err = 0;
 
@@ -112,21 +119,23 @@ static int inspect(struct vb_nvme_disk *disk, const char *path, const char *scop
 		return vb_fail(errno, "cannot resolve %s", path);
 	/* It saves a look at the clock in every read. Only the file's owner may ask for it. */
 	fcntl(disk->fd, F_SETFL, fcntl(disk->fd, F_GETFL) | O_NOATIME);
-	disk->uuid = vb_nvme_uuid_derive("namespace", scope, disk->path);
+	disk->uuid = vb_nvme_uuid_derive("namespace", config->nqn, disk->path);
 	if (disk->is_device)
-		err = inspect_device(disk);
+		err = inspect_device(disk, config->block_size);
 	else
 		disk->in_memory = is_in_memory(disk->fd);
 	return err ? err : measure(disk);
 }
 
-int vb_nvme_disk_open(struct vb_nvme_disk *disk, const char *path, const char *scope,
-		      bool read_only)
+int vb_nvme_disk_open(struct vb_nvme_disk *disk, const char *path,
+		      const struct vb_nvme_target_config *config)
 {
+	uint32_t block_size = config->block_size ? config->block_size : DEFAULT_BLOCK_SIZE;
 	struct stat info;
 	int err;
 
-	*disk = (struct vb_nvme_disk){ .read_only = read_only, .block_shift = FILE_BLOCK_SHIFT };
+	*disk = (struct vb_nvme_disk){ .read_only = config->read_only,
+				       .block_shift = (unsigned)__builtin_ctz(block_size) };
 	if (stat(path, &info) < 0)
 		return vb_fail(errno, "cannot open %s", path);
 	disk->is_device = S_ISBLK(info.st_mode);
@@ -137,7 +146,7 @@ int vb_nvme_disk_open(struct vb_nvme_disk *disk, const char *path, const char *s
 	err = open_path(disk, path);
 	if (err)
 		return err;
-	err = inspect(disk, path, scope);
+	err = inspect(disk, path, config);
 	if (err) {
 		close(disk->fd);
 		free(disk->path);
@@ -188,4 +197,41 @@ bool vb_nvme_disk_resize(struct vb_nvme_disk *disk)
 	uint64_t blocks = (uint64_t)size >> disk->block_shift;
 
 	return size >= 0 && atomic_exchange(&disk->blocks, blocks) != blocks;
+}
+
+int vb_nvme_disk_fallocate_mode(const struct vb_nvme_disk_op *op)
+{
+	return FALLOC_FL_KEEP_SIZE |
+	       (op->verb == VB_NVME_DISK_ZERO ? FALLOC_FL_ZERO_RANGE : FALLOC_FL_PUNCH_HOLE);
+}
+
+static ssize_t call(const struct vb_nvme_disk_op *op)
+{
+	off_t offset = (off_t)op->offset;
+	int fd = op->disk->fd;
+
+	switch (op->verb) {
+	case VB_NVME_DISK_READ:
+		return pread(fd, op->data, op->length, offset);
+	case VB_NVME_DISK_WRITE:
+		return pwrite(fd, op->data, op->length, offset);
+	case VB_NVME_DISK_WRITE_THROUGH:
+		return pwritev2(fd, &(struct iovec){ op->data, op->length }, 1, offset, RWF_DSYNC);
+	case VB_NVME_DISK_SYNC:
+	case VB_NVME_DISK_COMMIT:
+		return fdatasync(fd);
+	case VB_NVME_DISK_ZERO:
+	case VB_NVME_DISK_PUNCH:
+		return fallocate(fd, vb_nvme_disk_fallocate_mode(op), offset, (off_t)op->length);
+	case VB_NVME_DISK_DISCARD:
+		break;
+	}
+	return ioctl(fd, BLKDISCARD, (uint64_t[]){ op->offset, op->length });
+}
+
+void vb_nvme_disk_run(struct vb_nvme_disk_op *op)
+{
+	ssize_t result = call(op);
+
+	op->result = result < 0 ? vb_negative_errno(errno) : (int)result;
 }

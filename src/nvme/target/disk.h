@@ -1,7 +1,10 @@
 /* The file or block device behind a namespace. It holds the blocks and nothing else. */
 #pragma once
 
-#include "nvme/names.h"
+#include "nvme/target/stats.h"
+#include "nvme/target/target.h"
+
+#define VB_NVME_MAX_DISK_BLOCK 4096
 
 struct vb_nvme_disk {
 	int fd;
@@ -15,12 +18,14 @@ struct vb_nvme_disk {
 	bool has_holes; /* deallocated blocks read as zeroes */
 	/* The kernel reports a failed write-back once and drops the pages, so it is kept here. */
 	atomic_bool lost_writes;
-	atomic_bool reported_error;
+	struct vb_nvme_undo *undo; /* NULL unless its power can be cut */
+	uint64_t rolled_back;	   /* bytes, by the last power cut */
+	struct vb_nvme_stats stats;
 };
 
-/* `scope` is as for vb_nvme_uuid_derive. Returns 0, or a negative errno after a message. */
-int vb_nvme_disk_open(struct vb_nvme_disk *disk, const char *path, const char *scope,
-		      bool read_only);
+/* Returns 0, or a negative errno after a message. */
+int vb_nvme_disk_open(struct vb_nvme_disk *disk, const char *path,
+		      const struct vb_nvme_target_config *config);
 
 /* Keeps other writers away, unless the disk is read-only. Errors as above. */
 int vb_nvme_disk_lock(struct vb_nvme_disk *disk);
@@ -36,6 +41,7 @@ enum vb_nvme_disk_verb {
 	VB_NVME_DISK_WRITE,
 	VB_NVME_DISK_WRITE_THROUGH,
 	VB_NVME_DISK_SYNC,
+	VB_NVME_DISK_COMMIT, /* a sync that promises only its own range */
 	VB_NVME_DISK_ZERO,
 	VB_NVME_DISK_PUNCH,
 	VB_NVME_DISK_DISCARD, /* devices only */
@@ -49,3 +55,14 @@ struct vb_nvme_disk_op {
 	uint64_t offset, length;
 	int result; /* bytes moved, or a negative errno */
 };
+
+static inline bool vb_nvme_disk_op_syncs(const struct vb_nvme_disk_op *op)
+{
+	return op->verb == VB_NVME_DISK_SYNC || op->verb == VB_NVME_DISK_COMMIT;
+}
+
+/* For VB_NVME_DISK_ZERO and VB_NVME_DISK_PUNCH. */
+int vb_nvme_disk_fallocate_mode(const struct vb_nvme_disk_op *op);
+
+/* Makes the system call, and sets `result`. */
+void vb_nvme_disk_run(struct vb_nvme_disk_op *op);

@@ -1,18 +1,18 @@
 #include "nvme/target/engine.h"
 
+#include "nvme/target/undo.h"
 #include "util/log.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <liburing.h>
-#include <linux/fs.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
-struct job {
+struct disk_job {
 	struct vb_nvme_disk_op *op;
 	int report_fd;
 	pthread_t thread;
@@ -99,45 +99,16 @@ int vb_nvme_engine_fd(const struct vb_nvme_engine *engine)
 	return engine->kind == VB_NVME_ENGINE_THREADS ? engine->finished[0] : -1;
 }
 
-static int fallocate_mode(const struct vb_nvme_disk_op *op)
-{
-	return FALLOC_FL_KEEP_SIZE |
-	       (op->verb == VB_NVME_DISK_ZERO ? FALLOC_FL_ZERO_RANGE : FALLOC_FL_PUNCH_HOLE);
-}
-
-static ssize_t call(const struct vb_nvme_disk_op *op)
-{
-	off_t offset = (off_t)op->offset;
-	int fd = op->disk->fd;
-
-	switch (op->verb) {
-	case VB_NVME_DISK_READ:
-		return pread(fd, op->data, op->length, offset);
-	case VB_NVME_DISK_WRITE:
-		return pwrite(fd, op->data, op->length, offset);
-	case VB_NVME_DISK_WRITE_THROUGH:
-		return pwritev2(fd, &(struct iovec){ op->data, op->length }, 1, offset, RWF_DSYNC);
-	case VB_NVME_DISK_SYNC:
-		return fdatasync(fd);
-	case VB_NVME_DISK_ZERO:
-	case VB_NVME_DISK_PUNCH:
-		return fallocate(fd, fallocate_mode(op), offset, (off_t)op->length);
-	case VB_NVME_DISK_DISCARD:
-		break;
-	}
-	return ioctl(fd, BLKDISCARD, (uint64_t[]){ op->offset, op->length });
-}
-
 static void prepare(struct io_uring_sqe *sqe, struct vb_nvme_disk_op *op)
 {
 	int fd = op->disk->fd;
 
 	if (op->verb == VB_NVME_DISK_READ)
 		io_uring_prep_read(sqe, fd, op->data, (unsigned)op->length, op->offset);
-	else if (op->verb == VB_NVME_DISK_SYNC)
+	else if (vb_nvme_disk_op_syncs(op))
 		io_uring_prep_fsync(sqe, fd, IORING_FSYNC_DATASYNC);
 	else if (op->verb == VB_NVME_DISK_ZERO || op->verb == VB_NVME_DISK_PUNCH)
-		io_uring_prep_fallocate(sqe, fd, fallocate_mode(op), (off_t)op->offset,
+		io_uring_prep_fallocate(sqe, fd, vb_nvme_disk_fallocate_mode(op), (off_t)op->offset,
 					(off_t)op->length);
 	else
 		io_uring_prep_write(sqe, fd, op->data, (unsigned)op->length, op->offset);
@@ -146,29 +117,22 @@ static void prepare(struct io_uring_sqe *sqe, struct vb_nvme_disk_op *op)
 	io_uring_sqe_set_data(sqe, op);
 }
 
-static void run_plain(struct vb_nvme_disk_op *op)
-{
-	ssize_t result = call(op);
-
-	op->result = result < 0 ? vb_negative_errno(errno) : (int)result;
-}
-
 static void *run_job(void *argument)
 {
-	struct job *job = argument;
+	struct disk_job *job = argument;
 
-	run_plain(job->op);
+	vb_nvme_disk_run(job->op);
 	/* The pipe holds far more pointers than a queue has commands. */
 	return write(job->report_fd, &job, sizeof(job)) < 0 ? NULL : job;
 }
 
 static bool start_thread(struct vb_nvme_engine *engine, struct vb_nvme_disk_op *op)
 {
-	struct job *job = malloc(sizeof(*job));
+	struct disk_job *job = malloc(sizeof(*job));
 
 	if (!job)
 		return false;
-	*job = (struct job){ .op = op, .report_fd = engine->finished[1] };
+	*job = (struct disk_job){ .op = op, .report_fd = engine->finished[1] };
 	if (pthread_create(&job->thread, NULL, run_job, job) == 0)
 		return true;
 	free(job);
@@ -191,9 +155,13 @@ static bool start_in_background(struct vb_nvme_engine *engine, struct vb_nvme_di
 
 bool vb_nvme_engine_start(struct vb_nvme_engine *engine, struct vb_nvme_disk_op *op)
 {
+	if (vb_unlikely(op->disk->undo) && op->verb != VB_NVME_DISK_READ) {
+		vb_nvme_undo_run(op);
+		return true;
+	}
 	/* io_uring would hand a file in memory to another thread, which costs more than a copy. */
 	if (op->disk->in_memory || !start_in_background(engine, op)) {
-		run_plain(op);
+		vb_nvme_disk_run(op);
 		return true;
 	}
 	engine->in_flight++;
@@ -203,7 +171,7 @@ bool vb_nvme_engine_start(struct vb_nvme_engine *engine, struct vb_nvme_disk_op 
 static struct vb_nvme_disk_op *poll_threads(struct vb_nvme_engine *engine)
 {
 	struct vb_nvme_disk_op *op;
-	struct job *job;
+	struct disk_job *job;
 
 	if (read(engine->finished[0], &job, sizeof(job)) != sizeof(job))
 		return NULL;

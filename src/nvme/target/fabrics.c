@@ -36,6 +36,9 @@ static enum vb_nvme_next connect_admin(struct vb_nvme_request *request,
 		return VB_NVME_RESPOND;
 	}
 	controller->is_discovery = is_discovery;
+	controller->port = request->sq->port;
+	controller->peer = request->sq->peer;
+	vb_nvme_features_reset(controller);
 	memcpy(controller->host_nqn, data->hostnqn, sizeof(controller->host_nqn));
 	memcpy(controller->host_id, data->hostid, sizeof(controller->host_id));
 	attach(request, controller);
@@ -50,7 +53,7 @@ static enum vb_nvme_next connect_io(struct vb_nvme_request *request,
 	struct vb_nvme_controller *controller =
 		vb_nvme_controller_find(sq->subsystem, le16toh(data->cntlid));
 
-	if (!controller || controller->is_discovery)
+	if (!controller || controller->is_discovery || controller->port != sq->port)
 		return invalid_parameter(request, IN_DATA(cntlid));
 	if (strcmp(controller->host_nqn, data->hostnqn) != 0)
 		return invalid_parameter(request, IN_DATA(hostnqn));
@@ -59,6 +62,30 @@ static enum vb_nvme_next connect_io(struct vb_nvme_request *request,
 	if (!vb_load(&controller->ready) || controller->queues[sq->qid])
 		return vb_nvme_fail(request, NVME_SC_CMD_SEQ_ERROR, VB_NVME_FIELD(connect.qid));
 	return attach(request, controller);
+}
+
+/* Says why, in the one line that each refused Connect gets. */
+static void log_refusal(const struct vb_nvme_request *request, const struct nvmf_connect_data *data)
+{
+	const char *peer = request->sq->peer.text;
+	char name[NVME_NQN_LENGTH + 1];
+
+	if (data && request->result == IN_DATA(subsysnqn)) {
+		vb_nvme_unpad(name, data->subsysnqn, sizeof(data->subsysnqn));
+		vb_warn("refused the host %s at %s: there is no subsystem '%s' here", data->hostnqn,
+			peer, name);
+	} else if (data && !vb_nvme_nqn_valid(data->hostnqn)) {
+		vb_warn("refused the host at %s: its name is not 1 to %d printable bytes", peer,
+			VB_NVME_MAX_NQN);
+	} else if (data && (request->status & VB_NVME_STATUS_MASK) ==
+				   VB_NVME_SPECIFIC(NVME_SC_CONNECT_INVALID_HOST)) {
+		vb_warn("refused the host %s, which no --allow-host names, at %s", data->hostnqn,
+			peer);
+	} else {
+		vb_warn("refused queue %u of the host at %s: Connect has status 0x%x, result 0x%x",
+			request->sq->qid, peer, request->status & VB_NVME_STATUS_MASK,
+			(unsigned)request->result);
+	}
 }
 
 static bool prepare_connect(struct vb_nvme_request *request)
@@ -73,35 +100,50 @@ static bool prepare_connect(struct vb_nvme_request *request)
 		invalid_parameter(request, VB_NVME_FIELD(connect.qid));
 	else if (last_entry == 0 || last_entry >= request->sq->capacity)
 		invalid_parameter(request, VB_NVME_FIELD(connect.last_entry));
+	if (request->status)
+		log_refusal(request, NULL);
 	return request->status == NVME_SC_SUCCESS;
 }
 
-static enum vb_nvme_next connect_queue(struct vb_nvme_request *request)
+static enum vb_nvme_next admit(struct vb_nvme_request *request,
+			       const struct nvmf_connect_data *data)
 {
 	struct vb_nvme_subsystem *subsystem = request->sq->subsystem;
-	struct nvmf_connect_data data;
+	bool is_discovery =
+		strncmp(data->subsysnqn, VB_NVME_DISCOVERY_NQN, sizeof(data->subsysnqn)) == 0;
 	enum vb_nvme_next next;
-	bool is_discovery;
 
 	/* Another Connect may have won while this one's data was fetched. */
 	if (request->sq->controller)
 		return vb_nvme_fail(request, NVME_SC_CMD_SEQ_ERROR, VB_NVME_FIELD(opcode));
-	memcpy(&data, request->data, sizeof(data));
-	if (!vb_nvme_nqn_valid(data.hostnqn))
+	if (!vb_nvme_nqn_valid(data->hostnqn))
 		return invalid_parameter(request, IN_DATA(hostnqn));
-	is_discovery = strncmp(data.subsysnqn, VB_NVME_DISCOVERY_NQN, sizeof(data.subsysnqn)) == 0;
 	if (is_discovery ? request->sq->qid != 0
-			 : strncmp(data.subsysnqn, subsystem->nqn, sizeof(data.subsysnqn)) != 0)
+			 : strncmp(data->subsysnqn, subsystem->nqn, sizeof(data->subsysnqn)) != 0)
 		return invalid_parameter(request, IN_DATA(subsysnqn));
-	if (!is_discovery && !vb_nvme_subsystem_allows(subsystem, data.hostnqn)) {
-		vb_warn("refused the host %s, which no --allow-host names", data.hostnqn);
+	if (!is_discovery && !vb_nvme_subsystem_allows(subsystem, data->hostnqn))
 		return vb_nvme_fail(request, VB_NVME_SPECIFIC(NVME_SC_CONNECT_INVALID_HOST),
 				    VB_NVME_NO_FIELD);
-	}
 	pthread_mutex_lock(&subsystem->lock);
-	next = request->sq->qid ? connect_io(request, &data)
-				: connect_admin(request, &data, is_discovery);
+	next = request->sq->qid ? connect_io(request, data)
+				: connect_admin(request, data, is_discovery);
 	pthread_mutex_unlock(&subsystem->lock);
+	return next;
+}
+
+static enum vb_nvme_next connect_queue(struct vb_nvme_request *request)
+{
+	const struct vb_nvme_sq *sq = request->sq;
+	struct nvmf_connect_data data;
+	enum vb_nvme_next next;
+
+	memcpy(&data, request->data, sizeof(data));
+	next = admit(request, &data);
+	if (request->status)
+		log_refusal(request, &data);
+	else if (sq->qid == 0 && !sq->controller->is_discovery)
+		vb_warn("controller %u: the host %s at %s has connected to %s", sq->controller->id,
+			data.hostnqn, sq->peer.text, sq->local.text);
 	return next;
 }
 
@@ -112,9 +154,9 @@ static enum vb_nvme_next get_property(struct vb_nvme_request *request)
 
 	switch (offset) {
 	case NVME_REG_CAP:
-		request->result = NVME_SET(VB_NVME_MAX_DEPTH - 1, CAP_MQES) | NVME_SET(1, CAP_CQR) |
-				  NVME_SET(READY_TIMEOUT_HALF_SECONDS, CAP_TO) |
-				  NVME_SET((uint64_t)NVME_CAP_CSS_NVM, CAP_CSS);
+		request->result = VB_NVME_CAP(VB_NVME_MAX_DEPTH - 1, MQES) | VB_NVME_CAP(1, CQR) |
+				  VB_NVME_CAP(READY_TIMEOUT_HALF_SECONDS, TO) |
+				  VB_NVME_CAP(NVME_CAP_CSS_NVM, CSS);
 		break;
 	case NVME_REG_VS:
 		request->result = VB_NVME_VERSION;
@@ -133,13 +175,37 @@ static enum vb_nvme_next get_property(struct vb_nvme_request *request)
 	return VB_NVME_RESPOND;
 }
 
-static void enable(struct vb_nvme_controller *controller)
+static const char *find_bad_setting(const struct vb_nvme_controller *controller)
 {
 	uint32_t cc = controller->cc;
-	bool valid = NVME_CC_CSS(cc) == NVME_CC_CSS_NVM && !NVME_CC_MPS(cc) && !NVME_CC_AMS(cc);
 
-	controller->csts = valid ? NVME_SET(1, CSTS_RDY) : NVME_SET(1, CSTS_CFS);
-	vb_store(&controller->ready, valid);
+	if (NVME_CC_CSS(cc) != NVME_CC_CSS_NVM)
+		return "CSS is not the NVM command set";
+	if (NVME_CC_MPS(cc) || NVME_CC_AMS(cc))
+		return "MPS and AMS must be 0";
+	/* A discovery controller has no I/O queues, so its hosts may leave their sizes out. */
+	if (!controller->is_discovery &&
+	    (NVME_CC_IOSQES(cc) != VB_NVME_SQE_SHIFT || NVME_CC_IOCQES(cc) != VB_NVME_CQE_SHIFT))
+		return "IOSQES must be 6, and IOCQES 4";
+	return NULL;
+}
+
+static void enable(struct vb_nvme_controller *controller)
+{
+	const char *bad = find_bad_setting(controller);
+
+	if (bad)
+		vb_warn("controller %u: cannot enable it with CC 0x%x: %s", controller->id,
+			controller->cc, bad);
+	controller->csts = bad ? NVME_SET(1, CSTS_CFS) : NVME_SET(1, CSTS_RDY);
+	vb_store(&controller->ready, !bad);
+}
+
+static void disable(struct vb_nvme_controller *controller)
+{
+	vb_nvme_controller_reset(controller);
+	vb_nvme_features_reset(controller);
+	controller->why_ended = NULL;
 }
 
 /* The response waits for the disks, so a host that then reads CSTS finds the truth. */
@@ -148,6 +214,7 @@ static enum vb_nvme_next shut_down(struct vb_nvme_request *request)
 	struct vb_nvme_controller *controller = request->sq->controller;
 
 	vb_store(&controller->ready, false);
+	controller->why_ended = "it shut the controller down";
 	controller->csts |= NVME_CSTS_SHST_CMPLT << NVME_CSTS_SHST_SHIFT;
 	return controller->is_discovery ? VB_NVME_RESPOND : vb_nvme_sync_all(request);
 }
@@ -165,7 +232,7 @@ static enum vb_nvme_next set_property(struct vb_nvme_request *request)
 	if (NVME_CC_EN(cc) && !NVME_CC_EN(old))
 		enable(controller);
 	else if (!NVME_CC_EN(cc) && NVME_CC_EN(old))
-		vb_nvme_controller_reset(controller);
+		disable(controller);
 	return NVME_CC_SHN(cc) && !NVME_CC_SHN(old) ? shut_down(request) : VB_NVME_RESPOND;
 }
 

@@ -21,7 +21,8 @@ static const struct feature {
 	[NVME_FEAT_FID_VOLATILE_WC] = { true, .initial = 1, .kept = 1 },
 	[NVME_FEAT_FID_NUM_QUEUES] = { true, .initial = ALL_QUEUES },
 	[NVME_FEAT_FID_WRITE_ATOMIC] = { true, .kept = 1 },
-	[NVME_FEAT_FID_ASYNC_EVENT] = { true, true, .kept = 0xff | NVME_CTRL_OAES_NA },
+	[NVME_FEAT_FID_ASYNC_EVENT] = { true, true,
+					.kept = 0xff | NVME_CTRL_OAES_NA | NVME_CTRL_OAES_ANA },
 	[NVME_FEAT_FID_KATO] = { true, true, .kept = UINT32_MAX },
 };
 

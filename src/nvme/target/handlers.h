@@ -3,6 +3,8 @@
 
 #include "nvme/target/request.h"
 
+#define VB_NVME_OPCODES 256
+
 typedef enum vb_nvme_next vb_nvme_step(struct vb_nvme_request *request);
 
 struct vb_nvme_handler {
@@ -19,7 +21,10 @@ const struct vb_nvme_handler *vb_nvme_admin_handler(uint8_t opcode, bool is_disc
 const struct vb_nvme_handler *vb_nvme_io_handler(uint8_t opcode);
 const struct vb_nvme_handler *vb_nvme_fabrics_handler(uint8_t fctype, uint16_t qid);
 
-vb_nvme_step vb_nvme_identify, vb_nvme_get_log, vb_nvme_get_features, vb_nvme_set_features;
+vb_nvme_step vb_nvme_identify, vb_nvme_get_features, vb_nvme_set_features;
+/* `admin` has an entry for each opcode, which the Commands Supported and Effects page lists. */
+enum vb_nvme_next vb_nvme_get_log(struct vb_nvme_request *request,
+				  const struct vb_nvme_handler admin[VB_NVME_OPCODES]);
 bool vb_nvme_get_log_prepare(struct vb_nvme_request *request);
 bool vb_nvme_features_prepare(struct vb_nvme_request *request);
 

@@ -6,6 +6,19 @@
 #define ENTRY_SIZES(shift) ((shift) << 4 | (shift))
 #define ONE_READ_ONLY_SLOT (NVME_CTRL_FRMW_1ST_RO | 1 << 1)
 #define ABORT_LIMIT 4
+#define ANA_TRANSITION_SECONDS 10
+
+static void describe_ana(const struct vb_nvme_subsystem *subsystem, struct nvme_id_ctrl *id)
+{
+	id->cmic |= NVME_CTRL_CMIC_MULTI_ANA_REPORTING;
+	if (subsystem->port_count > 1)
+		id->cmic |= NVME_CTRL_CMIC_MULTI_PORT;
+	id->anatt = ANA_TRANSITION_SECONDS;
+	id->anacap = NVME_CTRL_ANACAP_OPT | NVME_CTRL_ANACAP_NON_OPT |
+		     NVME_CTRL_ANACAP_INACCESSIBLE | NVME_CTRL_ANACAP_PERSISTENT_LOSS |
+		     NVME_CTRL_ANACAP_CHANGE | NVME_CTRL_ANACAP_GRPID_NO_CHG;
+	id->anagrpmax = id->nanagrpid = id->mnan = htole32(subsystem->disk_count);
+}
 
 static void describe_io_controller(const struct vb_nvme_subsystem *subsystem,
 				   struct nvme_id_ctrl *id)
@@ -14,14 +27,14 @@ static void describe_io_controller(const struct vb_nvme_subsystem *subsystem,
 	memcpy(id->subnqn, subsystem->nqn, sizeof(id->subnqn));
 	id->cntrltype = NVME_CTRL_CNTRLTYPE_IO;
 	id->cmic = NVME_CTRL_CMIC_MULTI_CTRL;
-	id->oaes = htole32(NVME_CTRL_OAES_NA);
+	id->oaes = htole32(NVME_CTRL_OAES_NA | NVME_CTRL_OAES_ANA);
 	id->ctratt = htole32(NVME_CTRL_CTRATT_128_ID);
 	id->acl = ABORT_LIMIT - 1;
 	id->frmw = ONE_READ_ONLY_SLOT;
-	id->lpa |= NVME_CTRL_LPA_CMD_EFFECTS;
+	id->lpa |= NVME_CTRL_LPA_CMD_EFFECTS | NVME_CTRL_LPA_SMART_PER_NS;
 	id->elpe = VB_NVME_ERROR_LOG_ENTRIES - 1;
-	id->sqes = ENTRY_SIZES(6);
-	id->cqes = ENTRY_SIZES(4);
+	id->sqes = ENTRY_SIZES(VB_NVME_SQE_SHIFT);
+	id->cqes = ENTRY_SIZES(VB_NVME_CQE_SHIFT);
 	id->nn = htole32(subsystem->disk_count);
 	id->oncs = htole16(NVME_CTRL_ONCS_DSM | NVME_CTRL_ONCS_WRITE_ZEROES |
 			   NVME_CTRL_ONCS_SAVE_FEATURES);
@@ -29,6 +42,7 @@ static void describe_io_controller(const struct vb_nvme_subsystem *subsystem,
 	id->ioccsz = htole32((sizeof(struct vb_nvme_command) + VB_NVME_CAPSULE_DATA) / 16);
 	id->iorcsz = htole32(sizeof(struct vb_nvme_completion) / 16);
 	id->msdbd = 1;
+	describe_ana(subsystem, id);
 }
 
 static void describe_controller(const struct vb_nvme_controller *controller,
@@ -45,7 +59,11 @@ static void describe_controller(const struct vb_nvme_controller *controller,
 	id->maxcmd = htole16(VB_NVME_MAX_DEPTH);
 	id->sgls = htole32(SGL_SUPPORTED | NVME_CTRL_SGLS_KEYED | NVME_CTRL_SGLS_OFFSET);
 	if (!controller->is_discovery) {
+		const struct vb_nvme_vendor_data vendor = { VB_NVME_VENDOR_SIGNATURE,
+							    htole64(controller->instance) };
+
 		describe_io_controller(controller->subsystem, id);
+		memcpy(id->vs, &vendor, sizeof(vendor));
 		return;
 	}
 	vb_nvme_pad(id->sn, sizeof(id->sn), "");
@@ -53,7 +71,8 @@ static void describe_controller(const struct vb_nvme_controller *controller,
 	id->cntrltype = NVME_CTRL_CNTRLTYPE_DISCOVERY;
 }
 
-static void describe_namespace(const struct vb_nvme_disk *disk, struct nvme_id_ns *id)
+static void describe_namespace(const struct vb_nvme_disk *disk, uint32_t nsid,
+			       struct nvme_id_ns *id)
 {
 	/* The page cache has to read a page that is written in part. */
 	uint16_t page_blocks = htole16((1 << (MIN_PAGE_SHIFT - disk->block_shift)) - 1);
@@ -62,6 +81,7 @@ static void describe_namespace(const struct vb_nvme_disk *disk, struct nvme_id_n
 	id->nsfeat = NVME_NS_FEAT_IO_OPT;
 	id->npwg = id->npwa = id->npdg = id->npda = id->nows = page_blocks;
 	id->nmic = NVME_NS_NMIC_SHARED;
+	id->anagrpid = htole32(nsid);
 	id->nsattr = disk->read_only ? NVME_NS_NSATTR_WRITE_PROTECTED : 0;
 	if (disk->has_holes)
 		id->dlfeat = NVME_NS_DLFEAT_RB_ALL_0S | NVME_NS_DLFEAT_WRITE_ZEROES;
@@ -107,7 +127,7 @@ enum vb_nvme_next vb_nvme_identify(struct vb_nvme_request *request)
 	case NVME_IDENTIFY_CNS_NS:
 		if (!disk)
 			break;
-		describe_namespace(disk, data);
+		describe_namespace(disk, nsid, data);
 		return VB_NVME_RESPOND;
 	case NVME_IDENTIFY_CNS_NS_DESC_LIST:
 		if (!disk)

@@ -1,6 +1,5 @@
 /* The NVM command set. A command is a chain of disk operations, each naming the next step. */
 #include "nvme/target/handlers.h"
-#include "util/log.h"
 
 #include <errno.h>
 
@@ -17,17 +16,12 @@ static enum vb_nvme_next use_disk(struct vb_nvme_request *request, enum vb_nvme_
 
 VB_COLD static enum vb_nvme_next disk_failed(struct vb_nvme_request *request, int err)
 {
-	struct vb_nvme_disk *disk = request->op.disk;
 	bool reading = request->op.verb == VB_NVME_DISK_READ;
 	uint16_t status = VB_NVME_MEDIA(reading ? NVME_SC_READ_ERROR : NVME_SC_WRITE_FAULT);
 
-	if (!atomic_exchange(&disk->reported_error, true))
-		vb_log_failure(err, "cannot %s %s (further errors go only to the hosts)",
-			       reading ? "read" : "write", disk->path);
+	request->cause = err;
 	if (err == ENOSPC || err == EDQUOT || err == EFBIG)
 		status = NVME_SC_CAP_EXCEEDED;
-	else
-		request->sq->counters[VB_NVME_MEDIA_ERRORS]++;
 	return vb_nvme_fail(request, status, VB_NVME_NO_FIELD);
 }
 
@@ -59,12 +53,32 @@ enum vb_nvme_next vb_nvme_sync_all(struct vb_nvme_request *request)
 	return VB_NVME_RESPOND;
 }
 
+/* The host may send the command again, by another path. */
+static bool check_access(struct vb_nvme_request *request, uint32_t nsid)
+{
+	uint8_t state = vb_load(&request->sq->port->ana_states[nsid - 1]);
+
+	if (vb_likely(state <= NVME_ANA_STATE_NONOPTIMIZED))
+		return true;
+	request->error_offset = VB_NVME_NO_FIELD;
+	if (state == NVME_ANA_STATE_INACCESSIBLE)
+		request->status = VB_NVME_PATH(NVME_SC_ANA_INACCESSIBLE);
+	else if (state == NVME_ANA_STATE_PERSISTENT_LOSS)
+		request->status = VB_NVME_PATH(NVME_SC_ANA_PERSISTENT_LOSS);
+	else
+		request->status = VB_NVME_PATH(NVME_SC_ANA_TRANSITION);
+	return false;
+}
+
 static bool find_disk(struct vb_nvme_request *request, bool to_write)
 {
-	request->op.disk =
-		vb_nvme_subsystem_disk(request->sq->subsystem, le32toh(request->command.nsid));
+	uint32_t nsid = le32toh(request->command.nsid);
+
+	request->op.disk = vb_nvme_subsystem_disk(request->sq->subsystem, nsid);
 	if (!request->op.disk)
 		return vb_nvme_refuse(request, NVME_SC_INVALID_NS, VB_NVME_FIELD(nsid));
+	if (!check_access(request, nsid))
+		return false;
 	if (to_write && request->op.disk->read_only)
 		return vb_nvme_refuse(request, NVME_SC_NS_WRITE_PROTECTED, VB_NVME_FIELD(nsid));
 	return true;
@@ -126,7 +140,9 @@ static enum vb_nvme_next finish_write(struct vb_nvme_request *request)
 {
 	if (request->op.verb == VB_NVME_DISK_WRITE_THROUGH || !must_sync(request))
 		return VB_NVME_RESPOND;
-	return use_disk(request, VB_NVME_DISK_SYNC, synced);
+	select_blocks(&request->op, le64toh(request->command.rw.lba),
+		      le16toh(request->command.rw.last_block) + 1);
+	return use_disk(request, VB_NVME_DISK_COMMIT, synced);
 }
 
 /* Moves past what a read or write has done. Returns 0 or a positive errno. */
@@ -149,9 +165,6 @@ static enum vb_nvme_next transferred(struct vb_nvme_request *request)
 		return disk_failed(request, err);
 	if (request->op.length)
 		return VB_NVME_USE_DISK;
-	request->sq->counters[reading ? VB_NVME_READS : VB_NVME_WRITES]++;
-	request->sq->counters[reading ? VB_NVME_BYTES_READ : VB_NVME_BYTES_WRITTEN] +=
-		request->length;
 	return reading ? VB_NVME_RESPOND : finish_write(request);
 }
 
@@ -255,6 +268,28 @@ static enum vb_nvme_next manage_dataset(struct vb_nvme_request *request)
 		return VB_NVME_RESPOND;
 	request->op.result = 0;
 	return deallocate_next(request);
+}
+
+static bool overlaps(uint64_t lba, uint64_t count, uint64_t first, uint64_t last)
+{
+	return count && lba <= last && (lba >= first || first - lba < count);
+}
+
+bool vb_nvme_request_touches(const struct vb_nvme_request *request, uint64_t first, uint64_t last)
+{
+	const struct vb_nvme_command *command = &request->command;
+	const struct nvme_dsm_range *ranges = (const struct nvme_dsm_range *)request->data;
+
+	if (command->opcode == nvme_cmd_flush)
+		return false;
+	if (command->opcode != nvme_cmd_dsm)
+		return overlaps(le64toh(command->rw.lba), le16toh(command->rw.last_block) + 1,
+				first, last);
+	for (uint32_t i = 0; i <= (uint8_t)le32toh(command->cdw10); i++) {
+		if (overlaps(le64toh(ranges[i].slba), le32toh(ranges[i].nlb), first, last))
+			return true;
+	}
+	return false;
 }
 
 const struct vb_nvme_handler *vb_nvme_io_handler(uint8_t opcode)

@@ -22,6 +22,7 @@ struct vb_nvme_task {
 	struct vb_nvme_capsule *capsule;
 	struct vb_nvme_completion *completion;
 	bool fetching; /* what is posted is the RDMA READ, not the response */
+	vb_time received_at, due_at;
 	struct ibv_send_wr data_wr, response_wr;
 	struct ibv_sge data_sge, response_sge;
 };
@@ -63,15 +64,29 @@ static void add_transfer(struct vb_nvme_queue *queue, struct vb_nvme_task *task)
 	add_send(&queue->transfers, &task->data_wr);
 }
 
+static void count_responses(struct vb_nvme_queue *queue)
+{
+	vb_time now = vb_now();
+
+	for (struct ibv_send_wr *wr = queue->responses.first; wr; wr = wr->next) {
+		const struct vb_nvme_task *task = vb_pointer(wr->wr_id);
+
+		if (vb_nvme_request_is_io(&task->request))
+			vb_nvme_request_count(&task->request, now - task->received_at);
+	}
+	vb_nvme_sq_account(&queue->sq);
+}
+
 static void post(struct vb_nvme_queue *queue)
 {
 	struct ibv_send_wr *sends = queue->responses.first, *bad_send;
 	struct ibv_recv_wr *bad_receive;
 
-	vb_nvme_sq_account(&queue->sq);
-	/* Sends complete in order, so one completion speaks for the whole batch. */
-	if (sends)
+	if (sends) {
+		count_responses(queue);
+		/* Sends complete in order, so one completion speaks for the whole batch. */
 		queue->responses.last->send_flags |= IBV_SEND_SIGNALED;
+	}
 	if (queue->transfers.first) {
 		queue->transfers.last->next = sends;
 		sends = queue->transfers.first;
@@ -100,10 +115,15 @@ static void respond(struct vb_nvme_queue *queue, struct vb_nvme_task *task)
 	vb_list_append(&queue->awaiting_delivery, &task->link);
 }
 
+static void give_buffer_back(struct vb_nvme_queue *queue, const struct vb_nvme_request *request)
+{
+	if (request->transfer != VB_NVME_NO_TRANSFER)
+		vb_nvme_pool_give(&queue->pool, request->data, request->length);
+}
+
 static void retire(struct vb_nvme_queue *queue, struct vb_nvme_task *task)
 {
-	if (task->request.transfer != VB_NVME_NO_TRANSFER)
-		vb_nvme_pool_give(&queue->pool, task->request.data, task->request.length);
+	give_buffer_back(queue, &task->request);
 	/* At the front, so that the same few tasks stay in the cache. */
 	vb_list_append(queue->idle.next, &task->link);
 	queue->idle_count++;
@@ -130,6 +150,70 @@ static void proceed(struct vb_nvme_queue *queue, struct vb_nvme_task *task, enum
 		respond(queue, task);
 }
 
+static struct vb_nvme_task *task_at(const struct vb_list *node)
+{
+	return vb_container_of(node, struct vb_nvme_task, link);
+}
+
+static void delay(struct vb_nvme_queue *queue, struct vb_nvme_task *task, vb_time duration)
+{
+	struct vb_list *after = &queue->delayed;
+
+	task->due_at = vb_now() + duration;
+	while (after->prev != &queue->delayed && task_at(after->prev)->due_at > task->due_at)
+		after = after->prev;
+	vb_list_append(after, &task->link);
+}
+
+static void execute_or_fail(struct vb_nvme_queue *queue, struct vb_nvme_task *task)
+{
+	struct vb_nvme_request *request = &task->request;
+
+	proceed(queue, task,
+		request->injected ? VB_NVME_RESPOND : vb_nvme_request_execute(request));
+}
+
+/* Returns whether the command goes on now. One that hangs keeps its place in the queue. */
+VB_COLD static bool meet_faults(struct vb_nvme_queue *queue, struct vb_nvme_task *task)
+{
+	const struct vb_nvme_fault_hook *hook = &queue->sq.subsystem->fault_hook;
+	struct vb_nvme_request *request = &task->request;
+	struct vb_nvme_verdict verdict = hook->judge(hook->context, request);
+
+	request->status = verdict.status;
+	request->error_offset = UINT16_MAX;
+	request->injected = verdict.status != NVME_SC_SUCCESS;
+	if (verdict.hangs)
+		give_buffer_back(queue, request);
+	else if (verdict.delay)
+		delay(queue, task, verdict.delay);
+	return !verdict.hangs && !verdict.delay;
+}
+
+/* The command has its data, or a buffer for them. */
+static void execute(struct vb_nvme_queue *queue, struct vb_nvme_task *task)
+{
+	/* Pairs with whatever arms the hook, after filling it in. */
+	if (vb_likely(!vb_load_acquire(&queue->sq.subsystem->fault_hook.armed)) ||
+	    !vb_nvme_request_is_io(&task->request) || meet_faults(queue, task))
+		execute_or_fail(queue, task);
+}
+
+vb_time vb_nvme_queue_next_due(const struct vb_nvme_queue *queue)
+{
+	return vb_list_empty(&queue->delayed) ? VB_NEVER : task_at(queue->delayed.next)->due_at;
+}
+
+static bool poll_delayed(struct vb_nvme_queue *queue)
+{
+	bool any = false;
+
+	for (; !vb_list_empty(&queue->delayed) && vb_nvme_queue_next_due(queue) <= vb_now();
+	     any = true)
+		execute_or_fail(queue, task_at(vb_list_pop(&queue->delayed)));
+	return any;
+}
+
 /* This may come while another queue of the same thread is being polled, so it posts at once. */
 static void release(struct vb_nvme_request *request, bool with_response)
 {
@@ -144,7 +228,7 @@ static void release(struct vb_nvme_request *request, bool with_response)
 	post(queue);
 }
 
-static void accept_capsule(struct vb_nvme_queue *queue, const struct ibv_wc *wc)
+static void accept_capsule(struct vb_nvme_queue *queue, const struct ibv_wc *wc, vb_time now)
 {
 	struct vb_nvme_capsule *capsule = vb_pointer(wc->wr_id);
 	struct vb_nvme_request *request;
@@ -157,13 +241,14 @@ static void accept_capsule(struct vb_nvme_queue *queue, const struct ibv_wc *wc)
 	task = vb_container_of(vb_list_pop(&queue->idle), struct vb_nvme_task, link);
 	queue->idle_count--;
 	task->capsule = capsule;
+	task->received_at = now;
 	request = &task->request;
 	memcpy(&request->command, vb_pointer(capsule->sge[0].addr), sizeof(request->command));
 	if (!vb_nvme_request_parse(request, vb_pointer(capsule->sge[1].addr),
 				   wc->byte_len - (uint32_t)sizeof(request->command)))
 		respond(queue, task);
 	else if (request->transfer == VB_NVME_NO_TRANSFER)
-		proceed(queue, task, vb_nvme_request_execute(request));
+		execute(queue, task);
 	else
 		vb_list_append(&queue->awaiting_buffer, &task->link);
 }
@@ -194,7 +279,7 @@ static bool poll_sends(struct vb_nvme_queue *queue)
 
 		if (task->fetching) {
 			task->fetching = false;
-			proceed(queue, task, vb_nvme_request_execute(&task->request));
+			execute(queue, task);
 		} else {
 			retire_through(queue, task);
 		}
@@ -208,9 +293,10 @@ static bool poll_receives(struct vb_nvme_queue *queue)
 	struct ibv_wc wcs[BATCH];
 	int most = (int)VB_MIN(queue->idle_count, BATCH);
 	int count = most ? poll_cq(queue, queue->qp.recv_cq, most, wcs) : 0;
+	vb_time now = count ? vb_now() : 0;
 
 	for (int i = 0; i < count && !queue->failure; i++)
-		accept_capsule(queue, &wcs[i]);
+		accept_capsule(queue, &wcs[i], now);
 	return count > 0;
 }
 
@@ -233,7 +319,7 @@ static bool grant_buffers(struct vb_nvme_queue *queue)
 		if (task->fetching)
 			add_transfer(queue, task);
 		else
-			proceed(queue, task, vb_nvme_request_execute(request));
+			execute(queue, task);
 	}
 	return granted > 0;
 }
@@ -257,6 +343,7 @@ bool vb_nvme_queue_poll(struct vb_nvme_queue *queue)
 
 	worked |= poll_receives(queue);
 	worked |= grant_buffers(queue);
+	worked |= poll_delayed(queue);
 	worked |= poll_disk(queue);
 	if (worked)
 		post(queue);
@@ -362,6 +449,7 @@ int vb_nvme_queue_open(struct vb_nvme_queue *queue)
 	vb_list_init(&queue->idle);
 	vb_list_init(&queue->awaiting_buffer);
 	vb_list_init(&queue->awaiting_delivery);
+	vb_list_init(&queue->delayed);
 	queue->receives_end = &queue->receives;
 	queue->tasks = calloc(task_count, sizeof(*queue->tasks));
 	queue->capsules = calloc(queue->sq.capacity, sizeof(*queue->capsules));

@@ -1,9 +1,9 @@
 /* The target's end of one RDMA connection: it moves capsules and data. One thread uses it. */
 #pragma once
 
+#include "nvme/pool.h"
 #include "nvme/rdma.h"
 #include "nvme/target/engine.h"
-#include "nvme/target/pool.h"
 #include "nvme/target/request.h"
 
 struct vb_nvme_chain {
@@ -14,8 +14,7 @@ struct vb_nvme_queue {
 	struct vb_nvme_sq sq;
 	struct vb_nvme_qp qp;
 	struct vb_nvme_engine engine;
-	/* Why the queue can go on no longer, or NULL. "" is a disconnection, which needs no word.
-	 */
+	/* Why the queue can go on no longer, or NULL. "" is a plain disconnection. */
 	const char *failure;
 
 	struct ibv_pd *pd; /* its own, so that no key of this queue is any good to another host */
@@ -24,6 +23,7 @@ struct vb_nvme_queue {
 	struct vb_nvme_task *tasks;
 	struct vb_nvme_capsule *capsules;
 	struct vb_list idle, awaiting_buffer, awaiting_delivery;
+	struct vb_list delayed; /* by a fault; the first is due first */
 	unsigned idle_count;
 
 	/*
@@ -47,7 +47,10 @@ void vb_nvme_queue_close(struct vb_nvme_queue *queue);
 /* Does what can be done without waiting. Returns whether there was anything. */
 bool vb_nvme_queue_poll(struct vb_nvme_queue *queue);
 
-/* Returns true if new work is sure to make the QP's channel or the engine readable. */
+/* When a delayed command is due, or VB_NEVER. */
+vb_time vb_nvme_queue_next_due(const struct vb_nvme_queue *queue);
+
+/* Returns true if any other new work is sure to make the QP's channel or the engine readable. */
 bool vb_nvme_queue_may_sleep(struct vb_nvme_queue *queue);
 
 /* Call it when the QP's channel is readable. */

@@ -1,8 +1,14 @@
 /* The capsule parser. Nothing from the host is trusted before it has passed through here. */
 #include "nvme/target/handlers.h"
 #include "util/bytes.h"
+#include "util/log.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <verbena/nvme.h>
 
 #define OPCODE_TO_HOST 2
+#define LINES_PER_SECOND 100
 
 static bool find_handler(struct vb_nvme_request *request)
 {
@@ -81,6 +87,8 @@ bool vb_nvme_request_parse(struct vb_nvme_request *request, uint8_t *capsule_dat
 	request->data = NULL;
 	request->invalidate = false;
 	request->status = NVME_SC_SUCCESS;
+	request->cause = 0;
+	request->injected = false;
 	request->result = 0;
 	request->step = 0;
 	if ((flags & VB_NVME_FLAGS_FUSE) || (flags & VB_NVME_FLAGS_PSDT) != VB_NVME_FLAGS_SGL)
@@ -106,6 +114,51 @@ static bool addresses_blocks(const struct vb_nvme_request *request)
 				    opcode == nvme_cmd_write_zeroes);
 }
 
+static void print_error(const struct vb_nvme_request *request, bool is_last)
+{
+	static const char *const names[] = { [nvme_cmd_flush] = "Flush",
+					     [nvme_cmd_write] = "Write",
+					     [nvme_cmd_read] = "Read",
+					     [nvme_cmd_write_zeroes] = "Write Zeroes",
+					     [nvme_cmd_dsm] = "Dataset Management" };
+	const struct vb_nvme_command *command = &request->command;
+	char what[96], cause[256] = "";
+	int length;
+
+	if (request->sq->qid && command->opcode < VB_LEN(names) && names[command->opcode])
+		length = snprintf(what, sizeof(what), "%s", names[command->opcode]);
+	else
+		length = snprintf(what, sizeof(what), "command 0x%x", command->opcode);
+	if (addresses_blocks(request))
+		snprintf(what + length, sizeof(what) - (size_t)length, " of %u blocks at %" PRIu64,
+			 le16toh(command->rw.last_block) + 1, (uint64_t)le64toh(command->rw.lba));
+	if (request->cause)
+		snprintf(cause, sizeof(cause), ": %s", strerror(request->cause));
+	vb_warn("controller %u: %s in namespace %u failed: %s (status 0x%x)%s%s",
+		request->sq->controller->id, what, le32toh(command->nsid),
+		vb_nvme_status_text(request->status), request->status & VB_NVME_STATUS_MASK,
+		request->injected ? ", by an injected fault" : cause,
+		is_last ? "; further errors of this second are only counted" : "");
+}
+
+/* Hosts find out what a controller can do by trying admin commands, so those get no line. */
+static bool deserves_line(const struct vb_nvme_request *request)
+{
+	return request->cause || request->injected ||
+	       (vb_nvme_request_is_io(request) && !vb_nvme_status_is_of_path(request->status));
+}
+
+/* Under the subsystem's lock. Returns the error's place among those of this second. */
+static uint64_t count_line(struct vb_nvme_subsystem *subsystem)
+{
+	vb_time second = vb_now() / VB_SECOND;
+
+	if (second != subsystem->log_second)
+		subsystem->log_errors = 0;
+	subsystem->log_second = second;
+	return ++subsystem->log_errors;
+}
+
 VB_COLD static void log_error(struct vb_nvme_request *request)
 {
 	const struct vb_nvme_command *command = &request->command;
@@ -119,12 +172,47 @@ VB_COLD static void log_error(struct vb_nvme_request *request)
 		.nsid = command->opcode == nvme_admin_fabrics ? 0 : command->nsid,
 		.trtype = NVMF_TRTYPE_RDMA,
 	};
+	uint64_t line;
 
 	pthread_mutex_lock(&controller->subsystem->lock);
 	entry.error_count = htole64(controller->error_count + 1);
 	controller->errors[controller->error_count++ % VB_NVME_ERROR_LOG_ENTRIES] = entry;
+	line = deserves_line(request) ? count_line(controller->subsystem) : UINT64_MAX;
 	pthread_mutex_unlock(&controller->subsystem->lock);
+	if (line <= LINES_PER_SECOND)
+		print_error(request, line == LINES_PER_SECOND);
 	request->status |= NVME_SC_MORE;
+}
+
+void vb_nvme_request_count(const struct vb_nvme_request *request, vb_time latency)
+{
+	struct vb_nvme_sq *sq = request->sq;
+	struct vb_nvme_disk *disk =
+		vb_nvme_subsystem_disk(sq->subsystem, le32toh(request->command.nsid));
+	uint8_t opcode = request->command.opcode;
+	struct vb_nvme_tally *tally = &sq->tally;
+
+	if (disk != sq->tallied)
+		vb_nvme_sq_account(sq);
+	sq->tallied = disk;
+	vb_nvme_tally_latency(tally, latency);
+	if (vb_unlikely(request->status)) {
+		vb_nvme_tally_add(tally, VB_NVME_ERRORS, 1);
+		if ((request->status & VB_NVME_STATUS_MASK) >> NVME_SCT_SHIFT == NVME_SCT_MEDIA)
+			vb_nvme_tally_add(tally, VB_NVME_MEDIA_ERRORS, 1);
+	} else if (opcode == nvme_cmd_read) {
+		vb_nvme_tally_add(tally, VB_NVME_READS, 1);
+		vb_nvme_tally_add(tally, VB_NVME_BYTES_READ, request->length);
+	} else if (opcode == nvme_cmd_write) {
+		vb_nvme_tally_add(tally, VB_NVME_WRITES, 1);
+		vb_nvme_tally_add(tally, VB_NVME_BYTES_WRITTEN, request->length);
+	} else if (opcode == nvme_cmd_flush) {
+		vb_nvme_tally_add(tally, VB_NVME_FLUSHES, 1);
+	} else {
+		vb_nvme_tally_add(tally,
+				  opcode == nvme_cmd_dsm ? VB_NVME_DEALLOCATIONS : VB_NVME_ZEROINGS,
+				  1);
+	}
 }
 
 void vb_nvme_request_complete(struct vb_nvme_request *request,

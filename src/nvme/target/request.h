@@ -32,6 +32,8 @@ struct vb_nvme_request {
 
 	uint16_t status;
 	uint16_t error_offset; /* of the field at fault */
+	int cause;	       /* an errno from the disk, or 0 */
+	bool injected;	       /* the status is that of a fault */
 	uint64_t result;
 
 	struct vb_nvme_disk_op op;
@@ -47,6 +49,18 @@ bool vb_nvme_request_parse(struct vb_nvme_request *request, uint8_t *capsule_dat
 			   uint32_t capsule_length);
 
 enum vb_nvme_next vb_nvme_request_execute(struct vb_nvme_request *request);
+
+/* Whether a command of the NVM set, which has its data, names any block from `first` to `last`. */
+bool vb_nvme_request_touches(const struct vb_nvme_request *request, uint64_t first, uint64_t last);
+
+static inline bool vb_nvme_request_is_io(const struct vb_nvme_request *request)
+{
+	return request->sq->qid && request->command.opcode != nvme_admin_fabrics &&
+	       request->sq->controller;
+}
+
+/* Adds a completed I/O command to its queue's tally. */
+void vb_nvme_request_count(const struct vb_nvme_request *request, vb_time latency);
 
 /* Writes the completion, and logs an error. */
 void vb_nvme_request_complete(struct vb_nvme_request *request,

@@ -1,5 +1,7 @@
 #include "nvme/target/subsystem.h"
 
+#include "nvme/target/undo.h"
+#include "util/assert.h"
 #include "util/bytes.h"
 #include "util/log.h"
 
@@ -27,8 +29,7 @@ static int check_config(const struct vb_nvme_target_config *config)
 static int add_disk(struct vb_nvme_subsystem *subsystem, const struct vb_nvme_target_config *config)
 {
 	struct vb_nvme_disk *disk = &subsystem->disks[subsystem->disk_count];
-	int err = vb_nvme_disk_open(disk, config->paths[subsystem->disk_count], config->nqn,
-				    config->read_only);
+	int err = vb_nvme_disk_open(disk, config->paths[subsystem->disk_count], config);
 
 	if (err)
 		return err;
@@ -55,6 +56,16 @@ static void choose_names(struct vb_nvme_subsystem *subsystem, const char *nqn)
 		 vb_get_be64(uuid.bytes));
 }
 
+static void add_port(struct vb_nvme_subsystem *subsystem, const struct vb_nvme_endpoint *address)
+{
+	struct vb_nvme_port *port = &subsystem->ports[subsystem->port_count++];
+
+	port->id = (uint16_t)subsystem->port_count;
+	port->address = *address;
+	for (size_t i = 0; i < VB_LEN(port->ana_states); i++)
+		vb_store(&port->ana_states[i], NVME_ANA_STATE_OPTIMIZED);
+}
+
 int vb_nvme_subsystem_open(struct vb_nvme_subsystem *subsystem,
 			   const struct vb_nvme_target_config *config)
 {
@@ -71,6 +82,8 @@ int vb_nvme_subsystem_open(struct vb_nvme_subsystem *subsystem,
 	vb_list_init(&subsystem->controllers);
 	if (!subsystem->disks)
 		return vb_fail(ENOMEM, "cannot make a subsystem");
+	for (unsigned i = 0; i < config->listen_count; i++)
+		add_port(subsystem, &config->listen[i]);
 	while (!err && subsystem->disk_count < config->path_count)
 		err = add_disk(subsystem, config);
 	if (err)
@@ -84,10 +97,12 @@ int vb_nvme_subsystem_close(struct vb_nvme_subsystem *subsystem)
 {
 	int result = 0;
 
-	assert(vb_list_empty(&subsystem->controllers));
+	vb_assert(vb_list_empty(&subsystem->controllers));
 	for (unsigned i = 0; i < subsystem->disk_count; i++) {
-		int err = vb_nvme_disk_close(&subsystem->disks[i]);
+		int err;
 
+		vb_nvme_undo_close(&subsystem->disks[i]);
+		err = vb_nvme_disk_close(&subsystem->disks[i]);
 		result = result ? result : err;
 	}
 	free(subsystem->disks);
@@ -103,31 +118,31 @@ bool vb_nvme_subsystem_allows(const struct vb_nvme_subsystem *subsystem, const c
 	return subsystem->allowed_host_count == 0;
 }
 
-void vb_nvme_sq_account(struct vb_nvme_sq *sq)
+/* The bit of the Asynchronous Event Configuration feature by which a host asks for it. */
+static uint32_t event_switch(enum vb_nvme_event_kind kind)
 {
-	for (size_t i = 0; i < VB_NVME_COUNTERS; i++) {
-		if (sq->counters[i])
-			atomic_fetch_add(&sq->subsystem->counters[i], sq->counters[i]);
-		sq->counters[i] = 0;
-	}
+	if (kind == VB_NVME_EVENT_HEALTH)
+		return NVME_SMART_CRIT_DEGRADED;
+	return kind == VB_NVME_EVENT_ANA ? NVME_CTRL_OAES_ANA : NVME_CTRL_OAES_NA;
 }
 
-/* The admin thread alone changes the list of controllers, so it may walk it without the lock. */
-static void raise_event(struct vb_nvme_subsystem *subsystem, enum vb_nvme_event_kind kind,
-			unsigned disk_index)
+/*
+ * To the controllers of `port`, or of any if that is NULL. The admin thread alone changes their
+ * list, so it may walk it without the lock.
+ */
+static void raise_event(struct vb_nvme_subsystem *subsystem, const struct vb_nvme_port *port,
+			enum vb_nvme_event_kind kind, unsigned disk_index)
 {
-	uint32_t switch_bit =
-		kind == VB_NVME_EVENT_HEALTH ? NVME_SMART_CRIT_DEGRADED : NVME_CTRL_OAES_NA;
-
 	vb_list_for_each(node, &subsystem->controllers) {
 		struct vb_nvme_controller *controller =
 			vb_container_of(node, struct vb_nvme_controller, link);
 
-		if (controller->is_discovery || !vb_load(&controller->ready))
+		if (controller->is_discovery || !vb_load(&controller->ready) ||
+		    (port && controller->port != port))
 			continue;
 		if (kind == VB_NVME_EVENT_NAMESPACES)
 			controller->resized[disk_index] = true;
-		if (vb_load(&controller->features[NVME_FEAT_FID_ASYNC_EVENT]) & switch_bit)
+		if (vb_load(&controller->features[NVME_FEAT_FID_ASYNC_EVENT]) & event_switch(kind))
 			controller->events_pending |= kind;
 		vb_nvme_controller_announce(controller);
 	}
@@ -139,10 +154,59 @@ void vb_nvme_subsystem_watch(struct vb_nvme_subsystem *subsystem)
 		struct vb_nvme_disk *disk = &subsystem->disks[i];
 
 		if (vb_nvme_disk_resize(disk))
-			raise_event(subsystem, VB_NVME_EVENT_NAMESPACES, i);
+			raise_event(subsystem, NULL, VB_NVME_EVENT_NAMESPACES, i);
 		if (vb_load(&disk->lost_writes) && !subsystem->critical_warning) {
 			subsystem->critical_warning = NVME_SMART_CRIT_DEGRADED;
-			raise_event(subsystem, VB_NVME_EVENT_HEALTH, i);
+			raise_event(subsystem, NULL, VB_NVME_EVENT_HEALTH, i);
 		}
 	}
+}
+
+void vb_nvme_subsystem_set_ana(struct vb_nvme_subsystem *subsystem, struct vb_nvme_port *port,
+			       uint32_t nsid, enum nvme_ana_state state)
+{
+	bool changed = false;
+
+	for (unsigned i = 0; i < subsystem->disk_count; i++) {
+		if ((nsid && nsid != i + 1) || vb_load(&port->ana_states[i]) == state)
+			continue;
+		vb_store(&port->ana_states[i], state);
+		port->ana_changes[i]++;
+		changed = true;
+		vb_warn("namespace %u is now %s on %s", i + 1, vb_nvme_ana_state_name(state),
+			port->address.text);
+	}
+	if (changed)
+		raise_event(subsystem, port, VB_NVME_EVENT_ANA, 0);
+}
+
+int vb_nvme_subsystem_allow_power_cuts(struct vb_nvme_subsystem *subsystem)
+{
+	int err = 0;
+
+	for (unsigned i = 0; i < subsystem->disk_count && !err; i++)
+		err = subsystem->disks[i].read_only ? 0 : vb_nvme_undo_open(&subsystem->disks[i]);
+	return err;
+}
+
+int vb_nvme_subsystem_lose_power(struct vb_nvme_subsystem *subsystem)
+{
+	int err = 0;
+
+	for (unsigned i = 0; i < subsystem->disk_count; i++) {
+		struct vb_nvme_disk *disk = &subsystem->disks[i];
+		int64_t bytes = disk->undo ? vb_nvme_undo_roll_back(disk) : 0;
+
+		disk->rolled_back = (uint64_t)VB_MAX(bytes, 0);
+		if (bytes < 0)
+			err = vb_fail((int)-bytes, "power cut: cannot take back all writes to %s",
+				      disk->path);
+		else if (bytes)
+			vb_warn("power cut: CHANGED %s, where %" PRId64
+				" bytes that were not flushed have their old contents again",
+				disk->path, bytes);
+		else
+			vb_warn("power cut: %s had no write that was not flushed", disk->path);
+	}
+	return err;
 }

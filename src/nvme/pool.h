@@ -1,11 +1,12 @@
 /*
- * A queue's data buffers: a few arenas, each as large as the largest transfer and cut into 64
- * units. The lowest free units go first, so a lightly used queue touches little memory.
+ * The data buffers of one queue: a few arenas, each as large as the largest transfer and cut into
+ * 64 units. The lowest free units go first, so a lightly used queue touches little memory.
  */
 #pragma once
 
-#include "nvme/target/subsystem.h"
+#include "util/base.h"
 
+#define VB_NVME_MAX_TRANSFER (1 << 20)
 #define VB_NVME_POOL_MAX_ARENAS 4
 #define VB_NVME_POOL_UNIT (VB_NVME_MAX_TRANSFER / 64)
 

@@ -29,6 +29,11 @@ const char *vb_nvme_status_text(uint16_t status)
 		{ VB_NVME_MEDIA(NVME_SC_WRITE_FAULT), "write fault" },
 		{ VB_NVME_MEDIA(NVME_SC_READ_ERROR), "unrecovered read error" },
 		{ VB_NVME_MEDIA(NVME_SC_ACCESS_DENIED), "access denied" },
+		{ VB_NVME_PATH(NVME_SC_ANA_INTERNAL_PATH_ERROR), "internal error on the path" },
+		{ VB_NVME_PATH(NVME_SC_ANA_PERSISTENT_LOSS), "the path has lost the namespace" },
+		{ VB_NVME_PATH(NVME_SC_ANA_INACCESSIBLE), "the namespace is inaccessible" },
+		{ VB_NVME_PATH(NVME_SC_ANA_TRANSITION), "the path is changing its state" },
+		{ VB_NVME_PATH(NVME_SC_CMD_ABORTED_BY_HOST), "the command timed out" },
 	};
 
 	for (size_t i = 0; i < VB_LEN(known); i++) {
