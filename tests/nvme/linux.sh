@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # linux.sh roce|iwarp: Linux's nvme-rdma host on our target, and our host on Linux's nvmet-rdma.
-# Over RoCE also ext4, admin commands and recovery.
+# Over RoCE also ext4, admin commands, recovery, and two paths.
 kind=$1
 # shellcheck source=lib.sh
 source "$(dirname "$0")/lib.sh"
@@ -72,6 +72,11 @@ use_ext4() {
 use_admin_commands() {
 	echo "Logs, resizing and reset"
 	in_guest 'nvme smart-log /dev/nvme0 -o json' | jq -e '.host_write_commands | tonumber > 0'
+	in_guest 'nvme smart-log /dev/nvme0 -n 2 -o json' | jq -e '.host_write_commands | tonumber > 0'
+	"$verbena" fault disk-error read-error --blocks 120000 --namespace 1
+	! guest "dd if=/dev/$raw of=/dev/null skip=120000 count=1 iflag=direct" || fail "a bad block was read"
+	in_guest "dd if=/dev/$raw of=/dev/null skip=120001 count=1 iflag=direct"
+	"$verbena" fault clear
 	truncate -s 128M "$tmp/raw.img"
 	wait_until guest "grep -qx 262144 /sys/block/$raw/size"
 	in_guest 'echo 1 >/sys/class/nvme/nvme0/reset_controller'
@@ -90,16 +95,85 @@ write_through() {
 	cmp -i "0:$(($1 << 20))" -n 2097152 "$PEER_DIR/image" "$tmp/raw.img"
 }
 
+# paths_are STATE STATE: the ANA states of Linux's paths to the one namespace, by their addresses.
+paths_are() {
+	# shellcheck disable=SC2016 # the guest expands them
+	[[ $(guest 'for path in /sys/block/nvme*c*n*; do
+		echo "$(<"$path/device/address") $(<"$path/device/state") $(<"$path/ana_state")"
+	done' | sort | cut -d ' ' -f 2- | xargs) == "live $1 live $2" ]]
+}
+
+# Prints how many writes the path to this address has had from its present controller.
+writes_on() {
+	"$verbena" stat --json | jq "[.nvme_targets[].controllers[] | select(.path == \"$1:4420\")][-1].writes + 0"
+}
+
+has_more_writes() {
+	is_running "$fio" || fail "fio has failed"
+	(($(writes_on "$1") > $2 + 100))
+}
+
+use_two_paths() {
+	local paths=(10.77.0.1 10.77.2.1) path before disk
+	echo "connect-all finds two paths to one namespace, under names of any form"
+	ip address add 10.77.2.1/24 dev wire0
+	serve "$tmp/raw.img" --listen "${paths[0]}" --listen "${paths[1]}" --nqn testnqn --allow-host linux
+	in_guest "ip address add 10.77.2.2/24 dev eth0
+		nvme connect-all -t rdma -a ${paths[0]} -s 4420 ${names/$host_nqn/linux} \
+			--reconnect-delay 1 --keep-alive-tmo 3 --nr-io-queues 1"
+	wait_until paths_are optimized optimized
+	disk=$(in_guest 'ls /dev/nvme*n*')
+	[[ $disk =~ ^/dev/nvme[0-9]+n1$ ]] || fail "Linux has not one disk, but: $disk"
+
+	spawn fio in_guest "until [[ -e $PEER_DIR/enough ]]; do
+		fio --name=paths --filename=$disk --direct=1 --ioengine=libaio --iodepth=8 --rw=randwrite \
+			--bssplit=4k/70:64k/30 --size=16m --loops=2 --verify=crc32c --verify_backlog=64 \
+			--verify_fatal=1 --verify_state_save=0 --minimal; done"
+	fio=$pid
+	for path in 0 1; do
+		echo "Verified I/O follows ANA to ${paths[path]}, and goes on when that is cut"
+		"${nvme[@]}" ana "${paths[path]}" optimized
+		"${nvme[@]}" ana "${paths[1 - path]}" non-optimized
+		if ((path == 0)); then
+			wait_until paths_are optimized non-optimized
+		else
+			wait_until paths_are non-optimized optimized
+		fi
+		before=$(writes_on "${paths[path]}")
+		wait_until has_more_writes "${paths[path]}" "$before"
+		before=$(writes_on "${paths[1 - path]}")
+		"$verbena" fault port down --host "${paths[path]}"
+		wait_until has_more_writes "${paths[1 - path]}" "$before"
+		"$verbena" fault port up --host "${paths[path]}"
+	done
+	touch "$PEER_DIR/enough"
+	finish "$fio" || fail "fio failed"
+	wait_until paths_are non-optimized optimized
+	in_guest 'nvme disconnect -n testnqn'
+	stop_target
+}
+
+# Its ports lead to the same namespace, and it lacks the Fence command.
+use_linux_paths() {
+	local ports=/sys/kernel/config/nvmet/ports
+	echo "Our host follows the ANA states of Linux's target"
+	in_guest "cd $ports; mkdir 2; cd 2; echo rdma >addr_trtype; echo ipv4 >addr_adrfam
+		echo 10.77.0.2 >addr_traddr; echo 4421 >addr_trsvcid
+		ln -s ../../subsystems/testnqn subsystems/; echo inaccessible >../1/ana_groups/1/ana_state"
+	holds '[.namespaces[0].paths[].state] == ["inaccessible", "optimized"]' identify 10.77.0.2
+	"${nvme[@]}" read 10.77.0.2 - --length 2M | cmp - "$PEER_DIR/image"
+}
+
 use_linux_target() {
 	echo "Our host on Linux's target"
 	in_guest "truncate -s 16M /run/disk.img; cd /sys/kernel/config/nvmet
-		mkdir -p subsystems/$nqn-linux/namespaces/1 ports/1; cd subsystems/$nqn-linux
+		mkdir -p subsystems/testnqn/namespaces/1 ports/1; cd subsystems/testnqn
 		echo 1 >attr_allow_any_host; echo 1 >namespaces/1/buffered_io
 		echo -n /run/disk.img >namespaces/1/device_path; echo 1 >namespaces/1/enable
 		cd ../../ports/1; echo rdma >addr_trtype; echo ipv4 >addr_adrfam
 		echo 10.77.0.2 >addr_traddr; echo 4420 >addr_trsvcid
-		ln -s ../../subsystems/$nqn-linux subsystems/"
-	holds "any(.subsystems[]; .nqn == \"$nqn-linux\")" discover 10.77.0.2
+		ln -s ../../subsystems/testnqn subsystems/"
+	holds 'any(.subsystems[]; .nqn == "testnqn")' discover 10.77.0.2
 	holds '.model == "Linux" and .namespaces[0].bytes == 16777216' identify 10.77.0.2
 	for size in 4k 128k; do
 		holds '.verified and .reconnects == 0' \
@@ -126,4 +200,6 @@ if [[ $kind == roce ]]; then
 fi
 in_guest "nvme disconnect -n $nqn"
 stop_target
+[[ $kind != roce ]] || use_two_paths
 use_linux_target
+[[ $kind != roce ]] || use_linux_paths

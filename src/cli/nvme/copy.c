@@ -26,7 +26,7 @@ struct chunk {
 	struct vb_nvme_io io;
 	uint32_t length;   /* bytes of the file; the last block may have more */
 	uint64_t position; /* in the file */
-	bool busy;	   /* and so it stays if it fails */
+	bool busy, failed;
 };
 
 struct copy {
