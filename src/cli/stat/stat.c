@@ -1,4 +1,5 @@
 /* verbena stat */
+#include "cli/nvme/targets.h"
 #include "cli/options.h"
 #include "cli/stat/snapshot.h"
 #include "cli/stat/table.h"
@@ -206,12 +207,16 @@ static int show_state(int argc, char **argv)
 	snapshot = vb_snapshot_take(&config, host, true);
 	if (!snapshot)
 		return 1;
+	vb_nvme_targets_add(snapshot, config.dir);
 	if (format == 'j')
 		return vb_json_print(snapshot);
-	if (format == 'p')
+	if (format == 'p') {
 		vb_snapshot_print_prometheus(snapshot);
-	else
+		vb_nvme_targets_print_prometheus(snapshot);
+	} else {
 		print_tables(snapshot);
+		vb_nvme_targets_print(snapshot);
+	}
 	json_object_put(snapshot);
 	return 0;
 }
