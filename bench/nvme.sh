@@ -30,7 +30,7 @@ nvme() {
 
 # direct FIELD PATTERN SIZE: one thread of fio, with pread and pwrite, timing no single I/O.
 direct() {
-	"${on_server[@]}" fio --name=direct --filename="$disk" --ioengine=psync --rw="$2" --bs="$3" \
+	"${on_server[@]}" fio --thread --name=direct --filename="$disk" --ioengine=psync --rw="$2" --bs="$3" \
 		--time_based --runtime="$seconds" --invalidate=0 --norandommap --output-format=json \
 		--gtod_reduce=1 |
 		jq ".jobs[0].${2#rand} | {iops, bandwidth_bytes_per_second: .bw_bytes} | $1"
@@ -39,10 +39,11 @@ direct() {
 # nbd_client FIELD PATTERN SIZE DEPTH: fio on the NBD server that was last spawned, which it stops.
 nbd_client() {
 	wait_until nbdinfo --can connect "nbd+unix:///?socket=$tmp/nbd.socket" 2>/dev/null
-	fio --name=nbd --ioengine=nbd --uri="nbd+unix:///?socket=$tmp/nbd.socket" --rw="$2" --bs="$3" \
+	fio --thread --name=nbd --ioengine=nbd --uri="nbd+unix:///?socket=$tmp/nbd.socket" --rw="$2" --bs="$3" \
 		--iodepth="$4" --time_based --runtime="$seconds" --norandommap --gtod_reduce=1 \
 		--output-format=json --output="$tmp/fio.json" >"$tmp/client.log"
-	jq ".jobs[0].${2#rand} | {iops, bandwidth_bytes_per_second: .bw_bytes} | $1" "$tmp/fio.json"
+	sed -n '/^{/,$p' "$tmp/fio.json" |
+		jq ".jobs[0].${2#rand} | {iops, bandwidth_bytes_per_second: .bw_bytes} | $1"
 	stop "$pid"
 	rm -f "$tmp/nbd.socket"
 }

@@ -23,7 +23,7 @@ static const struct vb_usage usage = {
 		"interrupted. A file stays a plain raw image.\n\n"
 		"  --listen ADDRESS[:PORT]     where to listen (default 127.0.0.1:4420); may be\n"
 		"                              repeated, for several paths. Any other address\n"
-		"                              needs one of the two --allow-*host options\n"
+		"                              needs one of the two --allow options for hosts\n"
 		"  --nqn NQN                   the subsystem's name (default: derived from the\n"
 		"                              machine and the first PATH)\n"
 		"  --block-size 512|1024|2048|4096\n"
