@@ -142,7 +142,7 @@ static void write_that_stalls_lands_once(void **state VB_UNUSED)
 {
 	char word[] = "once";
 
-	signal(SIGSEGV, stall);
+	sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = stall }, NULL);
 	mprotect(memory, VB_BOUNCE_BYTES, PROT_NONE);
 	start_target();
 	assert_int_equal(offer_until_taken(word, sizeof(word), false), VB_BOUNCE_LATE);
