@@ -233,8 +233,7 @@ static enum vb_resp_status locate_receive(struct vb_responder *responder, uint32
 		if (!responder->cause)
 			return VB_OK;
 	}
-	/* Anybody can send a datagram, so one that is too long costs not even the receive request.
-	 */
+	/* Anybody can send a datagram, so one that is too long must not even use up a request. */
 	if (responder->cause == VB_CAUSE_TOO_LONG && responder->qp->type == IBV_QPT_UD) {
 		vb_count(responder->mem_ref->queue_mem, VB_COUNTER_BAD_LENGTH, 1);
 		return VB_DROP;

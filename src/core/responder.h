@@ -4,9 +4,9 @@
  * Between vb_responder_enter and vb_responder_leave a transport gives it each piece of a message,
  * with vb_responder_take. That is made of steps, which an initiator takes one by one: `begin` once
  * for a message, `locate` or `place` for each piece, and `finish` once. A transport may leave
- * between pieces, and keeps the vb_request meanwhile. A
- * message that is given up needs no call: its receive request serves the next one. Keys are
- * checked at every step, so nothing lands after a deregistration.
+ * between pieces, and keeps the vb_request meanwhile. A message that is given up needs no call: its
+ * receive request serves the next one. Keys are checked at every step, so nothing lands after a
+ * deregistration.
  *
  * On UC and UD, errors that the specification drops in silence give VB_DROP, as does VB_RNR.
  */
