@@ -426,7 +426,10 @@ static int run_fault(int argc, char **argv)
 
 	if (!status && order.action == INJECT && strcmp(order.words[0].key, "crash") == 0)
 		return vb_power_crash(order.words, order.word_count);
-	if (status || (status = check_words(&order)))
+	if (!status)
+		status = order.action == CLEAR && !order.file ? vb_power_clear()
+							      : check_words(&order);
+	if (status)
 		return status;
 	document = json_object_new_object();
 	vb_json_uint(document, "version", 1);

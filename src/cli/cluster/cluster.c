@@ -1,6 +1,7 @@
 /* verbena cluster */
 #include "cli/cluster/mounts.h"
 #include "cli/cluster/namespaces.h"
+#include "cli/cluster/power.h"
 #include "cli/cluster/remote.h"
 #include "cli/cluster/ssh.h"
 #include "cli/cluster/supervisor.h"
@@ -148,7 +149,8 @@ static int prepare(struct vb_cluster *cluster, struct vb_config *config)
 	}
 	if (vb_mounts_for_cluster())
 		return 1;
-	setenv("VERBENA_DIR", VB_CLUSTER_RUNDIR, 1);
+	/* The default is now the cluster's. */
+	unsetenv("VERBENA_DIR");
 	status = vb_settle_options(config);
 	if (status)
 		return status;
@@ -174,6 +176,7 @@ static int run_cluster(int argc, char **argv)
 	if (supervisor < 0)
 		return 1;
 	status = vb_remote_run(0, argv + optind, VB_REMOTE_COMMAND, &summary);
+	summary.crashes = vb_power_state().crashes;
 	vb_supervisor_stop(supervisor);
 	if (status < 0)
 		status = W_EXITCODE(VB_EXIT_UNREACHABLE, 0);

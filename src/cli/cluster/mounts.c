@@ -140,6 +140,7 @@ int vb_mounts_for_cluster(void)
 	err = err ? err : make_folder(VB_CLUSTER_DIR, 0755);
 	err = err ? err : mount_new("tmpfs", VB_CLUSTER_DIR, 0, "mode=755");
 	err = err ? err : make_folder(VB_CLUSTER_RUNDIR, 0700);
+	err = err ? err : make_folder(VB_CLUSTER_USERS, 01777);
 	err = err ? err : make_folder(VB_CLUSTER_DIR "/sockets", 0700);
 	return err ? err : provide_commands();
 }

@@ -6,6 +6,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -179,6 +180,18 @@ static bool adopt_fds(const struct vb_request *request)
 	return true;
 }
 
+/* After su or sudo, the directory that we are in may have a path that is closed to us. */
+static bool enter_directory(const char *path)
+{
+	char here[PATH_MAX];
+	int err = chdir(path) < 0 ? errno : 0;
+
+	if (!err || (getcwd(here, sizeof(here)) && strcmp(here, path) == 0))
+		return true;
+	vb_log_failure(err, "cannot enter %s", path);
+	return false;
+}
+
 bool vb_request_adopt(const struct vb_request *request)
 {
 	const struct vb_request_header *header = &request->header;
@@ -187,10 +200,8 @@ bool vb_request_adopt(const struct vb_request *request)
 		vb_log_failure(errno, "cannot take over the caller's descriptors");
 		return false;
 	}
-	if (chdir(request->directory) < 0) {
-		vb_log_failure(errno, "cannot enter %s", request->directory);
+	if (!enter_directory(request->directory))
 		return false;
-	}
 	environ = request->environment;
 	umask(header->umask);
 	sched_setaffinity(0, sizeof(header->processors), &header->processors);

@@ -13,11 +13,11 @@
 
 /* OpenSSH's. Those that choose keys, ciphers, ports and the like have nothing to choose here. */
 #define OPTIONS "+:1246AaCfGgKkMNnqsTtVvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:O:o:P:p:Q:R:S:W:w:"
-#define UNSUPPORTED "DGLNOQRsWw"
+#define UNSUPPORTED "DGLNOQRWw"
 
 struct ssh_call {
 	const char *destination, *user;
-	bool no_input, background, version;
+	bool no_input, background, subsystem, version;
 };
 
 static bool read_options(struct ssh_call *call, int argc, char **argv)
@@ -33,6 +33,7 @@ static bool read_options(struct ssh_call *call, int argc, char **argv)
 		call->user = option == 'l' ? optarg : call->user;
 		call->no_input |= option == 'n' || option == 'f';
 		call->background |= option == 'f';
+		call->subsystem |= option == 's';
 		call->version |= option == 'V';
 	}
 	return true;
@@ -96,14 +97,34 @@ static int run_shell(unsigned host, char *shell, char **words)
 			: vb_fail(ENOMEM, "cannot run the command");
 
 	free(command);
-	return status < 0 ? VB_EXIT_UNREACHABLE : vb_program_end_like(status);
+	return status;
+}
+
+/* scp and sftp ask for this one. Each distribution has its own place for OpenSSH's server. */
+static int run_subsystem(unsigned host, const char *name)
+{
+	static char servers[][40] = { "/usr/lib/openssh/sftp-server",
+				      "/usr/libexec/openssh/sftp-server",
+				      "/usr/lib/ssh/sftp-server" };
+
+	if (!name || strcmp(name, "sftp") != 0) {
+		vb_warn("a cluster's ssh has no subsystem but sftp");
+		return -ENOENT;
+	}
+	for (size_t i = 0; i < VB_LEN(servers); i++)
+		if (access(servers[i], X_OK) == 0)
+			return vb_remote_run(host, (char *[]){ servers[i], NULL }, VB_REMOTE_SHELL,
+					     NULL);
+	vb_warn("scp and sftp need sftp-server: install openssh-sftp-server, or use 'scp -O' or "
+		"cp");
+	return -ENOENT;
 }
 
 int vb_ssh_main(int argc, char **argv)
 {
 	const struct passwd *account = getpwuid(geteuid());
 	struct ssh_call call = { 0 };
-	int host;
+	int host, status;
 
 	if (!read_call(&call, argc, argv))
 		return VB_EXIT_UNREACHABLE;
@@ -120,5 +141,7 @@ int vb_ssh_main(int argc, char **argv)
 	if (host < 0 || (call.no_input && !freopen("/dev/null", "r", stdin)) ||
 	    (call.background && daemon(true, true) < 0))
 		return VB_EXIT_UNREACHABLE;
-	return run_shell((unsigned)host, login_shell(account), argv + optind);
+	status = call.subsystem ? run_subsystem((unsigned)host, argv[optind])
+				: run_shell((unsigned)host, login_shell(account), argv + optind);
+	return status < 0 ? VB_EXIT_UNREACHABLE : vb_program_end_like(status);
 }

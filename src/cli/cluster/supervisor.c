@@ -26,6 +26,7 @@ struct supervisor {
 	const struct vb_cluster *cluster;
 	struct nl_sock *to_switch;
 	int pid_namespace_fd, listen_fd;
+	uint32_t crashes;
 	struct host_power hosts[VB_MAX_HOSTS];
 };
 
@@ -123,6 +124,7 @@ static int act_if_due(struct supervisor *supervisor, unsigned host)
 	power->crash_at = schedule->period ? now + schedule->period : VB_NEVER;
 	if (schedule->duration)
 		power->restore_at = now + schedule->duration;
+	supervisor->crashes += power->init != 0;
 	return crash(supervisor, host);
 }
 
@@ -130,7 +132,7 @@ static int obey(struct supervisor *supervisor, const struct vb_power_order *orde
 {
 	struct host_power *power = &supervisor->hosts[order->host];
 
-	if (order->on) {
+	if (order->action == VB_POWER_RESTORE) {
 		power->restore_at = vb_now() + order->at;
 		if (!order->at)
 			power->crash_at = VB_NEVER;
@@ -142,16 +144,25 @@ static int obey(struct supervisor *supervisor, const struct vb_power_order *orde
 	return act_if_due(supervisor, order->host);
 }
 
+static void answer(struct supervisor *supervisor, int fd, const struct vb_power_order *order)
+{
+	struct vb_power_state state = { .hosts = supervisor->cluster->hosts };
+
+	if (order->action != VB_POWER_REPORT)
+		state.result = order->host < state.hosts ? obey(supervisor, order) : -EINVAL;
+	state.crashes = supervisor->crashes;
+	for (unsigned host = 0; host < state.hosts; host++)
+		state.down[host] = !supervisor->hosts[host].init;
+	send(fd, &state, sizeof(state), MSG_NOSIGNAL);
+}
+
 static void take_order(struct supervisor *supervisor)
 {
-	int fd = accept4(supervisor->listen_fd, NULL, NULL, SOCK_CLOEXEC), result;
+	int fd = accept4(supervisor->listen_fd, NULL, NULL, SOCK_CLOEXEC);
 	struct vb_power_order order;
 
-	if (fd >= 0 && vb_await_input(fd) && recv(fd, &order, sizeof(order), 0) == sizeof(order)) {
-		result = order.host < supervisor->cluster->hosts ? obey(supervisor, &order)
-								 : -EINVAL;
-		send(fd, &result, sizeof(result), MSG_NOSIGNAL);
-	}
+	if (fd >= 0 && vb_await_input(fd) && recv(fd, &order, sizeof(order), 0) == sizeof(order))
+		answer(supervisor, fd, &order);
 	vb_close_all(&fd, 1);
 }
 

@@ -6,13 +6,26 @@
 
 #include <sys/types.h>
 
-/* A message to the supervisor. It answers with an int, 0 or a negative errno, once it has acted. */
+enum vb_power_action {
+	VB_POWER_REPORT,
+	VB_POWER_CRASH,
+	VB_POWER_RESTORE,
+};
+
+/* A message to the supervisor. It answers with a vb_power_state, once it has acted. */
 struct vb_power_order {
+	enum vb_power_action action;
 	uint32_t host;
-	bool on;
 	vb_time at;	  /* from now */
 	vb_time duration; /* until a crashed host is restored; 0 for good */
 	vb_time period;	  /* 0 for once */
+};
+
+struct vb_power_state {
+	int result; /* of the order: 0 or a negative errno */
+	uint32_t hosts;
+	uint32_t crashes; /* since the cluster began */
+	bool down[VB_MAX_HOSTS];
 };
 
 /* Call it after vb_namespaces_enter. Returns once every host is up, with the supervisor's pid. */

@@ -1,5 +1,6 @@
 #include "cli/stat/snapshot.h"
 
+#include "cli/cluster/power.h"
 #include "cli/cluster/sockets.h"
 #include "hub/protocol/cm.h"
 #include "hub/protocol/protocol.h"
@@ -332,6 +333,7 @@ json_object *vb_snapshot_take(const struct vb_config *config, const char *host, 
 		return NULL;
 	snapshot = vb_json_document();
 	vb_json_string(snapshot, "directory", config->dir);
+	vb_power_describe(snapshot, survey.host);
 	survey.devices = vb_json_array(snapshot, "devices");
 	if (vb_hub_client_visit_all(config->dir, add_device, &survey) < 0) {
 		json_object_put(snapshot);
@@ -340,4 +342,20 @@ json_object *vb_snapshot_take(const struct vb_config *config, const char *host, 
 	if (of_cluster)
 		json_object_array_sort(survey.devices, in_order_of_hosts);
 	return snapshot;
+}
+
+void vb_snapshot_print_device(json_object *device)
+{
+	if (json_object_object_get(device, "host"))
+		printf("%s ", vb_member_text(device, "host"));
+	printf("%s: %s at %s on %s, port %s, MTU %s, hub %s\n", vb_member_text(device, "name"),
+	       vb_member_text(device, "kind"), vb_member_text(device, "address"),
+	       vb_member_text(device, "netdev"), vb_member_text(device, "state"),
+	       vb_member_text(device, "mtu"), vb_member_text(device, "hub_pid"));
+}
+
+void vb_snapshot_print_missing(json_object *snapshot)
+{
+	if (!vb_power_print(snapshot) && !vb_member_at(snapshot, "devices", 0))
+		printf("No device is in use in %s.\n", vb_member_text(snapshot, "directory"));
 }

@@ -20,8 +20,8 @@ json_object *vb_snapshot_take(const struct vb_config *config, const char *host, 
 /* One line about a device. */
 void vb_snapshot_print_device(json_object *device);
 
-/* Says so, and returns true, if there is no device. */
-bool vb_snapshot_print_if_empty(json_object *snapshot);
+/* Names the hosts that have crashed, or says so if there is no device. */
+void vb_snapshot_print_missing(json_object *snapshot);
 
 void vb_snapshot_print_prometheus(json_object *snapshot);
 

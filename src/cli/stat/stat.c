@@ -143,24 +143,6 @@ static void print_counters(json_object *device)
 	vb_table_print(&table);
 }
 
-void vb_snapshot_print_device(json_object *device)
-{
-	if (json_object_object_get(device, "host"))
-		printf("%s ", vb_member_text(device, "host"));
-	printf("%s: %s at %s on %s, port %s, MTU %s, hub %s\n", vb_member_text(device, "name"),
-	       vb_member_text(device, "kind"), vb_member_text(device, "address"),
-	       vb_member_text(device, "netdev"), vb_member_text(device, "state"),
-	       vb_member_text(device, "mtu"), vb_member_text(device, "hub_pid"));
-}
-
-bool vb_snapshot_print_if_empty(json_object *snapshot)
-{
-	if (vb_member_at(snapshot, "devices", 0))
-		return false;
-	printf("No device is in use in %s.\n", vb_member_text(snapshot, "directory"));
-	return true;
-}
-
 static void print_tables(json_object *snapshot)
 {
 	static const char *const qp_headings[] = { ">PID",	"QP",	  "TYPE",
@@ -172,8 +154,7 @@ static void print_tables(json_object *snapshot)
 						       "ACCESS", "MAPPED", NULL };
 	json_object *device;
 
-	if (vb_snapshot_print_if_empty(snapshot))
-		return;
+	vb_snapshot_print_missing(snapshot);
 	vb_for_each_member(device, snapshot, "devices")
 	{
 		if (device_index)

@@ -147,6 +147,8 @@ static json_object *take_report(struct top *top, const struct vb_config *config)
 	report = vb_json_document();
 	vb_json_string(report, "directory", config->dir);
 	vb_json_double(report, "seconds", top->seconds);
+	json_object_object_add(report, "hosts_down",
+			       json_object_get(json_object_object_get(snapshot, "hosts_down")));
 	devices = vb_json_array(report, "devices");
 	vb_for_each_member(device, snapshot, "devices")
 	{
@@ -239,7 +241,7 @@ static void print_report(const struct top *top, json_object *report)
 	/* Home, clear, and cut long lines instead of wrapping them. */
 	if (top->screen)
 		fputs("\033[H\033[J\033[?7l", stdout);
-	vb_snapshot_print_if_empty(report);
+	vb_snapshot_print_missing(report);
 	vb_for_each_member(device, report, "devices")
 	{
 		if (is_shown(top, device))

@@ -115,6 +115,7 @@ int vb_summary_end(struct vb_summary *summary, int wait_status)
 		return wait_status;
 	vb_collector_close(summary->collector, &totals);
 	summary->collector = NULL;
+	totals.faults_struck += summary->crashes;
 	if (summary->printed)
 		print_totals(&totals);
 	cause = summary->required ? why_no_message(&totals) : NULL;

@@ -18,6 +18,7 @@
 struct vb_summary {
 	bool printed, required;
 	struct vb_collector *collector; /* NULL unless one of those is wanted */
+	unsigned crashes;		/* of a cluster's hosts: faults that no program can count */
 };
 
 /* Returns whether `option` is one of VB_SUMMARY_OPTIONS. */

@@ -194,9 +194,7 @@ static int follow_user(char dir[PATH_MAX])
 		return vb_rundir_follow_user(dir);
 	if (!atomic_exchange(&said, true))
 		vb_warn("this program opened the device as root, and cannot reach its hub again as "
-			"user "
-			"%u; "
-			"let it change its user before it opens the device",
+			"user %u; let it change its user before it opens the device",
 			geteuid());
 	return -EACCES;
 }

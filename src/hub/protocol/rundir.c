@@ -12,9 +12,14 @@
 
 #define PRIVATE_MODE 0700
 
+/* Outside a cluster, anybody can make a folder of that name. */
 bool vb_in_cluster(void)
 {
-	return access(VB_CLUSTER_RUNDIR, F_OK) == 0;
+	struct stat status;
+
+	return lstat(VB_CLUSTER_DIR, &status) == 0 &&
+	       (status.st_uid == 0 || status.st_uid == geteuid()) &&
+	       access(VB_CLUSTER_RUNDIR, F_OK) == 0;
 }
 
 static bool others_can_write(const struct stat *status)
@@ -35,11 +40,16 @@ static bool usable_default(const char *dir)
 /* Fixed places come first, so that a terminal, ssh and cron all agree. */
 int vb_rundir_default(char dir[PATH_MAX])
 {
-	const char *parents[] = { "/tmp", "/dev/shm", "/var/tmp", getenv("XDG_RUNTIME_DIR"),
+	bool in_cluster = vb_in_cluster();
+	const char *parents[] = { in_cluster ? VB_CLUSTER_USERS : NULL,
+				  "/tmp",
+				  "/dev/shm",
+				  "/var/tmp",
+				  getenv("XDG_RUNTIME_DIR"),
 				  getenv("TMPDIR") };
 
 	snprintf(dir, PATH_MAX, VB_CLUSTER_RUNDIR);
-	if (usable_default(dir))
+	if (in_cluster && usable_default(dir))
 		return 0;
 	for (size_t i = 0; i < VB_LEN(parents); i++)
 		if (parents[i] && *parents[i] == '/' &&
@@ -77,7 +87,8 @@ uint64_t vb_rundir_hash(const char *dir)
 
 int vb_rundir_follow_user(char dir[PATH_MAX])
 {
-	bool was_default = strcmp(basename(dir), "verbena-0") == 0;
+	bool was_default =
+		strcmp(basename(dir), "verbena-0") == 0 || strcmp(dir, VB_CLUSTER_RUNDIR) == 0;
 	unsigned long long hash = vb_rundir_hash(dir);
 	int err = vb_rundir_default(dir);
 

@@ -14,6 +14,8 @@
 #define VB_CLUSTER_DIR "/dev/shm/.verbena"
 /* One runtime directory serves every host, since launchers copy variables from host to host. */
 #define VB_CLUSTER_RUNDIR VB_CLUSTER_DIR "/run"
+/* Has the runtime directories of the other users that root's programs become. */
+#define VB_CLUSTER_USERS VB_CLUSTER_DIR "/users"
 
 bool vb_in_cluster(void);
 

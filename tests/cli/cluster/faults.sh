@@ -39,7 +39,8 @@ crashes() {
 	stream_times_out
 	expect_output "$before" cat $arrived
 	verbena stat --json >"$tmp/json"
-	expect_json '[.devices[].host] == ["host0", "host2"]'
+	expect_json '[.devices[].host] == ["host0", "host2"] and .hosts_down == ["host1"]'
+	expect_match '^Crashed: host1$' verbena stat
 
 	# A process that merely died would have had its sockets closed for it.
 	verbena on host2 -- socat -u TCP-LISTEN:80 - 2>/dev/null &
@@ -60,6 +61,8 @@ crashes() {
 	wait_until verbena on host1 -- true 2>/dev/null
 	verbena fault crash 10.88.0.2 --at 100ms
 	wait_until is_down host1
+	verbena fault clear >/dev/null
+	expect_output host1 ssh host1 hostname
 	expect_refusal 1 "no host 'host3'" verbena fault crash host3
 	expect_refusal 1 "no host 'host3'" verbena fault cut host3
 	expect_refusal 2 'crash needs a host' verbena fault crash
@@ -106,3 +109,5 @@ follows_the_file() {
 inside follows_the_file --hosts 3 --devices 2 --faults named.yaml
 expect_refusal 1 'named.yaml names host2, which this cluster lacks' \
 	"${cluster[@]}" --devices 2 --faults named.yaml true
+"${cluster[@]}" --summary -- verbena fault crash host1 2>"$tmp/summary.log"
+expect_match 'faults struck: 1$' cat "$tmp/summary.log"

@@ -2,7 +2,7 @@
 # Debian's tools in a cluster, and a cluster of the largest size.
 # shellcheck source=lib.sh
 source "$(dirname "$0")/lib.sh"
-need prometheus-node-exporter pdsh mpirun socat ss rping tshark
+need prometheus-node-exporter pdsh mpirun socat ss rping tshark scp
 
 # metric NAME: of host1's verbena0.
 metric() {
@@ -30,6 +30,14 @@ launches() {
 	expect_output $'host0\nhost1\nhost2' sort <(mpirun --host host0,host1,host2 hostname </dev/null)
 }
 inside launches --hosts 3
+
+copies() {
+	echo text >/dev/shm/sent
+	scp -q /dev/shm/sent host1:/dev/shm/arrived
+	expect_output text ssh host1 cat /dev/shm/arrived
+	expect_refusal 255 'no subsystem but sftp' ssh -s host1 netconf
+}
+inside copies
 
 inside 'pings host1' --capture both.pcap
 expect_output $'10.88.0.1\n10.88.0.2' sort -u <(tshark -r both.pcap -Y infiniband -T fields -e ip.src 2>/dev/null)
