@@ -168,6 +168,20 @@ class Sockets(unittest.TestCase):
             peer.close()
         self.assertEqual(os.waitpid(child, 0)[1], 0)
 
+    def test_many_connections_close_in_the_order_of_their_making(self) -> None:
+        pairs = [self.pair() for _ in range(12)]
+        for client, server in pairs:
+            client.close()
+            self.assertEqual(server.recv(1), b"")
+            server.close()
+
+    def test_many_listeners_each_accept(self) -> None:
+        listeners = [self.enterContext(socket.create_server((ADDRESS, 0))) for _ in range(12)]
+        for listener in listeners:
+            self.listener, self.name = listener, listener.getsockname()
+            self.pair()
+            listener.close()
+
     def test_udp_stays_with_the_kernel(self) -> None:
         with socket.socket(type=socket.SOCK_DGRAM) as udp:
             udp.bind((ADDRESS, 0))
