@@ -52,7 +52,7 @@ int vb_hca_init(struct vb_hca *hca, uint64_t size)
 	int err;
 
 	if (size < 256 * 1024)
-		return vb_fail(EFBIG, "a device needs 256 KiB of shared memory; raise 'ulimit -f'");
+		return vb_fail(EFBIG, "a device needs 256 KiB of shared memory");
 	lay_out(hca, queue_mem, size);
 	vb_list_init(&hca->cqs);
 	vb_list_init(&hca->windows);

@@ -147,7 +147,7 @@ static int lead(struct vb_detour *detour, const char *path, enum vb_path_use use
 	node = is_device_node(detour->seen);
 	inside = false;
 	if (node) {
-		strcpy(detour->real, "/dev/null");
+		memcpy(detour->real, "/dev/null", sizeof("/dev/null"));
 		return 0;
 	}
 	if (use == VB_PATH_WRITE)

@@ -41,6 +41,11 @@ void vb_log_never_off(void)
 	vb_store(&chosen_level, VB_MAX(current_level(), LEVEL_WARN));
 }
 
+static const char *remedy(int err)
+{
+	return err == EMFILE ? "; raise 'ulimit -n'" : err == EFBIG ? "; see 'ulimit -f'" : "";
+}
+
 VB_PRINTF(3, 0) static void emit(enum level level, int err, const char *format, va_list args)
 {
 	char text[768], reason[96], line[sizeof(text) + sizeof(reason) + 40];
@@ -51,8 +56,7 @@ VB_PRINTF(3, 0) static void emit(enum level level, int err, const char *format, 
 		return;
 	vsnprintf(text, sizeof(text), format, args);
 	length = snprintf(line, sizeof(line), "verbena: %s%s%.95s%s\n", text, err ? ": " : "",
-			  err ? strerror_r(err, reason, sizeof(reason)) : "",
-			  err == EMFILE ? "; raise 'ulimit -n'" : "");
+			  err ? strerror_r(err, reason, sizeof(reason)) : "", remedy(err));
 	if (vb_std_fds_has_stderr())
 		syscall(SYS_write, STDERR_FILENO, line, (size_t)length);
 	errno = saved_errno;

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Assertions for the tests of the command and the hub.
-# shellcheck source=../lib/lib.sh
+# shellcheck source=tests/lib/lib.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../lib/lib.sh"
 
 # prints TEXT COMMAND [ARG...]: whether it succeeds with exactly that output.

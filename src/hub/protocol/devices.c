@@ -135,7 +135,7 @@ static int load_name(struct vb_device_config *device, const struct word_list *na
 		return invalid("--name (VERBENA_NAME) must start with a letter or a digit, and go "
 			       "on with those or '_', '-' and '.', unlike '%s'",
 			       name);
-	strcpy(device->name, name);
+	memcpy(device->name, name, strlen(name) + 1);
 	return 0;
 }
 

@@ -17,7 +17,7 @@
 struct vb_port {
 	uint64_t guid;			 /* big-endian; of the node and the port */
 	uint8_t index;			 /* in vb_host.ports */
-	char name[VB_DEVICE_NAME_BYTES]; /* what the latest program to come calls the device */
+	char name[VB_DEVICE_NAME_BYTES]; /* for faults and observers; programs may differ */
 	struct vb_addr address; /* the device's own; all zeroes while its interface lacks it */
 	bool up;
 	bool pinned;	   /* what it sends to other hosts must leave by its interface */

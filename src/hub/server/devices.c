@@ -67,6 +67,12 @@ static struct vb_hub_port *find_room(struct vb_hub *hub, const struct vb_client 
 	return NULL;
 }
 
+static void set_name(struct vb_hub_port *port, const struct vb_config *config, unsigned index)
+{
+	memcpy(port->name, config->devices[index].name, sizeof(port->name));
+	port->named_among = config->device_count;
+}
+
 static struct vb_hub_port *create(struct vb_hub *hub, const struct vb_client *client,
 				  const struct vb_device_config *device)
 {
@@ -78,6 +84,17 @@ static struct vb_hub_port *create(struct vb_hub *hub, const struct vb_client *cl
 		memset(port->shared, 0, sizeof(*port->shared));
 	}
 	return port;
+}
+
+/*
+ * A program that sees only the second interface calls it verbena0. Faults and `stat` go by the
+ * name, so it yields only to a longer list of devices, or to an equal one while nobody uses it.
+ */
+static bool renames(struct vb_hub *hub, const struct vb_config *config,
+		    const struct vb_hub_port *port)
+{
+	return config->device_count > port->named_among ||
+	       (config->device_count == port->named_among && !is_in_use(hub, port));
 }
 
 static int attach_device(struct vb_hub *hub, struct vb_client *client, unsigned index)
@@ -108,7 +125,8 @@ static int attach_device(struct vb_hub *hub, struct vb_client *client, unsigned 
 	}
 	if (*device->netdev && !*port->config.netdev)
 		port->config = *device;
-	memcpy(port->config.name, device->name, sizeof(device->name));
+	if (renames(hub, &client->config, port))
+		set_name(port, &client->config, index);
 	client->ports[index] = port;
 	return 0;
 }
@@ -132,7 +150,7 @@ static bool is_known(struct vb_hub *hub, const struct vb_device_config *device)
 	const struct vb_hub_port *port = find(hub, device);
 
 	return port && vb_addr_equal(&port->shared->address, &device->address) &&
-	       strncmp(port->config.name, device->name, sizeof(device->name)) == 0 &&
+	       strncmp(port->name, device->name, sizeof(device->name)) == 0 &&
 	       (!*device->netdev || *port->config.netdev);
 }
 
@@ -168,7 +186,7 @@ int vb_devices_start(struct vb_hub_state *state)
 
 	static_assert(VB_MAX_DEVICES <= VB_MAX_PORTS, "there is room");
 	for (unsigned i = 0; i < hub->config.device_count; i++)
-		create(hub, NULL, &hub->config.devices[i]);
+		set_name(create(hub, NULL, &hub->config.devices[i]), &hub->config, i);
 	vb_ports_refresh(state);
 	return err;
 }

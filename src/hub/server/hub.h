@@ -14,6 +14,8 @@
 struct vb_hub_port {
 	struct vb_port *shared;		/* the hub alone writes it, so it reads it without a copy */
 	struct vb_device_config config; /* that client's; a later one may add a `netdev` */
+	char name[VB_DEVICE_NAME_BYTES];
+	uint8_t named_among; /* how many devices the program had that gave the name */
 	uint64_t counters[VB_COUNTER_COUNT]; /* the hub's own, and those of departed processes */
 	bool held_down;
 };

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <ifaddrs.h>
 #include <linux/rtnetlink.h>
+#include <stdio.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -38,7 +39,7 @@ static void describe_identity(struct vb_port *port, const struct port_survey *su
 	static const uint16_t ib_pkeys[] = { VB_DEFAULT_PKEY, 0x8001, 0x8002, 0x0001 };
 	enum vb_kind kind = survey->state->hub.config.kind;
 
-	memcpy(port->name, survey->config->name, sizeof(port->name));
+	memcpy(port->name, survey->state->hub.ports[port->index].name, sizeof(port->name));
 	port->guid =
 		survey->old->guid ? survey->old->guid : make_guid(&survey->config->address, kind);
 	port->lid = kind == VB_KIND_IB ? port->index + 1 : 0;
@@ -129,7 +130,7 @@ static unsigned describe_link(struct vb_port *port, const struct port_survey *su
 	int any_socket = survey->state->hub_lock.listen_fd;
 	struct ifreq request = { .ifr_mtu = 0 };
 
-	strcpy(port->netdev, *netdev ? netdev : "lo");
+	snprintf(port->netdev, sizeof(port->netdev), "%s", *netdev ? netdev : "lo");
 	memcpy(request.ifr_name, port->netdev, IF_NAMESIZE);
 	if (ioctl(any_socket, SIOCGIFINDEX, &request) == 0)
 		port->ifindex = (unsigned)request.ifr_ifindex;

@@ -7,7 +7,7 @@ foreach(program test_devices test_device_limits test_device_changes)
 endforeach()
 
 foreach(way roce wire ib iwarp)
-  vb_test(devices_${way} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run.sh ${way})
+  vb_test(devices_${way} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run.sh ${way} LABELS asan)
 endforeach()
 foreach(script names limits rdma)
   vb_test(devices_${script} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${script}.sh)

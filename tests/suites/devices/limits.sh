@@ -30,3 +30,17 @@ many_connections() {
 
 VERBENA_DIR=$tmp/hard many_connections prlimit --core=0 --nofile=128:128
 VERBENA_DIR=$tmp/soft many_connections prlimit --core=0 --nofile=128:1024
+
+# names LIMIT PATTERN: a device that cannot be opened under it says so, in one line.
+names() {
+	local said
+	! said=$(as-user prlimit "$1" "$verbena" run --dir limited -- ibv_devinfo 2>&1) ||
+		fail "the device opened under $1"
+	expect_output 1 grep -c '^verbena: ' <<<"$said"
+	expect_match "^verbena: .*$2" echo "$said"
+}
+drop_root
+names --nproc=1 'ulimit -u'
+names --fsize=0 'ulimit -f'
+names --fsize=8192 'ulimit -f'
+names --fsize=131072 'ulimit -f'

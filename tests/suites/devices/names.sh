@@ -35,6 +35,13 @@ expect_json '[.devices[] | [.name, .address, (.processes | length)]] ==
 expect_output verbena0 "$verbena" run ls $class
 expect_output $'mlx5_0\nmlx5_1' "$verbena" run --name mlx5_0,mlx5_1 ls $class
 
+# Another program's name for a device does not take a fault away from it.
+"$verbena" fault port down --nic mlx5_1 >/dev/null
+expect_output '1: DOWN' "$verbena" run --devices 2 cat $class/verbena1/ports/1/state
+"$verbena" stat --json >"$tmp/json"
+expect_json '[.devices[] | [.name, .state]] == [["mlx5_0", "active"], ["mlx5_1", "down"]]'
+"$verbena" fault clear >/dev/null
+
 port=$(free_port)
 spawn server "$verbena" run --devices 2 -- ibv_rc_pingpong -d verbena1 -g 0 -n 20 -c -p "$port"
 wait_for_port "$pid" "$port"

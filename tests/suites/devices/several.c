@@ -204,6 +204,25 @@ static void a_bound_listener_serves_its_own_device(void **state)
 	expect(pair->client_channel, RDMA_CM_EVENT_REJECTED);
 }
 
+/* On every kind of device, and between two. */
+static void default_terms_fit_the_device(void **state)
+{
+	struct pair *pair = *state;
+	struct event event;
+
+	pair_listen(pair, RDMA_PS_TCP, "0.0.0.0");
+	pair->client = new_id(pair->client_channel, RDMA_PS_TCP);
+	assert_int_equal(rdma_bind_addr(pair->client, name_of(addresses_of[0], 0).any), 0);
+	resolve(pair->client, addresses_of[1], port_of(pair->listener));
+	add_qp(pair->client);
+	event = pair_request(pair, NULL);
+	assert_int_equal(event.conn.responder_resources, 16);
+	assert_int_equal(event.conn.initiator_depth, 16);
+	event.conn.private_data = event.data;
+	pair_accept(pair, &event.conn);
+	pass_message(pair->client, pair->server, NULL);
+}
+
 static void datagrams_cross_between_devices(void **state)
 {
 	struct pair *pair = *state;
@@ -320,6 +339,7 @@ int main(int argc, char **argv)
 		TEST(a_wildcard_listener_serves_both),
 		TEST(the_source_address_chooses_the_device),
 		TEST(a_bound_listener_serves_its_own_device),
+		TEST(default_terms_fit_the_device),
 		TEST(datagrams_cross_between_devices),
 		TEST(a_port_goes_down_alone),
 		TEST(nothing_reaches_a_port_that_is_down),

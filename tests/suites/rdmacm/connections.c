@@ -324,8 +324,9 @@ static void the_ib_port_space_connects_uc(void **state)
 
 static void a_listener_with_no_qp_type_takes_any(void **state)
 {
-	static const enum ibv_qp_type types[] = { IBV_QPT_RC, IBV_QPT_UC };
+	static const enum ibv_qp_type types[] = { IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD };
 	struct pair *pair = *state;
+	struct event event;
 
 	pair->listener = ib_endpoint(pair->server_channel, 0, 0);
 	assert_int_equal(rdma_listen(pair->listener, 1), 0);
@@ -337,8 +338,8 @@ static void a_listener_with_no_qp_type_takes_any(void **state)
 		/* librdmacm has copied the listener's. */
 		pair->server->qp_type = types[i];
 		add_qp(pair->server);
-		pair_accept(pair, NULL);
-		pass_message(pair->client, pair->server, NULL);
+		event = pair_accept(pair, NULL);
+		pass_message(pair->client, pair->server, types[i] == IBV_QPT_UD ? &event.ud : NULL);
 		drop(&pair->server);
 		drop(&pair->client);
 	}

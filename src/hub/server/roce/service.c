@@ -78,18 +78,24 @@ static void readable(struct vb_watch *watch, uint32_t events VB_UNUSED)
 	vb_packet_io_receive(&wire.io, watch->fd, &group->addr, vb_now());
 }
 
+#define NOT_A_GID "is not one of the device's addresses ('ibv_devinfo -v' lists them)"
+#define NEEDS_NETDEV "can be reached from other hosts, so packets to it need --netdev"
+
+static int refuse_address(struct vb_client *client, const struct vb_addr *addr, const char *reason)
+{
+	if (client)
+		vb_hub_explain(client, 0, "%s %s", vb_addr_format(addr).text, reason);
+	return -EADDRNOTAVAIL;
+}
+
 static int check_address(const struct vb_hub_port *port, const char *netdev,
 			 const struct vb_addr *addr, struct vb_client *client)
 {
-	const char *fault = NULL;
-
-	if (!port || !vb_port_has_gid(port->shared, addr))
-		fault = "is not one of the device's addresses ('ibv_devinfo -v' lists them)";
-	else if (!*netdev && !vb_addr_is_loopback(addr))
-		fault = "can be reached from other hosts, so packets to it need --netdev";
-	if (fault && client)
-		vb_hub_explain(client, 0, "%s %s", vb_addr_format(addr).text, fault);
-	return fault ? -EADDRNOTAVAIL : 0;
+	if (!vb_port_has_gid(port->shared, addr))
+		return refuse_address(client, addr, NOT_A_GID);
+	if (!*netdev && !vb_addr_is_loopback(addr))
+		return refuse_address(client, addr, NEEDS_NETDEV);
+	return 0;
 }
 
 /* A failure is explained to `client`, unless that is NULL. */
@@ -104,7 +110,9 @@ static int get_group(struct vb_hub *hub, const struct vb_addr *addr, struct vb_c
 		if (vb_addr_equal(&(*group)->addr, addr))
 			return 0;
 	}
-	err = check_address(port, port ? port->config.netdev : "", addr, client);
+	if (!port)
+		return refuse_address(client, addr, NOT_A_GID);
+	err = check_address(port, port->config.netdev, addr, client);
 	if (!err)
 		err = vb_group_open(group, addr, port->shared->ifindex, client);
 	if (err)
