@@ -3,6 +3,13 @@
 
 #include "util/base.h"
 
+/* Whether memory/resume.c is written for this processor. */
+#if defined(__x86_64__)
+#define VB_CAN_STOP_THREADS true
+#else
+#define VB_CAN_STOP_THREADS false
+#endif
+
 enum vb_map_status {
 	/* These three are settled at registration. */
 	VB_MAP_NO_NEED,

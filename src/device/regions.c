@@ -116,6 +116,8 @@ static enum vb_map_status first_status(const struct vb_mr *mr)
 static void offer_to_peers(struct vb_mr *mr)
 {
 	vb_zero_copy_add(exporter_of(mr), mr, first_status(mr));
+	vb_zero_copy_offer(exporter_of(mr), mr,
+			   vb_device_of(mr->pd->hca)->nic.config->zero_copy_eager);
 }
 
 static int withdraw(struct vb_mr *mr)

@@ -50,7 +50,8 @@ struct vb_exporter {
 	struct vb_ipc *ipc;
 	struct vb_extent_table *table; /* NULL where no peer may map anything */
 	uint32_t serial;
-	atomic_bool untidy; /* something has been withdrawn, and the worker has yet to say so */
+	atomic_bool untidy;  /* something has been withdrawn, and the worker has yet to say so */
+	bool waits_for_heat; /* registration is known to have nothing to do */
 	vb_time retry_delay;
 	uint32_t file_count;
 	uint64_t files[VB_EXPORTED_FILES]; /* their names at the hub */

@@ -20,8 +20,18 @@ struct hot_round {
 
 	/* What is being looked at. */
 	struct vb_key *region;
-	struct vb_range range, region_pages;
+	struct vb_range range;
+	struct vb_range rest; /* of a region that is taken whole */
+	bool refused;
 };
+
+static struct vb_range pages_of(const struct vb_key *region)
+{
+	uint64_t page = (uint64_t)getpagesize();
+
+	return (struct vb_range){ vb_align_down(region->addr, page),
+				  vb_align_up(region->addr + region->length, page) };
+}
 
 /* How many times its price a chunk must cost before it is looked at again. */
 static int32_t penalty_for(enum vb_map_status status)
@@ -39,6 +49,7 @@ static void conclude(struct hot_round *round, uint32_t key, struct vb_range rang
 
 	if (status == VB_MAP_MAPPED)
 		return;
+	round->refused = true;
 	if (!is_minor || vb_load(&region->map_status) != VB_MAP_MAPPED)
 		vb_store(&region->map_status, (uint8_t)status);
 	for (uint64_t chunk = vb_align_down(range.start, VB_CHUNK_BYTES); chunk < range.end;
@@ -92,7 +103,8 @@ static enum vb_map_status plan_mapping(struct hot_round *round, const struct vb_
 	if (!vma->shared)
 		return VB_MAP_NOT_ANONYMOUS;
 	if (!vb_vma_is_or_was_anonymous(vma))
-		return vb_shared_file_export(vma, vb_range_common(vma->range, round->region_pages));
+		return vb_shared_file_export(vma,
+					     vb_range_common(vma->range, pages_of(round->region)));
 	vb_for_each_extent(extent) {
 		if (vb_pages_are_in(&extent->pages, vma) &&
 		    vma->range.start - extent->pages.range.start ==
@@ -139,29 +151,45 @@ static struct vb_range take_with_neighbours(struct vb_extent_table *table, uint3
 	return range;
 }
 
+static void plan_range(struct hot_round *round, struct vb_key *region, struct vb_range range)
+{
+	round->region = region;
+	round->range = vb_range_common(range, pages_of(region));
+	if (vb_range_length(round->range) &&
+	    vb_maps_walk(round->range, VB_WALK_ALL, visit_mapping, round) < 0)
+		conclude(round, vb_load(&region->key), round->range, VB_MAP_REFUSED);
+}
+
 static void plan_chunk(struct hot_round *round, struct vb_heat *heat)
 {
 	struct vb_queue_mem *queue_mem = vb_exporter_ref(round->exporter)->queue_mem;
-	uint64_t page = (uint64_t)getpagesize();
+	uint64_t chunk = vb_align_down(vb_load(&heat->chunk), VB_CHUNK_BYTES);
 	uint32_t key = vb_load(&heat->key);
 	struct vb_key *region = vb_queue_mem_key(queue_mem, key);
 
 	vb_store(&heat->cost, 0);
-	if (!key || !vb_key_is_live(queue_mem, key) ||
-	    !vb_map_status_can_change(vb_load(&region->map_status)))
-		return;
-	round->region = region;
-	round->region_pages = (struct vb_range){ vb_align_down(region->addr, page),
-						 vb_align_up(region->addr + region->length, page) };
-	round->range = take_with_neighbours(round->exporter->table, key,
-					    vb_align_down(vb_load(&heat->chunk), VB_CHUNK_BYTES));
-	round->range = vb_range_common(round->range, round->region_pages);
-	if (vb_range_length(round->range) &&
-	    vb_maps_walk(round->range, VB_WALK_ALL, visit_mapping, round) < 0)
-		conclude(round, key, round->range, VB_MAP_REFUSED);
+	if (key && vb_key_is_live(queue_mem, key) &&
+	    vb_map_status_can_change(vb_load(&region->map_status)))
+		plan_range(round, region, take_with_neighbours(round->exporter->table, key, chunk));
 }
 
-static void plan(struct hot_round *round)
+static bool is_full(const struct hot_round *round)
+{
+	return round->count == MOVES_PER_ROUND || round->bytes >= BYTES_PER_ROUND;
+}
+
+/* Plans the next part of `round->rest`. */
+static void plan_rest(struct hot_round *round)
+{
+	while (vb_range_length(round->rest) && !is_full(round) && !round->refused) {
+		uint64_t end = vb_align_up(round->rest.start + 1, VB_MOVE_BYTES);
+
+		plan_range(round, round->region, (struct vb_range){ round->rest.start, end });
+		round->rest.start = end;
+	}
+}
+
+static void plan_hot(struct hot_round *round)
 {
 	struct vb_extent_table *table = round->exporter->table;
 
@@ -169,7 +197,7 @@ static void plan(struct hot_round *round)
 	for (struct vb_heat *heat = table->heat; heat < table->heat + VB_HEAT_SLOTS; heat++) {
 		if (vb_load(&heat->cost) < VB_HEAT_PRICE)
 			continue;
-		if (round->count == MOVES_PER_ROUND || round->bytes >= BYTES_PER_ROUND) {
+		if (is_full(round)) {
 			vb_store(&table->hot, true);
 			return;
 		}
@@ -204,25 +232,43 @@ static void read_advice(struct hot_round *round)
 	}
 }
 
-void vb_hot_serve(struct vb_exporter *exporter, unsigned threads_held)
+static void run_round(struct hot_round *round, void (*plan)(struct hot_round *),
+		      unsigned threads_held)
 {
-	struct hot_round round = { .exporter = exporter };
 	uint32_t generation;
 
+	round->count = round->bytes = 0;
 	vb_extents_lock();
 	generation = vb_load(&vb_extents.generation);
-	if (!vb_extents.forking && !vb_load(&vb_extents.changing))
-		plan(&round);
+	if (vb_extents.forking || vb_load(&vb_extents.changing))
+		round->refused = true;
+	else
+		plan(round);
 	vb_extents_unlock();
-	if (!round.count)
+	if (!round->count)
 		return;
-	read_advice(&round);
+	read_advice(round);
 
 	vb_extents_lock();
-	vb_move_all(round.moves, round.count, generation, threads_held);
-	for (size_t i = 0; i < round.count; i++)
-		conclude(&round, round.keys[i], round.moves[i].range,
-			 generation == vb_load(&vb_extents.generation) ? round.moves[i].status
+	vb_move_all(round->moves, round->count, generation, threads_held);
+	for (size_t i = 0; i < round->count; i++)
+		conclude(round, round->keys[i], round->moves[i].range,
+			 generation == vb_load(&vb_extents.generation) ? round->moves[i].status
 								       : VB_MAP_BUSY);
 	vb_extents_unlock();
+}
+
+void vb_hot_serve(struct vb_exporter *exporter, unsigned threads_held)
+{
+	run_round(&(struct hot_round){ .exporter = exporter }, plan_hot, threads_held);
+}
+
+void vb_hot_serve_region(struct vb_exporter *exporter, struct vb_key *region, unsigned threads_held)
+{
+	struct hot_round round = { .exporter = exporter,
+				   .region = region,
+				   .rest = pages_of(region) };
+
+	while (vb_range_length(round.rest) && !round.refused)
+		run_round(&round, plan_rest, threads_held);
 }

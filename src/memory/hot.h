@@ -8,3 +8,7 @@
  * device's lock; it takes that of the extents. `threads_held` is as in struct vb_stop.
  */
 void vb_hot_serve(struct vb_exporter *exporter, unsigned threads_held);
+
+/* Likewise, takes a whole region for hot, up to the first part that cannot be mapped. */
+void vb_hot_serve_region(struct vb_exporter *exporter, struct vb_key *region,
+			 unsigned threads_held);

@@ -42,6 +42,22 @@ enum vb_map_status vb_move_obstacle(uint64_t bytes)
 	return is_under_valgrind() ? VB_MAP_VALGRIND : VB_MAP_COLD;
 }
 
+static void do_nothing(struct vb_stop *stop VB_UNUSED)
+{
+}
+
+bool vb_move_can_stop_threads(void)
+{
+	static enum vb_map_status status = VB_MAP_COLD;
+
+	job.stop = (struct vb_stop){ .during = do_nothing,
+				     .patience = VB_SHORT_PATIENCE,
+				     .despite_pins = true };
+	if (status == VB_MAP_COLD)
+		status = is_under_valgrind() ? VB_MAP_VALGRIND : vb_stop_run(&job.stop);
+	return status != VB_MAP_THREADS;
+}
+
 static void prepare(struct vb_stop *stop VB_UNUSED)
 {
 	for (size_t i = 0; i < job.count; i++)

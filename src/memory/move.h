@@ -13,6 +13,9 @@ struct vb_move {
 	uint8_t status;	       /* enum vb_map_status; only VB_MAP_COLD ones are tried */
 };
 
+/* Whether other threads than the caller can be stopped. It is found out once, by trying. */
+bool vb_move_can_stop_threads(void);
+
 /* What rules out a move of so many bytes without a look at them, or else VB_MAP_COLD. */
 enum vb_map_status vb_move_obstacle(uint64_t bytes);
 

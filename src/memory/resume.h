@@ -6,12 +6,5 @@
 
 #include "util/base.h"
 
-/* Whether it is written for this processor. If not, no thread may be stopped. */
-#if defined(__x86_64__)
-#define VB_CAN_RESUME true
-#else
-#define VB_CAN_RESUME false
-#endif
-
 /* For the tracer of a thread that is stopped. */
 void vb_resume_call(int thread);

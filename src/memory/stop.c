@@ -2,7 +2,6 @@
 
 #include "memory/pins.h"
 #include "memory/proc.h"
-#include "memory/resume.h"
 #include "memory/tracer.h"
 
 #include <linux/close_range.h>
@@ -163,9 +162,9 @@ enum vb_map_status vb_stop_run(struct vb_stop *stop)
 	helper.caller = (int)vb_sys(gettid);
 	stop->pause = 0;
 	vb_sys(rt_sigprocmask, SIG_SETMASK, &all, &saved, sizeof(all));
-	if (VB_CAN_RESUME)
+	if (VB_CAN_STOP_THREADS)
 		status = try_method(STOP_BY_PTRACE);
-	if (VB_CAN_RESUME && status == VB_MAP_THREADS &&
+	if (VB_CAN_STOP_THREADS && status == VB_MAP_THREADS &&
 	    vb_load(&programs_ptracer) != PR_SET_PTRACER_ANY)
 		status = try_method(STOP_BY_PTRACE_WITH_CONSENT);
 	if (status == VB_MAP_THREADS)

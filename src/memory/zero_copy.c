@@ -6,6 +6,8 @@
 #include "memory/fork.h"
 #include "memory/hot.h"
 #include "memory/leave.h"
+#include "memory/move.h"
+#include "memory/proc.h"
 #include "memory/quiesce.h"
 
 #include <unistd.h>
@@ -136,6 +138,34 @@ void vb_zero_copy_add(struct vb_exporter *exporter, struct vb_mr *mr, enum vb_ma
 	}
 	vb_store(&mr->entry->map_status, (uint8_t)status);
 	vb_extents_unlock();
+}
+
+/*
+ * A program that has no threads need not be stopped while it is inside a verb. Where nothing can be
+ * stopped, its registrations are thus its only chance.
+ */
+static bool is_only_chance(struct vb_exporter *exporter)
+{
+	bool can_stop;
+
+	if (exporter->waits_for_heat)
+		return false;
+	if (vb_proc_status(0, "Threads:") != 1 + WORKER_HELD) {
+		exporter->waits_for_heat = true;
+		return false;
+	}
+	vb_extents_lock();
+	can_stop = vb_move_can_stop_threads();
+	vb_extents_unlock();
+	exporter->waits_for_heat = can_stop;
+	return !can_stop;
+}
+
+void vb_zero_copy_offer(struct vb_exporter *exporter, struct vb_mr *mr, bool eager)
+{
+	if (exporter->table && vb_map_status_can_change(vb_load(&mr->entry->map_status)) &&
+	    (eager || is_only_chance(exporter)))
+		vb_hot_serve_region(exporter, mr->entry, WORKER_HELD);
 }
 
 struct removal {

@@ -14,6 +14,9 @@ void vb_zero_copy_close(struct vb_exporter *exporter);
 /* Starts watching the memory of a new region. */
 void vb_zero_copy_add(struct vb_exporter *exporter, struct vb_mr *mr, enum vb_map_status status);
 
+/* After that: maps it at once if `eager`, or if there will be no later chance. */
+void vb_zero_copy_offer(struct vb_exporter *exporter, struct vb_mr *mr, bool eager);
+
 /* After vb_mr_revoke: returns once nothing more can land in the region. */
 void vb_zero_copy_remove(struct vb_exporter *exporter, struct vb_mr *mr);
 

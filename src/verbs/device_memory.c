@@ -1,7 +1,4 @@
-/*
- * "Device memory" is a file of ours, which the program reaches by copying. Each import maps it
- * anew.
- */
+/* "Device memory" is a file of ours, which the program reaches by copying. Imports map it anew. */
 #include "util/log.h"
 #include "util/memfd.h"
 #include "verbs/exports.h"
@@ -17,6 +14,7 @@ struct verbs_dm {
 	};
 	struct vb_object object;
 	char *bytes;
+	int fd; /* open while `bytes` is mapped, since that is how zero copy finds the file */
 	size_t length;
 	uint32_t users;
 	bool owns_file; /* the hub keeps it for importers, and it counts against the limit */
@@ -83,8 +81,10 @@ static int destroy_dm(struct vb_object *object)
 
 	if (dm->users)
 		return vb_refuse(EBUSY, "device memory is still registered");
-	if (dm->bytes)
+	if (dm->bytes) {
 		munmap(dm->bytes, dm->length);
+		close(dm->fd);
+	}
 	return end_dm(object);
 }
 
@@ -103,7 +103,7 @@ static bool describe_dm(struct vb_object *object, struct vb_description *descrip
 static const struct vb_sharing dm_sharing = { VB_SHARED_DEVICE_MEMORY, describe_dm, dm_is_used,
 					      end_dm };
 
-/* `fd` is the file, which this closes, or else a negative errno. */
+/* `fd` is the file, which this takes over, or else a negative errno. */
 static int map_dm(struct verbs_dm *dm, struct ibv_context *context, int fd)
 {
 	int err = VB_MIN(fd, 0);
@@ -115,7 +115,8 @@ static int map_dm(struct verbs_dm *dm, struct ibv_context *context, int fd)
 	if (!err && !dm->object.imported)
 		err = vb_hub_client_publish(dm->object.device->nic.client,
 					    VB_NAME_OF_DEVICE_MEMORY(dm->object.handle), fd);
-	if (fd >= 0)
+	dm->fd = fd;
+	if (fd >= 0 && !dm->bytes)
 		close(fd);
 	if (err < 0)
 		vb_object_drop(&dm->object);

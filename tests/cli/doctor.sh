@@ -19,6 +19,8 @@ finds memfd ok
 finds zero-copy ok
 finds roce-port ok env VERBENA_ADDRESS="$loopback"
 finds cross-process-copy limited "$VB_BUILD/tests/lib/refuse" cross-copy
+finds stopping-threads ok
+finds stopping-threads limited "$VB_BUILD/tests/lib/refuse" ptrace
 finds io-uring limited "$VB_BUILD/tests/lib/refuse" io_uring
 finds zero-copy limited prlimit --fsize=1000000000
 finds zero-copy limited env VERBENA_ZERO_COPY=off

@@ -1,4 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(zero_copy ${sources})
-target_link_libraries(zero_copy PRIVATE harness uring Threads::Threads)
+target_link_libraries(zero_copy PRIVATE harness uring Threads::Threads ${CMAKE_DL_LIBS})
 vb_test(zero_copy COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run.sh TIMEOUT 300)
+vb_test(zero_copy_stress COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/stress.sh)

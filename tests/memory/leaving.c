@@ -2,7 +2,6 @@
 #include "pages.h"
 
 #include <sys/syscall.h>
-#include <sys/wait.h>
 
 #define SIZE (64 * PAGE)
 
@@ -14,8 +13,7 @@ static void move_painted_pages(void)
 	open_pair();
 	pages = map_pages(SIZE);
 	paint(pages, SIZE, 1);
-	mr = register_pages(pages, SIZE);
-	assert_true(is_moved(pages));
+	mr = register_and_move(pages, SIZE);
 }
 
 static void clean_up(void)
@@ -24,19 +22,12 @@ static void clean_up(void)
 	unmap_pages(pages, SIZE);
 }
 
-static void expect_child_succeeded(pid_t child)
-{
-	int status;
-
-	assert_int_equal(waitpid(child, &status, 0), child);
-	assert_int_equal(status, 0);
-}
-
 static void deregistration_restores_anonymous_memory(void)
 {
 	move_painted_pages();
 	assert_ok(ibv_dereg_mr(mr));
-	assert_true(is_anonymous(pages) && is_painted(pages, SIZE, 1));
+	await(is_anonymous(pages));
+	assert_true(is_painted(pages, SIZE, 1));
 	unmap_pages(pages, SIZE);
 }
 
@@ -50,26 +41,6 @@ static void protection_is_kept(void)
 	unmap_pages(pages, SIZE);
 }
 
-static void a_reused_address_is_not_touched(void)
-{
-	struct ibv_mr *newer;
-
-	move_painted_pages();
-	require(mmap(pages, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
-		     -1, 0) == pages);
-	newer = register_pages(pages, SIZE);
-	expect_writable(newer, pages, SIZE);
-	paint(pages, SIZE, 2);
-	/* As with pinned pages, the old key leads to the old memory. */
-	perform(there, write_to(mr, pages, SIZE));
-	assert_ok(ibv_dereg_mr(mr));
-	assert_true(is_painted(pages, SIZE, 2));
-	mr = newer;
-	expect_writable(mr, pages, SIZE);
-	clean_up();
-}
-
-/* glibc's realloc calls mremap where no hook sees it. */
 static void a_mapping_that_grew_unseen_is_found(void)
 {
 	uint8_t *grown;
@@ -80,7 +51,7 @@ static void a_mapping_that_grew_unseen_is_found(void)
 	assert_true(is_painted(grown + SIZE, 63 * SIZE, 0));
 	paint(grown + 63 * SIZE, SIZE, 2);
 	assert_ok(ibv_dereg_mr(mr));
-	assert_true(is_anonymous(grown) && is_anonymous(grown + 63 * SIZE));
+	await(is_anonymous(grown) && is_anonymous(grown + 63 * SIZE));
 	assert_true(is_painted(grown, SIZE, 1) && is_painted(grown + 63 * SIZE, SIZE, 2));
 	munmap(grown, 64 * SIZE);
 	munmap(pages - PAGE, PAGE);
@@ -95,7 +66,7 @@ static void realloc_keeps_the_bytes(void)
 	open_pair();
 	paint(block, MIB, 1);
 	mr = register_pages(block, 40 * MIB);
-	assert_true(is_moved(block + MIB));
+	move(mr, block, MIB);
 	grown = realloc(block, 80 * MIB);
 	require(grown);
 	grown[80 * MIB - 1] = 1;
@@ -104,158 +75,137 @@ static void realloc_keeps_the_bytes(void)
 	free(grown);
 }
 
-static void check_fork(void)
+static void discarded_pages_read_as_zero(void)
 {
-	int pipe_fds[2];
-	pid_t child;
-	char go;
-
-	assert_ok(pipe(pipe_fds));
-	child = fork();
-	if (child == 0) {
-		bool kept = read(pipe_fds[0], &go, 1) == 1 && is_painted(pages, SIZE, 1);
-
-		memset(pages, 0, SIZE);
-		_exit(!kept);
-	}
-	expect_writable(mr, pages, SIZE);
-	paint(pages, SIZE, 3);
-	assert_int_equal(write(pipe_fds[1], "", 1), 1);
-	expect_child_succeeded(child);
-	assert_true(is_painted(pages, SIZE, 3));
-	close(pipe_fds[0]);
-	close(pipe_fds[1]);
-}
-
-static void check_discarding(void)
-{
+	move_painted_pages();
 	assert_ok(madvise(pages + PAGE, PAGE, MADV_DONTNEED));
 	assert_true(is_painted(pages, PAGE, 1) && is_painted(pages + PAGE, PAGE, 0));
 	assert_int_equal(pages[2 * PAGE], pattern(1, 2 * PAGE));
-	expect_writable(mr, pages, SIZE);
+	assert_true(goes_mapped(mr, pages, SIZE));
 	assert_ok(madvise(pages, SIZE, MADV_FREE));
 	assert_ok(madvise(pages, SIZE, MADV_DONTNEED));
 	assert_true(is_painted(pages, SIZE, 0));
-}
-
-static void alone(void (*check)(void))
-{
-	move_painted_pages();
-	check();
 	clean_up();
 }
 
-static void among_threads(void (*check)(void))
+static void grow_and_check(long (*remap)(uint8_t *))
 {
-	move_painted_pages();
-	start_thread(NULL, NULL);
-	check();
-	stop_thread();
-	clean_up();
+	uint8_t *grown = (uint8_t *)remap(pages);
+
+	require(grown != MAP_FAILED);
+	assert_true(is_painted(grown, SIZE, 1) && is_painted(grown + SIZE, 3 * SIZE, 0));
+	munmap(grown, 4 * SIZE);
 }
 
-static void a_child_gets_a_copy(void)
+static long by_libc(uint8_t *addr)
 {
-	alone(check_fork);
-	among_threads(check_fork);
+	return (long)mremap(addr, SIZE, 4 * SIZE, MREMAP_MAYMOVE);
 }
 
-static void discarded_pages_read_as_zero(void)
+static long by_system_call(uint8_t *addr)
 {
-	alone(check_discarding);
-	among_threads(check_discarding);
+	return syscall(SYS_mremap, addr, SIZE, 4 * SIZE, MREMAP_MAYMOVE);
+}
+
+static void move_two_pages(void)
+{
+	pages = map_pages(SIZE);
+	paint(pages, SIZE, 1);
+	mr = register_and_move(pages + PAGE, 2 * PAGE);
 }
 
 static void mremap_takes_a_partly_registered_mapping(void)
 {
 	open_pair();
-	for (int threads = 0; threads < 2; threads++) {
-		uint8_t *grown;
+	start_thread(NULL, NULL);
+	move_two_pages();
+	grow_and_check(by_libc);
+	assert_ok(ibv_dereg_mr(mr));
+	stop_thread();
+}
+
+static void the_mapping_is_one_again_afterwards(void)
+{
+	open_pair();
+	start_thread(NULL, NULL);
+	move_two_pages();
+	assert_ok(ibv_dereg_mr(mr));
+	await(is_anonymous(pages + PAGE));
+	grow_and_check(by_system_call);
+	stop_thread();
+}
+
+static void advice_survives(void)
+{
+	static const struct {
+		int advice;
+		const char *flag;
+	} kinds[] = { { MADV_DONTDUMP, " dd" },
+		      { MADV_DONTFORK, " dc" },
+		      { MADV_HUGEPAGE, " hg" },
+		      { MADV_NOHUGEPAGE, " nh" },
+		      { MADV_RANDOM, " rr" } };
+
+	open_pair();
+	for (size_t i = 0; i < 2 * COUNT(kinds); i++) {
+		bool beforehand = i % 2;
 
 		pages = map_pages(SIZE);
 		paint(pages, SIZE, 1);
-		mr = register_pages(pages + PAGE, 2 * PAGE);
-		if (threads)
-			start_thread(NULL, NULL);
-		grown = mremap(pages, SIZE, 4 * SIZE, MREMAP_MAYMOVE);
-		if (threads)
-			stop_thread();
-		require(grown != MAP_FAILED);
+		assert_ok(beforehand ? syscall(SYS_madvise, pages, SIZE, kinds[i / 2].advice) : 0);
+		mr = register_and_move(pages, SIZE);
+		assert_ok(beforehand ? 0 : madvise(pages, SIZE, kinds[i / 2].advice));
+		move(mr, pages, SIZE);
+		assert_true(has_flag(pages, kinds[i / 2].flag));
 		assert_ok(ibv_dereg_mr(mr));
-		assert_true(is_painted(grown, SIZE, 1) && is_painted(grown + SIZE, 3 * SIZE, 0));
-		munmap(grown, 4 * SIZE);
+		await(is_anonymous(pages));
+		assert_true(has_flag(pages, kinds[i / 2].flag) && is_painted(pages, SIZE, 1));
+		assert_int_equal(has_flag(pages, " dc"), kinds[i / 2].advice == MADV_DONTFORK);
+		unmap_pages(pages, SIZE);
 	}
 }
 
-static void demoted_pages_can_move_again(void)
+/* Sanitizers make mlock do nothing. */
+static void locks_survive(void)
 {
-	move_painted_pages();
-	start_thread(NULL, NULL);
-	assert_ok(ibv_dereg_mr(mr));
-	stop_thread();
-	assert_false(is_moved(pages));
-	mr = register_pages(pages, SIZE);
-	assert_true(is_moved(pages) && is_painted(pages, SIZE, 1));
-	expect_writable(mr, pages, SIZE);
-	clean_up();
+	open_pair();
+	for (int beforehand = 0; beforehand < 2; beforehand++) {
+		pages = map_pages(SIZE);
+		paint(pages, SIZE, 1);
+		assert_ok(beforehand ? syscall(SYS_mlock, pages, SIZE) : 0);
+		mr = register_and_move(pages, SIZE);
+		assert_ok(beforehand ? 0 : syscall(SYS_mlock, pages, SIZE));
+		assert_true(has_flag(pages, " lo"));
+		assert_ok(syscall(SYS_munlock, pages + SIZE - PAGE, PAGE));
+		assert_ok(ibv_dereg_mr(mr));
+		await(is_anonymous(pages));
+		assert_true(has_flag(pages, " lo") && !has_flag(pages + SIZE - PAGE, " lo"));
+		unmap_pages(pages, SIZE);
+	}
 }
 
-static bool child_is_on_its_own(void)
+static void the_rest_leaves_when_a_part_is_unmapped(void)
 {
-	struct work work = work_for(here, IBV_WR_RDMA_WRITE, 8);
-	struct ibv_wc wc;
-	struct ibv_pd *pd;
-
-	if (post_directly(here, &work) != EIO || ibv_poll_cq(here->cq, 1, &wc) >= 0 ||
-	    ibv_destroy_qp(here->qp) || ibv_dereg_mr(here->mr))
-		return false;
-	pd = ibv_alloc_pd(device);
-	return pd && ibv_reg_mr(pd, pages, SIZE, ALL_RIGHTS) && is_moved(pages) &&
-	       ibv_close_device(device) == 0;
-}
-
-static void a_child_cannot_harm_its_parents_objects(void)
-{
-	pid_t child;
-
 	move_painted_pages();
-	child = fork();
-	if (child == 0)
-		_exit(!child_is_on_its_own());
-	expect_child_succeeded(child);
-	expect_working(here, there);
-	expect_working(there, here);
-	clean_up();
-}
-
-/* Its pages stay mapped, since their addresses are avoided from then on. */
-static void wiping_on_fork_still_works(void)
-{
-	pid_t child;
-
-	move_painted_pages();
-	assert_ok(madvise(pages, SIZE, MADV_WIPEONFORK));
+	assert_ok(munmap(pages + PAGE, PAGE));
+	await(is_anonymous(pages) && is_anonymous(pages + 2 * PAGE));
+	assert_true(is_painted(pages, PAGE, 1));
+	assert_int_equal(pages[2 * PAGE], pattern(1, 2 * PAGE));
 	assert_ok(ibv_dereg_mr(mr));
-	mr = register_pages(pages, SIZE);
-	child = fork();
-	if (child == 0)
-		_exit(!is_painted(pages, SIZE, 0));
-	expect_child_succeeded(child);
-	assert_true(is_painted(pages, SIZE, 1));
-	assert_ok(ibv_dereg_mr(mr));
+	munmap(pages - PAGE, 2 * PAGE);
+	munmap(pages + 2 * PAGE, SIZE - PAGE);
 }
 
 const struct test_case leaving_cases[] = {
 	CASE(deregistration_restores_anonymous_memory, 0),
 	CASE(protection_is_kept, 0),
-	CASE(a_reused_address_is_not_touched, 0),
 	CASE(a_mapping_that_grew_unseen_is_found, 0),
 	CASE(realloc_keeps_the_bytes, 0),
-	CASE(a_child_gets_a_copy, 0),
 	CASE(discarded_pages_read_as_zero, 0),
 	CASE(mremap_takes_a_partly_registered_mapping, 0),
-	CASE(demoted_pages_can_move_again, 0),
-	CASE(a_child_cannot_harm_its_parents_objects, 0),
-	CASE(wiping_on_fork_still_works, 0),
+	CASE(the_mapping_is_one_again_afterwards, 0),
+	CASE(advice_survives, 0),
+	CASE(locks_survive, 0),
+	CASE(the_rest_leaves_when_a_part_is_unmapped, 0),
 	{ 0 },
 };

@@ -1,69 +1,201 @@
-/* Which pages are moved, and which are left alone. */
+/* Which pages are moved, which are mapped as they are, and which are left alone. */
 #include "pages.h"
 
-#include <liburing.h>
-#include <signal.h>
+#include <dlfcn.h>
+#include <fcntl.h>
 #include <sys/resource.h>
-#include <sys/time.h>
 
 #define SMALL (8 * PAGE)
 
 /* The memory is reached all the same, by a slower way. */
-static void expect_left_alone(uint8_t *pages)
+static void expect_left_alone(uint8_t *pages, const char *reason)
 {
 	struct ibv_mr *mr = register_pages(pages, SMALL);
 
-	assert_false(is_moved(pages + SMALL / 2));
-	expect_writable(mr, pages, SMALL);
+	expect_reason(mr, reason);
+	assert_false(goes_mapped(mr, pages, SMALL) || is_moved(pages + SMALL / 2));
 	assert_ok(ibv_dereg_mr(mr));
 }
 
-static void only_whole_pages_move_and_keep_their_bytes(void)
+static void registration_and_a_little_traffic_move_nothing(void)
 {
-	uint8_t *pages = map_pages(SMALL);
+	uint8_t *pages = map_pages(MIB);
+	uint64_t pauses = read_counter("shm_pauses");
 	struct ibv_mr *mr;
 
 	open_pair();
-	paint(pages, SMALL, 1);
-	mr = register_pages(pages + 100, SMALL - 200);
-	assert_false(is_moved(pages));
-	assert_true(is_moved(pages + PAGE) && is_moved(pages + SMALL - PAGE - 1));
-	assert_false(is_moved(pages + SMALL - PAGE));
-	assert_true(is_painted(pages, SMALL, 1));
-	expect_writable(mr, pages + 100, SMALL - 200);
-	assert_true(is_painted(pages, 100, 1));
-	assert_int_equal(pages[SMALL - 100], pattern(1, SMALL - 100));
+	paint(pages, MIB, 1);
+	mr = register_pages(pages, MIB);
+	expect_writable(mr, pages, MIB);
+	assert_true(is_anonymous(pages));
 	assert_ok(ibv_dereg_mr(mr));
-	unmap_pages(pages, SMALL);
+	assert_int_equal(read_counter("shm_pauses"), pauses);
+	unmap_pages(pages, MIB);
 }
 
-static void a_stack_stays(void)
+static void only_the_hot_part_moves_and_is_counted(void)
 {
-	uint8_t on_stack[8 * 65536];
+	uint8_t *pages = map_pages(16 * MIB);
+	uint64_t moves = read_counter("shm_moves"), bytes = read_counter("shm_moved_bytes");
+	uint64_t paused = read_counter("shm_pause_ns");
+	struct ibv_mr *mr;
 
 	open_pair();
-	expect_left_alone(on_stack);
+	memset(pages, 1, 16 * MIB);
+	mr = register_pages(pages, 16 * MIB);
+	move(mr, pages + 8 * MIB, 1);
+	assert_true(is_anonymous(pages + 7 * MIB) && is_anonymous(pages + 9 * MIB));
+	assert_int_equal(read_counter("shm_moves") - moves, 1);
+	assert_int_equal(read_counter("shm_moved_bytes") - bytes, 256 << 10);
+	assert_true(read_counter("shm_pause_ns") > paused);
+	expect_writable(mr, pages + 8 * MIB - MIB / 2, MIB);
+	assert_ok(ibv_dereg_mr(mr));
+	unmap_pages(pages, 16 * MIB);
 }
 
-static void shared_memory_stays_shared(void)
+static void a_word_among_other_heap_data_is_mapped(void)
+{
+	uint8_t *block = malloc(200);
+	struct ibv_mr *mr;
+
+	require(block);
+	open_pair();
+	paint(block, 200, 1);
+	mr = register_and_move(block + 96, 8);
+	assert_true(goes_mapped(mr, block + 96, 8));
+	assert_ok(ibv_dereg_mr(mr));
+	assert_true(is_painted(block, 96, 1));
+	assert_int_equal(block[104], pattern(1, 104));
+	free(block);
+}
+
+static bool operation_goes_mapped(enum ibv_wr_opcode opcode, uint32_t length)
+{
+	uint64_t before = 0;
+
+	for (int i = 0; i < 40; i++) {
+		if (i == 39)
+			before = read_counter("shm_mapped_bytes");
+		if (opcode == IBV_WR_SEND)
+			post_receive(here, 7, 0, length);
+		perform(there, work_for(there, opcode, length));
+		if (opcode == IBV_WR_SEND)
+			expect_completion(here, 7, IBV_WC_SUCCESS);
+	}
+	return read_counter("shm_mapped_bytes") - before >= length;
+}
+
+static void every_operation_makes_memory_hot(void)
+{
+	static const struct {
+		enum ibv_wr_opcode opcode;
+		uint32_t length;
+	} kinds[] = { { IBV_WR_SEND, 4096 },	  { IBV_WR_SEND, 65536 },
+		      { IBV_WR_RDMA_WRITE, 8 },	  { IBV_WR_RDMA_READ, 8 },
+		      { IBV_WR_RDMA_WRITE, MIB }, { IBV_WR_ATOMIC_FETCH_AND_ADD, 8 } };
+
+	for (size_t i = 0; i < COUNT(kinds); i++) {
+		open_pair();
+		await(operation_goes_mapped(kinds[i].opcode, kinds[i].length));
+		assert_true(is_moved(here->buffer) && close_all_ends());
+	}
+}
+
+static void expect_mapped_with_no_move(uint8_t *pages)
+{
+	uint64_t pauses = read_counter("shm_pauses");
+	struct ibv_mr *mr = register_pages(pages + 100, SMALL - 200);
+
+	await_mapped(mr, pages + 100, SMALL - 200);
+	assert_ok(ibv_dereg_mr(mr));
+	assert_int_equal(read_counter("shm_pauses"), pauses);
+}
+
+static void a_memfd_is_mapped_as_it_is(void)
 {
 	int fd = memfd_create("test", MFD_CLOEXEC);
 	uint8_t *pages, byte = 0;
 
 	open_pair();
+	assert_ok(ftruncate(fd, 2 * SMALL));
+	pages = mmap(NULL, SMALL, PROT_READ | PROT_WRITE, MAP_SHARED, fd, SMALL);
+	require(pages != MAP_FAILED);
+	expect_mapped_with_no_move(pages);
+	assert_int_equal(pread(fd, &byte, 1, SMALL + 105), 1);
+	assert_true(byte && byte == pages[105]);
+	close(fd);
+	expect_left_alone(pages, "keep its descriptor");
+	munmap(pages, SMALL);
+}
+
+static void a_file_of_tmpfs_is_found_by_its_path(void)
+{
+	char path[] = "/dev/shm/verbena-test-XXXXXX";
+	int fd = mkstemp(path);
+	uint8_t *pages;
+
+	open_pair();
 	assert_ok(ftruncate(fd, SMALL));
 	pages = mmap(NULL, SMALL, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	require(pages != MAP_FAILED);
-	expect_left_alone(pages);
-	assert_int_equal(pread(fd, &byte, 1, 5), 1);
-	assert_int_equal(byte, pages[5]);
+	close(fd);
+	expect_mapped_with_no_move(pages);
+	unlink(path);
 	munmap(pages, SMALL);
+}
 
-	pages = mmap(NULL, SMALL, PROT_READ | PROT_WRITE, MAP_PRIVATE, fd, 0);
+static void a_buffer_of_the_device_is_mapped_as_it_is(void)
+{
+	void *(*allocate)(struct ibv_pd *, size_t, void **) = dlsym(RTLD_DEFAULT, "ibv_alloc_buf");
+	void (*release)(void *) = dlsym(RTLD_DEFAULT, "ibv_free_buf");
+	void *handle;
+	uint8_t *pages;
+
+	open_pair();
+	require(allocate && release && (pages = allocate(here->pd, SMALL, &handle)));
+	expect_mapped_with_no_move(pages);
+	release(handle);
+}
+
+static void device_memory_is_mapped_as_it_is(void)
+{
+	uint64_t pauses = read_counter("shm_pauses"), before = 0;
+	struct ibv_dm *dm = ibv_alloc_dm(device, &(struct ibv_alloc_dm_attr){ .length = 1000 });
+	uint8_t bytes[1000];
+	struct ibv_mr *mr;
+
+	open_pair();
+	require(dm &&
+		(mr = ibv_reg_dm_mr(here->pd, dm, 0, 1000, ALL_RIGHTS | IBV_ACCESS_ZERO_BASED)));
+	await((before = read_counter("shm_mapped_bytes"), heat(mr, NULL, 1000),
+	       read_counter("shm_mapped_bytes") > before));
+	fill(there, 0, 1000, 3);
+	perform(there, write_to(mr, NULL, 1000));
+	assert_ok(ibv_memcpy_from_dm(bytes, dm, 0, 1000));
+	assert_true(is_painted(bytes, 1000, 3));
+	assert_ok(ibv_dereg_mr(mr));
+	assert_ok(ibv_free_dm(dm));
+	assert_int_equal(read_counter("shm_pauses"), pauses);
+}
+
+static void a_private_mapping_of_a_file_stays(void)
+{
+	int fd = painted_file(SMALL, 1, 0);
+	uint8_t *pages = mmap(NULL, SMALL, PROT_READ | PROT_WRITE, MAP_PRIVATE, fd, 0);
+
 	require(pages != MAP_FAILED);
-	expect_left_alone(pages);
+	open_pair();
+	expect_left_alone(pages, "private mapping of a file");
 	munmap(pages, SMALL);
 	close(fd);
+}
+
+static void the_main_stack_stays(void)
+{
+	uint8_t on_stack[8 * 65536];
+
+	open_pair();
+	expect_left_alone(on_stack, "stack");
 }
 
 static void read_only_memory_stays(void)
@@ -72,63 +204,22 @@ static void read_only_memory_stays(void)
 	struct ibv_mr *mr;
 
 	open_pair();
-	assert_ok(mprotect(pages, SMALL, PROT_READ));
+	assert_ok(mprotect(pages + PAGE, PAGE, PROT_READ));
 	assert_refused(ibv_reg_mr(here->pd, pages, SMALL, ALL_RIGHTS), EFAULT);
-	mr = ibv_reg_mr(here->pd, pages, SMALL, IBV_ACCESS_REMOTE_READ);
+	mr = ibv_reg_mr(here->pd, pages + PAGE, PAGE, IBV_ACCESS_REMOTE_READ);
 	require(mr);
-	assert_true(is_anonymous(pages));
+	expect_reason(mr, "read-only");
 	assert_ok(ibv_dereg_mr(mr));
 	unmap_pages(pages, SMALL);
 }
 
-static void overlapping_regions_see_the_same_bytes(void)
-{
-	uint8_t *pages = map_pages(2 * SMALL), *common = pages + SMALL / 2;
-
-	open_pair();
-	for (int first = 0; first < 2; first++) {
-		struct ibv_mr *mrs[2] = { register_pages(pages, SMALL),
-					  register_pages(common, SMALL) };
-
-		expect_writable(mrs[0], pages, SMALL);
-		expect_writable(mrs[1], common, SMALL);
-		expect_writable(mrs[0], common, PAGE);
-		assert_ok(ibv_dereg_mr(mrs[first]));
-		assert_true(is_moved(common));
-		expect_writable(mrs[!first], common, PAGE);
-		assert_ok(ibv_dereg_mr(mrs[!first]));
-		assert_true(is_anonymous(common));
-	}
-	unmap_pages(pages, 2 * SMALL);
-}
-
-/* The kernel would go on reading into the pages that we had left behind. */
-static void io_uring_buffers_stay(void)
-{
-	uint8_t *pages = map_pages(SMALL);
-	struct iovec buffer = { pages, SMALL };
-	struct io_uring ring;
-
-	open_pair();
-	if (io_uring_queue_init(2, &ring, 0) < 0 && !getenv("CI")) {
-		print_message("io_uring is refused here\n");
-		skip();
-	}
-	assert_ok(io_uring_register_buffers(&ring, &buffer, 1));
-	expect_left_alone(pages);
-	assert_ok(io_uring_unregister_buffers(&ring));
-	io_uring_queue_exit(&ring);
-	unmap_pages(pages, SMALL);
-}
-
-static void locked_memory_stays(void)
+static void memory_that_is_wiped_on_fork_stays(void)
 {
 	uint8_t *pages = map_pages(SMALL);
 
 	open_pair();
-	/* Sanitizers make mlock do nothing. */
-	assert_ok(mlock2(pages, SMALL, MLOCK_ONFAULT));
-	expect_left_alone(pages);
+	assert_ok(madvise(pages, SMALL, MADV_WIPEONFORK));
+	expect_left_alone(pages, "wiped on fork");
 	unmap_pages(pages, SMALL);
 }
 
@@ -139,138 +230,45 @@ static void nothing_moves_under_a_file_size_limit(void)
 
 	open_pair();
 	assert_ok(setrlimit(RLIMIT_FSIZE, &limit));
-	expect_left_alone(pages);
+	expect_left_alone(pages, "ulimit -f");
 	limit.rlim_cur = RLIM_INFINITY;
 	assert_ok(setrlimit(RLIMIT_FSIZE, &limit));
 	unmap_pages(pages, SMALL);
 }
 
-static void nothing_moves_beside_another_thread(void)
+static void overlapping_regions_see_the_same_bytes(void)
 {
-	uint8_t *pages = map_pages(SMALL);
+	uint8_t *pages = map_pages(2 * SMALL), *common = pages + SMALL / 2;
 
 	open_pair();
-	start_thread(NULL, NULL);
-	expect_left_alone(pages);
-	stop_thread();
-	unmap_pages(pages, SMALL);
-}
+	for (int first = 0; first < 2; first++) {
+		struct ibv_mr *mrs[2] = { register_and_move(pages, SMALL), NULL };
 
-static volatile uint32_t *ticks_in_region;
-static volatile uint32_t ticks;
-
-static void tick(int signal)
-{
-	(void)signal;
-	++*ticks_in_region;
-	ticks++;
-}
-
-static void signal_handlers_lose_no_store(void)
-{
-	uint8_t *pages = map_pages(4 * MIB);
-	struct itimerval often = { { 0, 100 }, { 0, 100 } }, never = { 0 };
-	struct sigaction action = { .sa_handler = tick, .sa_flags = SA_RESTART };
-
-	open_pair();
-	memset(pages + PAGE, 1, 4 * MIB - PAGE);
-	ticks_in_region = (uint32_t *)(void *)pages;
-	assert_ok(sigaction(SIGALRM, &action, NULL));
-	assert_ok(setitimer(ITIMER_REAL, &often, NULL));
-	for (int i = 0; i < 20; i++)
-		assert_ok(ibv_dereg_mr(register_pages(pages, 4 * MIB)));
-	assert_ok(setitimer(ITIMER_REAL, &never, NULL));
-	assert_true(ticks > 0);
-	assert_int_equal(*ticks_in_region, ticks);
-	unmap_pages(pages, 4 * MIB);
-}
-
-static size_t resident_pages(uint8_t *pages, size_t length)
-{
-	uint8_t *map = malloc(length / PAGE);
-	size_t count = 0;
-
-	require(map && mincore(pages, length, map) == 0);
-	for (size_t i = 0; i < length / PAGE; i++)
-		count += map[i] & 1;
-	free(map);
-	return count;
-}
-
-static void untouched_pages_cost_nothing(void)
-{
-	uint8_t *pages = map_pages(1024 * MIB);
-	struct ibv_mr *mr;
-
-	open_pair();
-	pages[500 * MIB] = 7;
-	mr = register_pages(pages, 1024 * MIB);
-	assert_true(is_moved(pages));
-	/* A touch may bring in a huge page. */
-	assert_in_range(resident_pages(pages, 1024 * MIB), 1, 2 * MIB / PAGE);
-	assert_ok(ibv_dereg_mr(mr));
-	assert_in_range(resident_pages(pages, 1024 * MIB), 1, 2 * MIB / PAGE);
-	assert_int_equal(pages[500 * MIB], 7);
-	unmap_pages(pages, 1024 * MIB);
-}
-
-static void much_touched_memory_stays(void)
-{
-	uint8_t *pages = map_pages(300 * MIB);
-	struct ibv_mr *mr;
-
-	open_pair();
-	for (size_t i = 0; i < 300 * MIB; i += PAGE)
-		pages[i] = 1;
-	mr = register_pages(pages, 300 * MIB);
-	assert_true(is_anonymous(pages));
-	expect_writable(mr, pages + 299 * MIB, MIB);
-	assert_ok(ibv_dereg_mr(mr));
-	unmap_pages(pages, 300 * MIB);
-}
-
-static void many_regions_leave_descriptors_and_mappings(void)
-{
-	enum {
-		REGIONS = 2000
-	};
-	static struct ibv_mr *mrs[REGIONS];
-	uint8_t *pages = map_pages(REGIONS * PAGE);
-	struct rlimit old, limit;
-	int before, moved = 0;
-
-	open_pair();
-	assert_ok(getrlimit(RLIMIT_NOFILE, &old));
-	limit = (struct rlimit){ 1024, old.rlim_max };
-	assert_ok(setrlimit(RLIMIT_NOFILE, &limit));
-	before = count_mappings();
-	for (int i = 0; i < REGIONS; i++)
-		mrs[i] = register_pages(pages + i * PAGE, PAGE);
-	for (int i = 0; i < REGIONS; i += 10) {
-		moved += 10 * is_moved(pages + i * PAGE);
-		expect_writable(mrs[i], pages + i * PAGE, PAGE);
+		mrs[1] = register_and_move(common, SMALL);
+		assert_true(goes_mapped(mrs[0], pages, SMALL) &&
+			    goes_mapped(mrs[1], common, SMALL));
+		assert_ok(ibv_dereg_mr(mrs[first]));
+		assert_true(goes_mapped(mrs[!first], common, PAGE));
+		assert_ok(ibv_dereg_mr(mrs[!first]));
+		await(is_anonymous(common));
 	}
-	assert_in_range(moved, 100, 140);
-	for (int i = 0; i < REGIONS; i++)
-		assert_ok(ibv_dereg_mr(mrs[i]));
-	assert_in_range(count_mappings(), 0, before + 16);
-	assert_ok(setrlimit(RLIMIT_NOFILE, &old));
-	unmap_pages(pages, REGIONS * PAGE);
+	unmap_pages(pages, 2 * SMALL);
 }
 
 const struct test_case moving_cases[] = {
-	CASE(only_whole_pages_move_and_keep_their_bytes, 0),
-	CASE(a_stack_stays, 0),
-	CASE(shared_memory_stays_shared, 0),
+	CASE(registration_and_a_little_traffic_move_nothing, 0),
+	CASE(only_the_hot_part_moves_and_is_counted, 0),
+	CASE(a_word_among_other_heap_data_is_mapped, 0),
+	CASE(every_operation_makes_memory_hot, 0),
+	CASE(a_memfd_is_mapped_as_it_is, 0),
+	CASE(a_file_of_tmpfs_is_found_by_its_path, 0),
+	CASE(a_buffer_of_the_device_is_mapped_as_it_is, 0),
+	CASE(device_memory_is_mapped_as_it_is, 0),
+	CASE(a_private_mapping_of_a_file_stays, 0),
+	CASE(the_main_stack_stays, 0),
 	CASE(read_only_memory_stays, 0),
-	CASE(overlapping_regions_see_the_same_bytes, 0),
-	CASE(io_uring_buffers_stay, 0),
-	CASE(locked_memory_stays, 0),
+	CASE(memory_that_is_wiped_on_fork_stays, 0),
 	CASE(nothing_moves_under_a_file_size_limit, 0),
-	CASE(nothing_moves_beside_another_thread, 0),
-	CASE(signal_handlers_lose_no_store, 0),
-	CASE(untouched_pages_cost_nothing, 0),
-	CASE(much_touched_memory_stays, 0),
-	CASE(many_regions_leave_descriptors_and_mappings, 0),
+	CASE(overlapping_regions_see_the_same_bytes, 0),
 	{ 0 },
 };

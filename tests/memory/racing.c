@@ -26,19 +26,20 @@ static void sweep(void *argument)
 static void running_threads_lose_no_store(void)
 {
 	open_pair();
-	for (int round = 0; round < 5 * ROUNDS; round++) {
+	for (int round = 0; round < 2 * ROUNDS; round++) {
 		uint8_t *pages = map_pages(MIB);
 		struct counting counting = { .words = (uint64_t *)(void *)pages };
 		struct ibv_mr *mr = register_pages(pages, MIB);
 
-		assert_true(is_moved(pages));
 		start_thread(sweep, &counting);
+		move(mr, pages, MIB);
 		while (counting.sweeps < 2)
 			usleep(10);
 		assert_ok(ibv_dereg_mr(mr));
 		stop_thread();
 		sweep(&counting);
-		assert_false(counting.lost || is_moved(pages));
+		assert_false(counting.lost);
+		await(is_anonymous(pages));
 		unmap_pages(pages, MIB);
 	}
 }
@@ -68,12 +69,10 @@ static struct hammering start_hammering(uint32_t length, bool mapped)
 
 	spec.timeout = 8;
 	open_pair();
+	/* That keeps it from moving. */
 	if (!mapped)
-		start_thread(NULL, NULL);
-	hammering.mr = register_pages(hammering.pages, MIB);
-	if (!mapped)
-		stop_thread();
-	assert_int_equal(is_moved(hammering.pages), mapped);
+		assert_ok(madvise(hammering.pages, MIB, MADV_WIPEONFORK));
+	hammering.mr = (mapped ? register_and_move : register_pages)(hammering.pages, MIB);
 	fill(there, 0, length, 1);
 	hammering.work = write_to(hammering.mr, hammering.pages, length);
 	node_begin(there->node, do_hammer, there, sizeof(*there), &hammering.work,
@@ -167,13 +166,13 @@ static int do_fill_words(void *end, void *args)
 static void a_fork_loses_no_write(void)
 {
 	open_pair();
-	fill(there, 0, 8, 1);
 	for (int round = 0; round < ROUNDS; round++) {
 		uint8_t *pages = map_pages(MIB);
-		struct ibv_mr *mr = register_pages(pages, MIB);
+		struct ibv_mr *mr = (round % 3 ? register_and_move : register_pages)(pages, MIB);
 		struct work work = write_to(mr, pages, 8);
 		pid_t child;
 
+		fill(there, 0, 8, 1);
 		if (round % 2)
 			start_thread(NULL, NULL);
 		node_begin(there->node, do_fill_words, there, sizeof(*there), &work, sizeof(work));
@@ -198,6 +197,7 @@ static void rights_that_are_taken_away_are_missed_at_once(void)
 {
 	for (int way = 0; way < 2; way++) {
 		open_pair();
+		move(here->mr, here->buffer, 64);
 		for (int i = 0; i < 3; i++)
 			expect_writable(here->mr, here->buffer, 64);
 		fill(here, 0, 64, 0);

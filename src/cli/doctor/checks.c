@@ -4,6 +4,7 @@
 #include "cli/cluster/probe.h"
 #include "cli/command.h"
 #include "cli/output.h"
+#include "core/map_status.h"
 #include "hub/protocol/cm.h"
 #include "hub/protocol/rundir.h"
 
@@ -15,6 +16,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -160,6 +163,43 @@ static void check_zero_copy(struct vb_finding *finding, const struct vb_config *
 		limited(finding, cost, "use Linux 5.14 or later");
 	} else {
 		found(finding, "registered pages can be mapped into peers");
+	}
+}
+
+/* As a move does it: a process agrees to be traced by its own child. */
+static long try_ptrace(void)
+{
+	int go[2], status;
+	pid_t tracer;
+	char byte;
+
+	if (pipe(go) < 0 || (tracer = fork()) < 0)
+		return -1;
+	if (tracer == 0)
+		_exit(read(go[0], &byte, 1) == 1 && ptrace(PTRACE_SEIZE, getppid(), 0, 0) == 0
+			      ? 0
+			      : errno);
+	prctl(PR_SET_PTRACER, tracer);
+	if (write(go[1], "", 1) < 0 || waitpid(tracer, &status, 0) < 0)
+		return -1;
+	errno = WIFEXITED(status) ? WEXITSTATUS(status) : EPERM;
+	return errno ? -1 : 0;
+}
+
+static void check_stopping(struct vb_finding *finding, const struct vb_config *config VB_UNUSED)
+{
+	const char *cost =
+		"in a program that has threads, only memory that is shared already is mapped";
+
+	if (!VB_CAN_STOP_THREADS) {
+		found(finding, "threads cannot be stopped on this kind of processor");
+		limited(finding, cost, "register a memfd, or memory from ibv_alloc_buf");
+	} else if (allows(finding, "ptrace", try_ptrace)) {
+		found(finding, "hot pages can move while a program has threads");
+	} else if (read_setting("/proc/sys/kernel/yama/ptrace_scope") > 1) {
+		limited(finding, cost, "'sysctl kernel.yama.ptrace_scope=1'");
+	} else {
+		limited(finding, cost, ALLOW_IT("ptrace") ", and use no debugger");
 	}
 }
 
@@ -339,6 +379,7 @@ const struct vb_check vb_checks[] = {
 	{ "device", check_device },
 	{ "memfd", check_memfd },
 	{ "zero-copy", check_zero_copy },
+	{ "stopping-threads", check_stopping },
 	{ "cross-process-copy", check_cross_copy },
 	{ "socket-buffers", check_buffers },
 	{ "udp-batching", check_batching },
