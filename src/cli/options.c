@@ -40,7 +40,7 @@ const struct vb_device_option vb_device_options[] = {
 	{ "wire", "VERBENA_WIRE", false, false,
 	  "  --wire                      send real packets even between processes on this host\n" },
 	{ "zero-copy", "VERBENA_ZERO_COPY", true, false,
-	  "  --zero-copy auto|off        let peers map registered memory (default auto)\n" },
+	  "  --zero-copy auto|eager|off  let peers map hot memory (default), all, or none\n" },
 	{ "recovery", "VERBENA_RECOVERY", true, false,
 	  "  --recovery adaptive|strict  probe for lost packets, or wait out the ack timeout\n"
 	  "                              (default adaptive)\n" },

@@ -10,7 +10,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* One that a thread of ours may still be copying to. It stays until the peer has gone. */
+/*
+ * One that a thread of ours may still be copying to. Empty memory takes the place of the peer's
+ * pages, and stays until the peer has gone.
+ */
 struct vb_abandoned_mapping {
 	struct vb_mapping mapping;
 	struct vb_abandoned_mapping *next;
@@ -33,6 +36,8 @@ static void drop(struct vb_peer *peer, struct vb_mapping *mapping)
 	if (mapping->base && vb_load(&mapping->entry->cut_offs) != mapping->cut_offs) {
 		struct vb_abandoned_mapping *kept = malloc(sizeof(*kept));
 
+		syscall(SYS_mmap, mapping->base, mapping->length, (long)PROT_READ | PROT_WRITE,
+			(long)MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1L, 0L);
 		if (kept) {
 			*kept = (struct vb_abandoned_mapping){ *mapping, peer->abandoned };
 			peer->abandoned = kept;

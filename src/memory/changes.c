@@ -159,6 +159,48 @@ void vb_change_found_gone(struct vb_range range, uint32_t serial)
 	leave();
 }
 
+struct unseen_search {
+	struct vb_range range;
+	uint32_t serial;
+};
+
+static bool is_open_in(struct vb_extent *extent, void *range)
+{
+	return extent->state != VB_EXTENT_LEAVING && vb_extent_meets(extent, range);
+}
+
+static bool is_home_of(const struct vb_vma *vma, const struct vb_pages *pages)
+{
+	return vma->shared && vma->inode == pages->inode && vma->device == pages->device &&
+	       vma->range.start - vma->offset == pages->range.start - pages->offset;
+}
+
+static bool forget_if_foreign(const struct vb_vma *vma, void *context)
+{
+	const struct unseen_search *search = context;
+	struct vb_range part = vb_range_common(vma->range, search->range);
+
+	vb_for_each_extent(extent) {
+		struct vb_range gone = vb_range_common(vma->range, extent->pages.range);
+
+		if (is_open_in(extent, &part) && !is_home_of(vma, &extent->pages) &&
+		    forget(gone, search->serial))
+			settle(gone, false);
+	}
+	return true;
+}
+
+void vb_change_find_unseen(struct vb_range range, uint32_t serial)
+{
+	bool any = false;
+
+	vb_for_each_extent(extent)
+		any |= is_open_in(extent, &range);
+	if (any && vb_maps_walk(range, VB_WALK_ALL, forget_if_foreign,
+				&(struct unseen_search){ range, serial }) < 0)
+		vb_extents_withdraw(is_open_in, &range);
+}
+
 /* If they cannot leave, the worker tries again. */
 static void leave_range(struct vb_range range)
 {

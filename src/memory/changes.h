@@ -20,6 +20,12 @@ void vb_change_did_unmap(struct vb_range range, bool succeeded);
 /* A range turns out to have been unmapped, or to be a new mapping. */
 void vb_change_found_gone(struct vb_range range, uint32_t serial);
 
+/*
+ * A raw system call may have replaced an extent in this range, whose old pages a new key would then
+ * reach. This one needs the lock of extents.h.
+ */
+void vb_change_find_unseen(struct vb_range range, uint32_t serial);
+
 /* Around a call that may resize or move a range, likewise. `gone` is what it has left behind. */
 bool vb_change_will_remap(struct vb_range range);
 void vb_change_did_remap(struct vb_range gone, uint32_t serial);

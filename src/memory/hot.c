@@ -94,12 +94,13 @@ static enum vb_map_status publish_again(struct vb_extent *extent)
 	return vb_extent_publish(extent, vb_pages_fd(&extent->pages));
 }
 
-static enum vb_map_status plan_mapping(struct hot_round *round, const struct vb_vma *vma)
+static enum vb_map_status plan_mapping(struct hot_round *round, const struct vb_vma *vma,
+				       struct vb_range part)
 {
 	if (vb_text_after(vma->name, "[stack"))
 		return VB_MAP_STACK;
 	if (vma->anonymous && vma->protection == (PROT_READ | PROT_WRITE))
-		return plan_move(round, vma, vb_range_common(vma->range, round->range));
+		return plan_move(round, vma, part);
 	if (!vma->shared)
 		return VB_MAP_NOT_ANONYMOUS;
 	if (!vb_vma_is_or_was_anonymous(vma))
@@ -114,16 +115,26 @@ static enum vb_map_status plan_mapping(struct hot_round *round, const struct vb_
 	return VB_MAP_PINNED;
 }
 
+static bool is_hole(const struct hot_round *round, uint64_t addr)
+{
+	return vb_holes_meet(vb_exporter_ref(round->exporter)->queue_mem, round->region, addr, 1);
+}
+
+/* What was mapped into a hole of the region may have become one mapping with the rest. */
 static bool visit_mapping(const struct vb_vma *vma, void *context)
 {
 	struct hot_round *round = context;
-	struct vb_range part = vb_range_common(vma->range, round->range);
+	struct vb_range all = vb_range_common(vma->range, round->range);
 
-	conclude(round, vb_load(&round->region->key), part,
-		 vb_holes_meet(vb_exporter_ref(round->exporter)->queue_mem, round->region,
-			       part.start, vb_range_length(part))
-			 ? VB_MAP_UNMAPPED
-			 : plan_mapping(round, vma));
+	for (struct vb_range part = { all.start, all.start }; part.end < all.end;) {
+		bool gone = is_hole(round, part.start = part.end);
+
+		while (part.end < all.end && is_hole(round, part.end) == gone)
+			part.end += (uint64_t)getpagesize();
+		if (!gone)
+			conclude(round, vb_load(&round->region->key), part,
+				 plan_mapping(round, vma, part));
+	}
 	return true;
 }
 

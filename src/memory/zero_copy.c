@@ -82,38 +82,6 @@ void vb_zero_copy_close(struct vb_exporter *exporter)
 	vb_extents_unlock();
 }
 
-struct home_check {
-	const struct vb_pages *pages;
-	uint64_t next;
-};
-
-static bool check_mapping(const struct vb_vma *vma, void *context)
-{
-	struct home_check *check = context;
-	const struct vb_pages *pages = check->pages;
-
-	if (vma->range.start > check->next || vma->inode != pages->inode ||
-	    vma->device != pages->device ||
-	    vma->range.start - vma->offset != pages->range.start - pages->offset)
-		return false;
-	check->next = vma->range.end;
-	return true;
-}
-
-/* A raw system call may have replaced it. Peers would write to the old pages by the new key. */
-static bool has_been_replaced(struct vb_extent *extent, void *context)
-{
-	struct vb_range part = vb_range_common(extent->pages.range, *(struct vb_range *)context);
-	struct home_check check = { &extent->pages, part.start };
-
-	if (!vb_range_length(part) ||
-	    (vb_maps_walk(part, VB_WALK_SHARED, check_mapping, &check) == 0 &&
-	     check.next >= part.end))
-		return false;
-	extent->broken = true;
-	return true;
-}
-
 static bool has_extent_in(const struct vb_exporter *exporter, struct vb_range range)
 {
 	const struct vb_extent_entry *next = vb_extent_table_next(exporter->table, range.start);
@@ -130,12 +98,11 @@ void vb_zero_copy_add(struct vb_exporter *exporter, struct vb_mr *mr, enum vb_ma
 	vb_extents_lock();
 	vb_extents.regions++;
 	vb_store(&mr->entry->serial, atomic_fetch_add(&vb_extents.serial, 1) + 1);
+	vb_change_find_unseen(range, vb_load(&mr->entry->serial) - 1);
 	if (!(vb_key_access(mr->entry) & IBV_ACCESS_ON_DEMAND))
 		vb_hull_add(&vb_extents.watched, range);
-	if (status == VB_MAP_COLD && vb_extents.used) {
-		vb_extents_withdraw(has_been_replaced, &range);
-		status = has_extent_in(exporter, range) ? VB_MAP_MAPPED : status;
-	}
+	if (status == VB_MAP_COLD && has_extent_in(exporter, range))
+		status = VB_MAP_MAPPED;
 	vb_store(&mr->entry->map_status, (uint8_t)status);
 	vb_extents_unlock();
 }

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -77,6 +78,9 @@ void *vb_memfd_map_part(int fd, uint64_t offset, uint64_t size)
 void vb_eventfd_signal(int fd)
 {
 	uint64_t one = 1;
+	struct stat status;
 
-	syscall(SYS_write, fd, &one, sizeof(one));
+	/* The program may have closed it, and given the number to a file, a pipe or a socket. */
+	if (syscall(SYS_fstat, fd, &status) == 0 && !(status.st_mode & S_IFMT))
+		syscall(SYS_write, fd, &one, sizeof(one));
 }

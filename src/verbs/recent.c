@@ -2,15 +2,18 @@
  * Verbs of recent libibverbs, and those for what the device lacks. Any that we left out would
  * reach the system's library with one of our objects, and crash it.
  */
+#include "util/memfd.h"
 #include "verbs/exports.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 /* What ibv_alloc_buf hands out; programs cannot see inside it. */
 struct buffer {
 	void *addr;
 	size_t size;
+	int fd; /* by which zero copy finds its file; negative for ordinary memory */
 };
 
 VB_EXPORT_NEW(void *, ibv_alloc_buf,
@@ -21,8 +24,13 @@ VB_EXPORT_NEW(void *, ibv_alloc_buf,
 	if (!buffer)
 		return NULL;
 	buffer->size = size;
-	buffer->addr = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	buffer->fd = vb_memfd_create("verbena-buffer", size);
+	buffer->addr =
+		mmap(NULL, size, PROT_READ | PROT_WRITE,
+		     buffer->fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED, buffer->fd, 0);
 	if (buffer->addr == MAP_FAILED) {
+		if (buffer->fd >= 0)
+			close(buffer->fd);
 		free(buffer);
 		return NULL;
 	}
@@ -34,6 +42,8 @@ VB_EXPORT_NEW(void, ibv_free_buf, (struct buffer * buffer))
 {
 	if (buffer)
 		munmap(buffer->addr, buffer->size);
+	if (buffer && buffer->fd >= 0)
+		close(buffer->fd);
 	free(buffer);
 }
 

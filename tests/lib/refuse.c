@@ -1,6 +1,6 @@
 /*
  * refuse GROUP[,GROUP...] COMMAND [ARG...]: becomes COMMAND with some system calls failing with
- * EPERM, as under a container's seccomp profile. The groups are cross-copy and io_uring.
+ * EPERM, as under a container's seccomp profile. The groups are cross-copy, io_uring and ptrace.
  */
 #include <errno.h>
 #include <linux/filter.h>
@@ -32,6 +32,8 @@ static int refuse_group(const char *group)
 		return refuse(SYS_process_vm_readv) || refuse(SYS_process_vm_writev);
 	if (strcmp(group, "io_uring") == 0)
 		return refuse(SYS_io_uring_setup);
+	if (strcmp(group, "ptrace") == 0)
+		return refuse(SYS_ptrace);
 	errno = EINVAL;
 	return -1;
 }

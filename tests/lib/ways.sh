@@ -79,7 +79,9 @@ check() {
 run_suite() {
 	local status=0 options=(--counter "$traffic_counter") prefix=("${server[@]}")
 	case $way in
-	mapped | ib | cross-copy) options+=(--passive-target) ;;
+	# Few cases have enough traffic to make their memory hot.
+	mapped | ib) options+=(--passive-target) prefix+=("VERBENA_ZERO_COPY=${zero_copy:-eager}") ;;
+	cross-copy) options+=(--passive-target) ;;
 	*hosts)
 		# Only root may start the peers in the other namespace.
 		prefix=("${prefix[@]/#as-user/env}")

@@ -41,21 +41,25 @@ static void protection_is_kept(void)
 	unmap_pages(pages, SIZE);
 }
 
+/* One page, since the kernel resizes only what has moved in one piece. */
 static void a_mapping_that_grew_unseen_is_found(void)
 {
 	uint8_t *grown;
 
-	move_painted_pages();
-	grown = (uint8_t *)syscall(SYS_mremap, pages, SIZE, 64 * SIZE, MREMAP_MAYMOVE);
+	open_pair();
+	pages = map_pages(PAGE);
+	paint(pages, PAGE, 1);
+	mr = register_and_move(pages, PAGE);
+	grown = (uint8_t *)syscall(SYS_mremap, pages, PAGE, 64 * SIZE, MREMAP_MAYMOVE);
 	require(grown != MAP_FAILED);
 	assert_true(is_painted(grown + SIZE, 63 * SIZE, 0));
 	paint(grown + 63 * SIZE, SIZE, 2);
 	assert_ok(ibv_dereg_mr(mr));
 	await(is_anonymous(grown) && is_anonymous(grown + 63 * SIZE));
-	assert_true(is_painted(grown, SIZE, 1) && is_painted(grown + 63 * SIZE, SIZE, 2));
+	assert_true(is_painted(grown, PAGE, 1) && is_painted(grown + 63 * SIZE, SIZE, 2));
 	munmap(grown, 64 * SIZE);
 	munmap(pages - PAGE, PAGE);
-	munmap(pages + SIZE, PAGE);
+	munmap(pages + PAGE, PAGE);
 }
 
 static void realloc_keeps_the_bytes(void)

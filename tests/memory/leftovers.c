@@ -84,16 +84,18 @@ static void connect_and_write(void)
 static void thousands_of_connections_leave_nothing(void)
 {
 	struct holdings ours, theirs;
+	pid_t peer;
 
 	open_pair();
 	expect_working(there, here);
+	peer = node_pid(there->node);
 	ours = holdings_of(getpid());
-	theirs = holdings_of(node_pid(there->node));
+	theirs = holdings_of(peer);
 	for (int i = 0; i < 2000; i++)
 		connect_and_write();
 	await(is_moved(here->buffer));
 	assert_true(close_all_ends());
-	await(holds_no_more(getpid(), ours) && holds_no_more(node_pid(there->node), theirs));
+	await(holds_no_more(getpid(), ours) && holds_no_more(peer, theirs));
 }
 
 static void a_dead_peers_pages_are_let_go(void)

@@ -10,7 +10,7 @@ if (($#)); then
 	run_suite zero_copy "$@"
 	exit
 fi
-run_suite zero_copy '!(alone|stress|figures)/*'
+run_suite zero_copy '!(@(alone|stress|figures)/*)'
 
 # Each of these leaves its process unfit for another.
 for name in descriptors_may_be_closed_and_reused a_fork_needs_no_descriptor \

@@ -71,7 +71,7 @@ static void add_path(json_object *entry, const struct vb_qp_shared *qp)
 	static const char *const reasons[] = {
 		[VB_COPY_CROSS_COPY] = "the peer's region is not mapped",
 		[VB_COPY_RING] =
-			"the peer's region is not mapped, and cross-process copies are refused",
+			"the peer's region is not mapped, and the peer copies the message itself",
 	};
 	uint8_t copy_method = vb_load(&qp->stats.copy_method);
 	bool connected = qp->dest_qpn != 0;
@@ -159,6 +159,7 @@ static void add_queue_mem(json_object *entry, const struct vb_queue_mem *queue_m
 		add_region(regions, &keys[slot]);
 	vb_queue_mem_sum_counters(queue_mem, totals);
 	add_counters(entry, totals);
+	vb_json_uint(entry, "longest_pause_ns", (uint64_t)vb_load(&queue_mem->longest_pause));
 }
 
 /* A program chooses its own name, and this one goes to terminals and into JSON. */

@@ -57,6 +57,34 @@ static void print_processes(json_object *device)
 	vb_table_print(&table);
 }
 
+/* The bytes that each process has sent by each way on this host, and the moves of its own pages. */
+static void print_ways(json_object *device)
+{
+	static const char *const headings[] = { ">PID",	    ">MAPPED", ">CROSS-COPY", ">RING",
+						">MOVES",   ">MOVED",  ">PAUSES",     ">PAUSED",
+						">LONGEST", NULL };
+	struct vb_table table = { .headings = headings };
+	json_object *process;
+
+	vb_for_each_member(process, device, "processes")
+	{
+		json_object *counters = json_object_object_get(process, "counters");
+
+		add_text(&table, process, "pid");
+		add_size(&table, counters, "shm_mapped_bytes");
+		add_size(&table, counters, "shm_cross_copy_bytes");
+		add_size(&table, counters, "shm_ring_bytes");
+		add_text(&table, counters, "shm_moves");
+		add_size(&table, counters, "shm_moved_bytes");
+		add_text(&table, counters, "shm_pauses");
+		vb_table_add(&table, "%.2f ms",
+			     (double)vb_member_uint(counters, "shm_pause_ns") / 1e6);
+		vb_table_add(&table, "%.2f ms",
+			     (double)vb_member_uint(process, "longest_pause_ns") / 1e6);
+	}
+	vb_table_print(&table);
+}
+
 static void add_qp(struct vb_table *table, json_object *qp)
 {
 	vb_table_add_qpn(table, qp, "qpn");
@@ -161,6 +189,7 @@ static void print_tables(json_object *snapshot)
 			putchar('\n');
 		vb_snapshot_print_device(device);
 		print_processes(device);
+		print_ways(device);
 		print_owned(device, "qps", qp_headings, add_qp);
 		print_owned(device, "regions", region_headings, add_region);
 		print_connections(device);

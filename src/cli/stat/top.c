@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #define SHORTEST_INTERVAL (10 * VB_MS)
-#define LINES_BESIDE_QPS 7 /* for each device */
+#define LINES_BESIDE_QPS 8 /* for each device */
 
 static const struct vb_usage usage = {
 	.command = "top",
@@ -111,9 +111,17 @@ static void add_device(struct top *top, json_object *entry, json_object *device)
 {
 	static const char *const facts[] = { "host",  "name", "kind",	 "address", "netdev",
 					     "state", "mtu",  "hub_pid", NULL };
-	static const char *const totals[] = { "requests_completed", "request_bytes",
-					      "sent_pkts",	    "rcvd_pkts",
-					      "retransmitted_pkts", NULL };
+	static const char *const totals[] = { "requests_completed",
+					      "request_bytes",
+					      "sent_pkts",
+					      "rcvd_pkts",
+					      "retransmitted_pkts",
+					      "shm_mapped_bytes",
+					      "shm_cross_copy_bytes",
+					      "shm_ring_bytes",
+					      "shm_moves",
+					      "shm_pause_ns",
+					      NULL };
 	json_object *process, *qps;
 	char name[64];
 
@@ -178,6 +186,12 @@ static void print_device(json_object *device, size_t room)
 	       rate_text(device, "sent_pkts_per_second", "").text,
 	       rate_text(device, "rcvd_pkts_per_second", "").text,
 	       rate_text(device, "retransmitted_pkts_per_second", "").text);
+	printf("on this host: %s mapped, %s cross-copy, %s ring; %s moves/s, paused %.2f ms/s\n",
+	       rate_text(device, "shm_mapped_bytes_per_second", "B/s").text,
+	       rate_text(device, "shm_cross_copy_bytes_per_second", "B/s").text,
+	       rate_text(device, "shm_ring_bytes_per_second", "B/s").text,
+	       rate_text(device, "shm_moves_per_second", "").text,
+	       rate(device, "shm_pause_ns_per_second") / 1e6);
 	for (size_t i = 0; i < VB_MIN(count, room); i++) {
 		json_object *qp = vb_member_at(device, "qps", i);
 

@@ -67,18 +67,23 @@ static int load_choices(struct vb_config *config)
 			 "VERBENA_WIRE",
 			 "1 or 0",
 			 { "0", "1", "off", "on", "no", "yes", "false", "true" } },
-		zero_copy = { "zero-copy", "VERBENA_ZERO_COPY", "auto or off", { "auto", "off" } },
+		zero_copy = { "zero-copy",
+			      "VERBENA_ZERO_COPY",
+			      "auto, eager or off",
+			      { "auto", "eager", "off" } },
 		recovery = { "recovery",
 			     "VERBENA_RECOVERY",
 			     "adaptive or strict",
 			     { "adaptive", "strict" } },
 		mpa_crc = { "mpa-crc", "VERBENA_MPA_CRC", "on or off", { "on", "off", "1", "0" } },
 		mpa = { "mpa", "VERBENA_MPA", "p2p, 2 or 1", { "p2p", "2", "1" } };
-	int err = 0, mpa_word;
+	int err = 0, copy_word, mpa_word;
 
 	config->kind = (enum vb_kind)choose(&device, &err);
 	config->wire = choose(&wire, &err) % 2 == 1;
-	config->zero_copy = choose(&zero_copy, &err) == 0;
+	copy_word = choose(&zero_copy, &err);
+	config->zero_copy = copy_word != 2;
+	config->zero_copy_eager = copy_word == 1;
 	config->strict_recovery = choose(&recovery, &err) == 1;
 	config->mpa_crc = choose(&mpa_crc, &err) % 2 == 0;
 	mpa_word = choose(&mpa, &err);

@@ -27,14 +27,14 @@ struct vb_config {
 	char netdev[IF_NAMESIZE]; /* its interface; empty if nothing off this host may connect */
 	struct vb_addr address;	  /* and its address */
 	bool wire;		  /* VERBENA_WIRE, or implied by faults or capture */
-	bool zero_copy;		  /* VERBENA_ZERO_COPY */
-	bool strict_recovery;	  /* VERBENA_RECOVERY */
-	uint8_t ack_timeout;	  /* VERBENA_ACK_TIMEOUT as a QP's `timeout`; 0 if not given */
-	char faults[PATH_MAX];	  /* VERBENA_FAULTS, absolute; may be empty */
-	char capture[PATH_MAX];	  /* VERBENA_CAPTURE, likewise */
-	bool mpa_crc;		  /* VERBENA_MPA_CRC */
-	uint8_t mpa_revision;	  /* VERBENA_MPA */
-	bool mpa_peer_to_peer;	  /* likewise */
+	bool zero_copy, zero_copy_eager; /* VERBENA_ZERO_COPY */
+	bool strict_recovery;		 /* VERBENA_RECOVERY */
+	uint8_t ack_timeout;	/* VERBENA_ACK_TIMEOUT as a QP's `timeout`; 0 if not given */
+	char faults[PATH_MAX];	/* VERBENA_FAULTS, absolute; may be empty */
+	char capture[PATH_MAX]; /* VERBENA_CAPTURE, likewise */
+	bool mpa_crc;		/* VERBENA_MPA_CRC */
+	uint8_t mpa_revision;	/* VERBENA_MPA */
+	bool mpa_peer_to_peer;	/* likewise */
 };
 
 /* Reads the environment. Returns 0, or a negative errno after one line that names the cause. */
