@@ -181,7 +181,7 @@ static bool has_reason(const struct ibv_mr *mr, const char *words)
 
 void expect_reason(const struct ibv_mr *mr, const char *words)
 {
-	await((heat(mr, mr->addr, 1), has_reason(mr, words)));
+	await((heat(mr, (char *)mr->addr + mr->length - 1, 1), has_reason(mr, words)));
 }
 
 uint64_t read_counter(const char *name)
