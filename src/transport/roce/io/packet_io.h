@@ -18,6 +18,7 @@ struct vb_packet_io_ops {
 	void (*count)(struct vb_packet_io *io, enum vb_counter counter, uint64_t amount);
 	/* Optional. Whether packets to `dest` leave by `ifindex`, whatever the routes prefer. */
 	bool (*is_pinned)(const struct vb_packet_io *io, const struct vb_addr *dest);
+	bool coalesces; /* `receive` takes joined packets */
 };
 
 /* A socket for one source address and port. */

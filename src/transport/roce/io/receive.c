@@ -1,5 +1,6 @@
 /* A packet I/O's way in. */
 #include "transport/roce/io/internal.h"
+#include "transport/roce/proto/coalesce.h"
 
 #include <netinet/in.h>
 #include <netinet/udp.h>
@@ -62,14 +63,49 @@ void vb_packet_io_deliver(struct vb_packet_io *io, const struct vb_packet *packe
 	io->ops->receive(io, packet, now);
 }
 
-static void take_packet(struct vb_packet_io *io, const struct vb_packet *packet, vb_time now)
+static void skip(struct vb_packet *packet, uint32_t count)
 {
-	struct vb_fault_action action;
+	packet->bytes += (size_t)count * packet->length;
+	packet->ip_id += count;
+}
 
-	if (vb_likely(!io->filter->fabric) || vb_packet_io_admit(io, packet, true, &action))
-		vb_packet_io_deliver(io, packet, now);
-	else if (action.copies)
-		vb_packet_io_hold(io, packet, true, &action);
+/* Delivers `count` packets like `first`, which lie end to end. */
+static void deliver_run(struct vb_packet_io *io, struct vb_packet first, uint32_t count, vb_time now)
+{
+	bool coalesces = io->ops->coalesces && !io->capture && !vb_addr_is_multicast(&first.flow.dest);
+
+	while (count) {
+		struct vb_packet packet = first;
+		bool spoiled = false;
+		uint32_t used = coalesces ? vb_coalesce(&packet, (uint8_t *)first.bytes, count, &spoiled) : 1;
+
+		vb_packet_io_deliver(io, &packet, now);
+		if (vb_unlikely(spoiled))
+			io->ops->count(io, VB_COUNTER_ICRC_ERRORS, 1);
+		skip(&first, used);
+		count -= used;
+	}
+}
+
+/* The fabric sees each packet, and those that it lets pass stay together. */
+static void take_run(struct vb_packet_io *io, struct vb_packet first, uint32_t count, vb_time now)
+{
+	struct vb_packet packet = first;
+	struct vb_fault_action action;
+	uint32_t passed = io->filter->fabric ? 0 : count;
+
+	for (uint32_t i = passed; i < count; i++, skip(&packet, 1)) {
+		if (vb_packet_io_admit(io, &packet, true, &action)) {
+			passed++;
+			continue;
+		}
+		if (action.copies)
+			vb_packet_io_hold(io, &packet, true, &action);
+		deliver_run(io, first, passed, now);
+		skip(&first, passed + 1);
+		passed = 0;
+	}
+	deliver_run(io, first, passed, now);
 }
 
 /* Returns the size of the datagrams that the kernel has joined, or 0. */
@@ -106,13 +142,18 @@ static void take_message(struct vb_packet_io *io, struct mmsghdr *message,
 
 	vb_addr_from_socket(&packet.flow.source, &packet.flow.source_port,
 			    message->msg_hdr.msg_name);
-	do {
-		packet.length = size ? VB_MIN(size, left) : left;
-		take_packet(io, &packet, now);
-		packet.bytes += packet.length;
-		packet.ip_id++;
-		left -= packet.length;
-	} while (left);
+	if (size && size < left) {
+		uint32_t count = left / size;
+
+		packet.length = size;
+		take_run(io, packet, count, now);
+		skip(&packet, count);
+		left -= count * size;
+		if (!left)
+			return;
+	}
+	packet.length = left;
+	take_run(io, packet, 1, now);
 }
 
 /* A packet that ends a silence is likely to be alone, and looking for a second would delay it. */

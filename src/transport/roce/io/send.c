@@ -128,7 +128,7 @@ void vb_packet_io_send_held(struct vb_packet_io *io, const struct vb_packet *pac
 /* Shows a packet to the capture and the fabric. Returns whether it goes on untouched. */
 static bool inspect(struct vb_packet_io *io, const struct vb_tx_packet *tx)
 {
-	struct vb_packet packet = { tx->flow, tx->header, tx->length, 0, false };
+	struct vb_packet packet = { .flow = tx->flow, .bytes = tx->header, .length = tx->length };
 	const struct vb_bth *bth = (const void *)tx->header;
 	struct vb_fault_action action;
 

@@ -58,7 +58,7 @@ static enum ibv_wc_status place(struct vb_roce_qp *connection, const struct vb_w
 	const struct vb_request *request = &wqe->request;
 	uint32_t mtu = vb_mtu_bytes(connection->mtu);
 	uint32_t offset = (connection->requester.oldest - wqe->psn) * mtu;
-	uint32_t length = request->op == VB_OP_READ ? VB_MIN(request->length - offset, mtu) : 0;
+	uint32_t length = request->op == VB_OP_READ ? VB_MIN(request->length - offset, parsed->count * mtu) : 0;
 	bool atomic = parsed->headers.opcode == VB_ATOMIC_ACKNOWLEDGE;
 
 	if (!vb_op_needs_answer(request->op) || atomic != vb_op_is_atomic(request->op) ||
@@ -77,7 +77,7 @@ static enum ibv_wc_status take_response(struct vb_roce_qp *connection,
 	struct vb_requester *requester = &connection->requester;
 	const struct vb_wqe *wqe = oldest_request(connection);
 	enum ibv_wc_status status = place(connection, wqe, parsed);
-	uint32_t end = requester->oldest + 1;
+	uint32_t end = requester->oldest + parsed->count;
 
 	if (status != IBV_WC_SUCCESS)
 		return status;
@@ -201,8 +201,7 @@ static void take_in_order(struct vb_roce_qp *connection, const struct vb_parsed 
 		vb_recovery_gap(connection, requester->executed, now);
 }
 
-void vb_completer_receive(struct vb_roce_qp *connection, const struct vb_parsed *parsed,
-			  vb_time now)
+static void take_answer(struct vb_roce_qp *connection, const struct vb_parsed *parsed, vb_time now)
 {
 	const struct vb_headers *headers = &parsed->headers;
 	struct vb_requester *requester = &connection->requester;
@@ -210,7 +209,6 @@ void vb_completer_receive(struct vb_roce_qp *connection, const struct vb_parsed 
 	bool bare = headers->opcode == VB_ACKNOWLEDGE;
 	bool negative = headers->syndrome & VB_SYNDROME_TYPE;
 
-	vb_assert_held(&connection->qp->lock);
 	if ((parsed->traits & VB_HAS_AETH) && !negative)
 		connection->peer->kind = headers->syndrome == VB_ACK_SELECTIVE ? VB_PEER_SELECTIVE
 									       : VB_PEER_GOES_BACK;
@@ -235,4 +233,30 @@ void vb_completer_receive(struct vb_roce_qp *connection, const struct vb_parsed 
 	if (vb_requester_is_selective(connection))
 		keep(connection, parsed, psn, negative ? psn : psn + 1);
 	vb_recovery_gap(connection, psn, now);
+}
+
+/* Whether joined responses are simply the next of one READ request. */
+static bool are_awaited(const struct vb_roce_qp *connection, const struct vb_parsed *joined)
+{
+	const struct vb_requester *requester = &connection->requester;
+	uint32_t oldest = requester->oldest;
+
+	return requester->reads && vb_psn_widen(joined->headers.psn, oldest) == oldest &&
+	       requester->executed == oldest && oldest_request(connection)->request.op == VB_OP_READ &&
+	       joined->count < requester->fetch_ends[requester->fetch_head % VB_MAX_RD_ATOMIC] - oldest;
+}
+
+void vb_completer_receive(struct vb_roce_qp *connection, const struct vb_parsed *parsed,
+			  vb_time now)
+{
+	vb_assert_held(&connection->qp->lock);
+	if (parsed->count == 1 || are_awaited(connection, parsed)) {
+		take_answer(connection, parsed, now);
+		return;
+	}
+	for (uint32_t i = 0; i < parsed->count; i++) {
+		struct vb_parsed part = vb_parsed_part(parsed, i);
+
+		take_answer(connection, &part, now);
+	}
 }

@@ -60,7 +60,7 @@ static void notice_mark(struct vb_roce_qp *connection, const struct vb_parsed *p
 	struct vb_headers headers = { .service = VB_CONGESTION, .opcode = VB_CNP };
 	struct vb_tx_packet tx;
 
-	vb_roce_qp_count(connection, VB_COUNTER_ECN_MARKED);
+	vb_hca_count(connection->roce->hca, VB_COUNTER_ECN_MARKED, parsed->count);
 	if (!(parsed->traits & (VB_IS_REQUEST | VB_HAS_PAYLOAD)))
 		return;
 	/* How fast READ responses come is decided here, by the window. */
@@ -80,7 +80,7 @@ void vb_roce_qp_receive(struct vb_roce_qp *connection, const struct vb_packet *p
 
 	if (!vb_addr_equal(&packet->flow.source, &connection->flow.dest) ||
 	    !vb_addr_equal(&packet->flow.dest, &connection->flow.source)) {
-		vb_roce_qp_count(connection, VB_COUNTER_BAD_SOURCE);
+		vb_hca_count(qp->hca, VB_COUNTER_BAD_SOURCE, parsed->count);
 		return;
 	}
 	if (vb_unlikely(parsed->headers.service != connection->service)) {
@@ -88,8 +88,7 @@ void vb_roce_qp_receive(struct vb_roce_qp *connection, const struct vb_packet *p
 
 		if (is_cnp)
 			vb_congestion_marked(&connection->peer->congestion, now);
-		vb_roce_qp_count(connection,
-				 is_cnp ? VB_COUNTER_CNP_HANDLED : VB_COUNTER_BAD_OPCODE);
+		vb_hca_count(qp->hca, is_cnp ? VB_COUNTER_CNP_HANDLED : VB_COUNTER_BAD_OPCODE, parsed->count);
 		return;
 	}
 	if (vb_unlikely((packet->flow.traffic_class & VB_ECN_MASK) == VB_ECN_CONGESTED))

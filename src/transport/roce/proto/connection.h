@@ -180,7 +180,7 @@ void vb_roce_qp_change_lane(struct vb_roce_qp *connection);
 /* Completes `headers` and `tx`, whose payload is set, and sends the packet. */
 void vb_roce_qp_send(struct vb_roce_qp *connection, struct vb_headers *headers,
 		     struct vb_tx_packet *tx, uint32_t payload_length);
-/* Sends `count` full packets of `data`, whose headers differ only in their PSNs. */
+/* Sends `count` full packets of `data`, whose headers differ only in their PSNs. None has AckReq. */
 void vb_roce_qp_send_run(struct vb_roce_qp *connection, struct vb_headers *headers,
 			 const struct vb_spans *data, uint32_t count);
 

@@ -77,7 +77,7 @@ void vb_datagram_receive(struct vb_roce *roce, struct vb_qp *qp, const struct vb
 			 const struct vb_parsed *parsed)
 {
 	if (!(parsed->traits & VB_HAS_DETH))
-		vb_hca_count(roce->hca, VB_COUNTER_BAD_OPCODE, 1);
+		vb_hca_count(roce->hca, VB_COUNTER_BAD_OPCODE, parsed->count);
 	else if (parsed->payload_length > vb_mtu_bytes(roce->hca->active_mtu))
 		vb_hca_count(roce->hca, VB_COUNTER_BAD_LENGTH, 1);
 	else

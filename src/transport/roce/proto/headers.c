@@ -4,7 +4,6 @@
 #include "util/bytes.h"
 
 #define BTH_SOLICITED 0x80
-#define BTH_MIGRATED 0x40
 #define BTH_PAD_SHIFT 4
 #define BTH_VERSION 0x0f
 #define BTH_BECN 0x40
@@ -204,6 +203,7 @@ static bool read_headers(const struct vb_packet *packet, struct vb_parsed *parse
 			.request.flags = bth->flags & BTH_SOLICITED ? VB_SOLICITED : 0,
 		},
 		.traits = traits,
+		.count = VB_MAX(packet->joined, 1),
 		.payload = packet->bytes + length,
 		.payload_length = packet->length - framing,
 	};
@@ -217,6 +217,8 @@ bool vb_packet_parse(const struct vb_packet *packet, struct vb_parsed *parsed,
 	const struct vb_bth *bth = (const void *)packet->bytes;
 
 	*fault = VB_COUNTER_BAD_LENGTH;
+	if (packet->joined)
+		return read_headers(packet, parsed);
 	if (!vb_length_is_possible(packet->length))
 		return false;
 	if (vb_icrc_check(packet) < 0)
@@ -236,7 +238,7 @@ void vb_tx_packet_set_headers(struct vb_tx_packet *tx, const struct vb_headers *
 	struct vb_bth *bth = (void *)tx->header;
 
 	bth->opcode = headers->service | headers->opcode;
-	bth->flags = (solicited ? BTH_SOLICITED : 0) | BTH_MIGRATED | pad << BTH_PAD_SHIFT;
+	bth->flags = (solicited ? BTH_SOLICITED : 0) | VB_BTH_MIGRATED | pad << BTH_PAD_SHIFT;
 	vb_put_be16(bth->pkey, headers->pkey);
 	bth->congestion = headers->service == VB_CONGESTION ? BTH_BECN : 0;
 	vb_put_be24(bth->dest_qp, headers->dest_qpn);

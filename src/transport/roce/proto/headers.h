@@ -12,6 +12,8 @@ struct vb_bth {
 };
 static_assert(sizeof(struct vb_bth) == 12, "BTH wire size");
 
+#define VB_BTH_MIGRATED 0x40
+
 /* An opcode's top three bits. */
 enum vb_service_type {
 	VB_RC = 0x00,
@@ -108,6 +110,7 @@ struct vb_headers {
 struct vb_parsed {
 	struct vb_headers headers;
 	uint32_t traits; /* enum vb_traits; 0 for a reserved opcode */
+	uint32_t count; /* of packets, with as many PSNs: more than 1 if they were joined */
 	uint32_t payload_length;
 	const uint8_t *payload;
 };
@@ -140,3 +143,15 @@ void vb_tx_packet_set_headers(struct vb_tx_packet *tx, const struct vb_headers *
 
 /* The opcode for a packet of a request, given whether it is the first, the last, or both. */
 enum vb_opcode vb_request_opcode(const struct vb_request *request, bool first, bool last);
+
+/* One of the packets that `joined` stands for. */
+static inline struct vb_parsed vb_parsed_part(const struct vb_parsed *joined, uint32_t index)
+{
+	struct vb_parsed part = *joined;
+
+	part.count = 1;
+	part.headers.psn = (joined->headers.psn + index) & VB_PSN_MASK;
+	part.payload_length /= joined->count;
+	part.payload += (size_t)index * part.payload_length;
+	return part;
+}

@@ -4,6 +4,7 @@
 #include "transport/roce/proto/headers.h"
 #include "util/bytes.h"
 
+#include <endian.h>
 #include <netinet/in.h>
 #include <pthread.h>
 
@@ -11,7 +12,8 @@
 #define POLYNOMIAL UINT32_C(0xedb88320)
 #define ONE UINT32_C(0x80000000)
 
-#define LRH_BYTES 8
+#define IPV4_BYTES 20
+#define DONT_FRAGMENT 0x4000
 #define UDP_BYTES 8
 #define BYTES_FROM_ID_TO_BTH 24
 #define FLUSH_BYTES 32 /* BTH, FETH and RETH */
@@ -22,72 +24,69 @@
 static uint32_t wind[MOST_WORDS], unwind[MOST_WORDS];
 static pthread_once_t powers_once = PTHREAD_ONCE_INIT;
 
-/* Fields that routers change stay as the caller left them: all ones. */
-static uint8_t *mask_ipv4(uint8_t *ip, const struct vb_flow *flow, uint16_t id, uint32_t udp_length)
+/* The bytes of two 32-bit words, in the network's order. */
+static uint64_t pair(uint32_t first, uint32_t second)
 {
-	ip[0] = 0x45;
-	vb_put_be16(ip + 2, 20 + udp_length);
-	vb_put_be16(ip + 4, id);
-	vb_put_be16(ip + 6, 0x4000); /* don't fragment */
-	ip[9] = IPPROTO_UDP;
-	memcpy(ip + 12, flow->source.bytes + 12, 4);
-	memcpy(ip + 16, flow->dest.bytes + 12, 4);
-	return ip + 20;
+	return htobe64((uint64_t)first << 32 | second);
 }
 
-static uint8_t *mask_ipv6(uint8_t *ip, const struct vb_flow *flow, uint32_t udp_length)
+/*
+ * What the ICRC covers up to the end of the BTH, which `bytes` begins with. Eight bytes of ones
+ * stand for the LRH, and fields that routers change are all ones too.
+ */
+static void mask_headers(struct vb_crc_front *front, const struct vb_flow *flow, uint16_t id,
+			 const uint8_t *bytes, uint32_t length)
 {
-	ip[0] = 0x6f;
-	vb_put_be16(ip + 4, udp_length);
-	ip[6] = IPPROTO_UDP;
-	memcpy(ip + 8, flow->source.bytes, 16);
-	memcpy(ip + 24, flow->dest.bytes, 16);
-	return ip + 40;
-}
-
-/* The CRC up to the end of the BTH, which `bytes` begins with. */
-static uint32_t begin(const struct vb_flow *flow, uint16_t id, const uint8_t *bytes,
-		      uint32_t length)
-{
-	uint8_t front[LRH_BYTES + 40 + UDP_BYTES + sizeof(struct vb_bth)];
+	const uint8_t *source = flow->source.bytes, *dest = flow->dest.bytes;
 	uint32_t udp_length = UDP_BYTES + length;
-	struct vb_bth *bth;
-	uint8_t *udp;
+	uint64_t *words = front->words;
 
-	memset(front, 0xff, sizeof(front));
-	udp = vb_addr_is_ipv4(&flow->dest) ? mask_ipv4(front + LRH_BYTES, flow, id, udp_length)
-					   : mask_ipv6(front + LRH_BYTES, flow, udp_length);
-	vb_put_be16(udp, flow->source_port);
-	vb_put_be16(udp + 2, VB_ROCE_PORT);
-	vb_put_be16(udp + 4, udp_length);
-	bth = memcpy(udp + UDP_BYTES, bytes, sizeof(*bth));
-	bth->congestion = 0xff;
-
-	return vb_crc(VB_CRC32, 0, front, (uint8_t *)(bth + 1) - front);
+	if (vb_addr_is_ipv4(&flow->dest)) {
+		words[0] = words[1] = 0;
+		words[2] = pair(0, UINT32_MAX);
+		words[3] = pair(0x45ff0000 | (IPV4_BYTES + udp_length), (uint32_t)id << 16 | DONT_FRAGMENT);
+		words[4] = pair(0xff00ffff | IPPROTO_UDP << 16, vb_get_be32(source + 12));
+	} else {
+		words[0] = pair(UINT32_MAX, 0x6fffffff);
+		words[1] = pair(udp_length << 16 | IPPROTO_UDP << 8 | 0xff, vb_get_be32(source));
+		words[2] = htobe64(vb_get_be64(source + 4));
+		words[3] = pair(vb_get_be32(source + 12), vb_get_be32(dest));
+		words[4] = htobe64(vb_get_be64(dest + 4));
+	}
+	words[5] = pair(vb_get_be32(dest + 12), (uint32_t)flow->source_port << 16 | VB_ROCE_PORT);
+	words[6] = pair(udp_length << 16 | 0xffff, vb_get_be32(bytes));
+	words[7] = pair(0xff000000 | vb_get_be32(bytes + 4), vb_get_be32(bytes + 8));
 }
 
+/* What lies between the BTH and the ICRC is also copied to `to`, unless that is NULL. */
 static uint32_t compute(const struct vb_flow *flow, uint16_t id, const uint8_t *bytes,
-			uint32_t length)
+			uint32_t length, uint8_t *to)
 {
-	return vb_crc(VB_CRC32, begin(flow, id, bytes, length), bytes + sizeof(struct vb_bth),
-		      length - sizeof(struct vb_bth) - VB_ICRC_BYTES);
+	struct vb_crc_front front;
+
+	mask_headers(&front, flow, id, bytes, length);
+	return vb_crc_after(VB_CRC32, &front, to, bytes + sizeof(struct vb_bth),
+			    length - sizeof(struct vb_bth) - VB_ICRC_BYTES);
 }
 
 void vb_icrc_write(const struct vb_tx_packet *tx, uint16_t ip_id, uint8_t *bytes)
 {
-	uint32_t crc = begin(&tx->flow, ip_id, tx->header, tx->length);
-	uint8_t *at = mempcpy(bytes, tx->header, tx->header_length);
+	const struct vb_span *span = tx->payload.span, *end = span + tx->payload.count;
+	struct vb_span first = { .addr = (uintptr_t)tx->header + sizeof(struct vb_bth),
+				 .length = tx->header_length - sizeof(struct vb_bth) };
+	uint8_t *at = mempcpy(bytes, tx->header, sizeof(struct vb_bth));
 	uint8_t *icrc = bytes + tx->length - VB_ICRC_BYTES;
+	struct vb_crc_front front;
+	uint32_t crc;
 
-	if (tx->header_length > sizeof(struct vb_bth))
-		crc = vb_crc(VB_CRC32, crc, tx->header + sizeof(struct vb_bth),
-			     tx->header_length - sizeof(struct vb_bth));
-	for (uint32_t i = 0; i < tx->payload.count; i++) {
-		const struct vb_span *span = &tx->payload.span[i];
-
-		crc = vb_crc_copy(VB_CRC32, crc, at, vb_pointer(span->addr), span->length);
-		at += span->length;
+	if (!first.length && span != end) {
+		first.addr = span->addr;
+		first.length = span++->length;
 	}
+	mask_headers(&front, &tx->flow, ip_id, tx->header, tx->length);
+	crc = vb_crc_after(VB_CRC32, &front, at, vb_pointer(first.addr), first.length);
+	for (at += first.length; span != end; at += span++->length)
+		crc = vb_crc_copy(VB_CRC32, crc, at, vb_pointer(span->addr), span->length);
 	if (at != icrc)
 		crc = vb_crc(VB_CRC32, crc, memset(at, 0, icrc - at), icrc - at);
 	vb_put_le32(icrc, crc);
@@ -95,7 +94,7 @@ void vb_icrc_write(const struct vb_tx_packet *tx, uint16_t ip_id, uint8_t *bytes
 
 void vb_icrc_seal(const struct vb_flow *flow, uint16_t ip_id, uint8_t *bytes, uint32_t length)
 {
-	vb_put_le32(bytes + length - VB_ICRC_BYTES, compute(flow, ip_id, bytes, length));
+	vb_put_le32(bytes + length - VB_ICRC_BYTES, compute(flow, ip_id, bytes, length, NULL));
 }
 
 void vb_icrc_seal_again(uint8_t *bytes, uint32_t length)
@@ -173,9 +172,15 @@ int vb_icrc_check(const struct vb_packet *packet)
 
 	if (!vb_length_is_possible(packet->length))
 		return -1;
-	crc = compute(&packet->flow, packet->ip_id, packet->bytes, packet->length);
+	crc = compute(&packet->flow, packet->ip_id, packet->bytes, packet->length, NULL);
 	id = match(packet, covered, crc);
 	if (vb_unlikely(id < 0) && packet->bytes[0] == VB_FLUSH_REQUEST && covered == FLUSH_BYTES)
 		id = match(packet, 2 * covered, vb_crc(VB_CRC32, crc, packet->bytes, covered));
 	return id;
+}
+
+int vb_icrc_check_and_move(const struct vb_packet *packet, uint8_t *to)
+{
+	return match(packet, packet->length - VB_ICRC_BYTES,
+		     compute(&packet->flow, packet->ip_id, packet->bytes, packet->length, to));
 }

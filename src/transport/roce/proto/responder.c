@@ -24,7 +24,7 @@ static bool follows_on(const struct vb_roce_responder *resp, const struct vb_par
 	return resp->in_message && resp->message.op == parsed->headers.request.op;
 }
 
-/* `offset` is where the payload would go in `message`. */
+/* `offset` is where the payload would go in `message`, and `mtu` the most that it may be. */
 static bool has_right_length(const struct vb_parsed *parsed, const struct vb_request *message,
 			     uint32_t offset, uint32_t mtu)
 {
@@ -63,7 +63,7 @@ static enum vb_resp_status take_data(struct arrival *arrival)
 	resp->offset += parsed->payload_length;
 	resp->in_message = !(parsed->traits & VB_IS_LAST);
 	resp->msn += !resp->in_message;
-	resp->expected++;
+	resp->expected += parsed->count;
 	if (parsed->headers.ack_request && arrival->connection->service != VB_UC)
 		vb_responses_acknowledge(arrival->connection, !resp->in_message, arrival->now);
 	return VB_OK;
@@ -103,7 +103,7 @@ static enum vb_resp_status take_in_sequence(struct arrival *arrival)
 		resp->message = parsed->headers.request;
 		resp->offset = 0;
 	}
-	if (!has_right_length(parsed, &resp->message, resp->offset, vb_mtu_bytes(connection->mtu)))
+	if (!has_right_length(parsed, &resp->message, resp->offset, parsed->count * vb_mtu_bytes(connection->mtu)))
 		return refuse(arrival, VB_COUNTER_BAD_LENGTH);
 	return parsed->traits & VB_HAS_PAYLOAD ? take_data(arrival) : take_fetch(arrival);
 }
@@ -242,6 +242,27 @@ static void take_reliable(struct arrival *arrival, uint16_t source_port)
 	resp->source_port = source_port;
 }
 
+/* Joined packets are taken at once if they are simply what comes next. */
+static void take_joined(struct arrival *arrival, uint16_t source_port)
+{
+	struct vb_roce_qp *connection = arrival->connection;
+	const struct vb_roce_responder *resp = &connection->resp;
+	const struct vb_parsed *joined = arrival->parsed;
+
+	if (arrival->psn == resp->expected && vb_reorder_is_empty(&resp->early)) {
+		take_reliable(arrival, source_port);
+		return;
+	}
+	for (uint32_t i = 0; i < joined->count && vb_qp_state(connection->qp) != IBV_QPS_ERR; i++) {
+		struct vb_parsed part = vb_parsed_part(joined, i);
+		struct arrival single = *arrival;
+
+		single.parsed = &part;
+		single.psn += i;
+		take_reliable(&single, source_port);
+	}
+}
+
 /* UC gives up a message at any fault, and starts afresh with the next: section 9.8.2. */
 static void take_unreliable(struct arrival *arrival)
 {
@@ -275,6 +296,8 @@ void vb_roce_responder_receive(struct vb_roce_qp *connection, const struct vb_pa
 		return;
 	if (connection->service == VB_UC)
 		take_unreliable(&arrival);
+	else if (parsed->count > 1)
+		take_joined(&arrival, packet->flow.source_port);
 	else
 		take_reliable(&arrival, packet->flow.source_port);
 	qp->shared->expected_psn = connection->resp.expected & VB_PSN_MASK;

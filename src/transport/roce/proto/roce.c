@@ -32,8 +32,8 @@ static bool admit(struct vb_roce *roce, const struct vb_packet *packet, struct v
 		vb_hca_count(roce->hca, fault, 1);
 		return false;
 	}
-	vb_hca_count(roce->hca, VB_COUNTER_RCVD_PKTS, 1);
-	vb_hca_count(roce->hca, VB_COUNTER_RCVD_BYTES, packet->length);
+	vb_hca_count(roce->hca, VB_COUNTER_RCVD_PKTS, parsed->count);
+	vb_hca_count(roce->hca, VB_COUNTER_RCVD_BYTES, packet->length + (parsed->count - 1) * (sizeof(struct vb_bth) + VB_ICRC_BYTES));
 	return true;
 }
 
@@ -44,11 +44,11 @@ static struct vb_qp *find_qp(struct vb_roce *roce, uint32_t qpn, const struct vb
 	enum ibv_qp_state state = qp ? vb_qp_state(qp) : IBV_QPS_RESET;
 
 	if (state < IBV_QPS_RTR || state == IBV_QPS_ERR) {
-		vb_hca_count(roce->hca, VB_COUNTER_BAD_QP, 1);
+		vb_hca_count(roce->hca, VB_COUNTER_BAD_QP, parsed->count);
 		return NULL;
 	}
 	if (!vb_pkeys_match(parsed->headers.pkey, qp->shared->pkey)) {
-		vb_hca_count(roce->hca, VB_COUNTER_BAD_PKEY, 1);
+		vb_hca_count(roce->hca, VB_COUNTER_BAD_PKEY, parsed->count);
 		return NULL;
 	}
 	return qp;
@@ -69,7 +69,7 @@ void vb_roce_receive(struct vb_roce *roce, const struct vb_packet *packet, vb_ti
 	else if (qp->type == IBV_QPT_UD)
 		vb_datagram_receive(roce, qp, packet, &parsed);
 	else /* it is connected by other means */
-		vb_hca_count(roce->hca, VB_COUNTER_BAD_SOURCE, 1);
+		vb_hca_count(roce->hca, VB_COUNTER_BAD_SOURCE, parsed.count);
 }
 
 void vb_roce_receive_multicast(struct vb_roce *roce, const struct vb_packet *packet,
