@@ -28,38 +28,39 @@ static bool by_folding(struct vb_fold *fold VB_UNUSED)
 	return false;
 }
 
-static uint32_t run(struct vb_fold fold)
+static inline uint32_t run(struct vb_fold *fold)
 {
-	size_t length = fold.length;
+	size_t length = fold->length;
 
-	fold.length -= length % VB_FOLD_UNIT;
-	if ((!fold.front && length < VB_FOLD_STRIDE) || !by_folding(&fold)) {
-		fold.length = 0;
-		if (fold.front)
-			fold.crc = by_library(fold.kind, UINT32_MAX, fold.front, sizeof(*fold.front));
+	fold->length -= length % VB_FOLD_UNIT;
+	if ((!fold->front && length < VB_FOLD_STRIDE) || !by_folding(fold)) {
+		fold->length = 0;
+		if (fold->front)
+			fold->crc = by_library(fold->kind, UINT32_MAX, fold->front,
+					       sizeof(*fold->front));
 	}
-	length -= fold.length;
+	length -= fold->length;
 	if (!length)
-		return fold.crc;
-	fold.from += fold.length;
-	if (fold.to)
-		fold.from = memmove(fold.to + fold.length, fold.from, length);
-	return by_library(fold.kind, fold.crc, fold.from, length);
+		return fold->crc;
+	fold->from += fold->length;
+	if (fold->to)
+		fold->from = memmove(fold->to + fold->length, fold->from, length);
+	return by_library(fold->kind, fold->crc, fold->from, length);
 }
 
 uint32_t vb_crc(enum vb_crc_kind kind, uint32_t crc, const void *bytes, uint32_t length)
 {
-	return run((struct vb_fold){ kind, crc, NULL, NULL, bytes, length });
+	return run(&(struct vb_fold){ kind, crc, NULL, NULL, bytes, length });
 }
 
 uint32_t vb_crc_copy(enum vb_crc_kind kind, uint32_t crc, void *to, const void *from,
 		     uint32_t length)
 {
-	return run((struct vb_fold){ kind, crc, NULL, to, from, length });
+	return run(&(struct vb_fold){ kind, crc, NULL, to, from, length });
 }
 
 uint32_t vb_crc_after(enum vb_crc_kind kind, const struct vb_crc_front *front, void *to,
 		      const void *from, uint32_t length)
 {
-	return run((struct vb_fold){ kind, 0, front, to, from, length });
+	return run(&(struct vb_fold){ kind, 0, front, to, from, length });
 }

@@ -51,11 +51,12 @@ STEP __m128i move_unit_on(__m128i sum, __m128i by)
 }
 
 /* The empty statement keeps the compiler from loading the block a second time. */
-#define TAKE(block, to, from, at) do { \
-		memcpy(&(block), (from) + (at), sizeof(block)); \
-		__asm__("" : "+x"(block)); \
-		if (to) \
-			memcpy((to) + (at), &(block), sizeof(block)); \
+#define TAKE(block, to, from, at)                                                                  \
+	do {                                                                                       \
+		memcpy(&(block), (from) + (at), sizeof(block));                                    \
+		__asm__("" : "+x"(block));                                                         \
+		if (to)                                                                            \
+			memcpy((to) + (at), &(block), sizeof(block));                              \
 	} while (0)
 
 STEP vector take(uint8_t *to, const uint8_t *from, size_t at)
@@ -71,9 +72,9 @@ STEP __m128i gather(vector sums[SUMS], const struct multipliers *by)
 	__m128i units[2];
 
 	EACH(i, SUMS / 2)
-		sums[i] = move_on(sums[i], by->by_64) ^ sums[i + SUMS / 2];
+	sums[i] = move_on(sums[i], by->by_64) ^ sums[i + SUMS / 2];
 	EACH(i, SUMS / 4)
-		sums[i] = move_on(sums[i], by->by_32) ^ sums[i + SUMS / 4];
+	sums[i] = move_on(sums[i], by->by_32) ^ sums[i + SUMS / 4];
 	memcpy(units, sums, sizeof(units));
 	return move_unit_on(units[0], by->by_16) ^ units[1];
 }
@@ -95,14 +96,15 @@ STEP size_t start(vector sums[SUMS], const struct vb_fold *fold, uint8_t *to)
 		/* The words have just been stored singly, and a wider load would wait for that. */
 		const volatile uint64_t *words = fold->front->words;
 
-		EACH(i, SUMS / 2) {
+		EACH(i, SUMS / 2)
+		{
 			sums[i] = (vector){ 0 };
 			sums[SUMS / 2 + i] = JOIN(words + i * sizeof(vector) / sizeof(*words));
 		}
 		return 0;
 	}
 	EACH(i, SUMS)
-		sums[i] = take(to, fold->from, i * sizeof(vector));
+	sums[i] = take(to, fold->from, i * sizeof(vector));
 	sums[0] ^= WIDEN(_mm_cvtsi32_si128((int)~fold->crc));
 	return VB_FOLD_STRIDE;
 }
@@ -119,7 +121,7 @@ STEP uint32_t fold_to(const struct vb_fold *fold, uint8_t *to)
 		__builtin_prefetch(from + at + LOOK_AHEAD);
 		__builtin_prefetch(from + at + LOOK_AHEAD + VB_CACHE_LINE);
 		EACH(i, SUMS)
-			sums[i] = move_on(sums[i], by_stride) ^ take(to, from, at + i * sizeof(vector));
+		sums[i] = move_on(sums[i], by_stride) ^ take(to, from, at + i * sizeof(vector));
 	}
 	for (sum = gather(sums, by); at < length; at += VB_FOLD_UNIT) {
 		TAKE(unit, to, from, at);

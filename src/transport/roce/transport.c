@@ -11,7 +11,7 @@ static struct vb_roce_transport *transport_of(struct vb_packet_io *io)
 	return vb_container_of(io, struct vb_roce_transport, io);
 }
 
-static void send_tx_packet(struct vb_roce *roce, const struct vb_tx_packet *tx)
+VB_FLATTEN static void send_tx_packet(struct vb_roce *roce, const struct vb_tx_packet *tx)
 {
 	vb_packet_io_send(&vb_container_of(roce, struct vb_roce_transport, roce)->io, tx);
 }

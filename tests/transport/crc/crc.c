@@ -53,9 +53,11 @@ static void a_front_counts_as_its_bytes_and_a_copy_may_move_down(void **state VB
 		front = (struct vb_crc_front){ 0 };
 		for (uint32_t i = 0; i < count; i++)
 			first[i] = i < 4 ? ~bytes[i] : bytes[i];
-		assert_int_equal(vb_crc_after(VB_CRC32, &front, NULL, bytes + count, length), right);
+		assert_int_equal(vb_crc_after(VB_CRC32, &front, NULL, bytes + count, length),
+				 right);
 		memcpy(moved, bytes, sizeof(moved));
-		assert_int_equal(vb_crc_after(VB_CRC32, &front, moved, moved + count, length), right);
+		assert_int_equal(vb_crc_after(VB_CRC32, &front, moved, moved + count, length),
+				 right);
 		assert_int_equal(memcmp(moved, bytes + count, length), 0);
 	}
 }

@@ -166,6 +166,7 @@ static void plan_run(uint64_t seed, enum ibv_qp_type type)
 		.duplication = any_chance(0.1),
 		.reordering = any_chance(0.1),
 		.corruption = any_chance(0.02),
+		.trains = seed % 2,
 	};
 	stream_count = 2 * (1 + below(MOST_STREAMS / 2));
 	for (uint32_t i = 0; i < stream_count; i++) {

@@ -1,5 +1,8 @@
 #include "transport/roce/rig.h"
 
+#include "transport/roce/proto/coalesce.h"
+#include "transport/roce/proto/icrc.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -23,6 +26,8 @@
 			abort();                                                                   \
 		}                                                                                  \
 	} while (0)
+
+#define LONGEST_TRAIN 15
 
 struct flight {
 	struct vb_timer timer;
@@ -64,15 +69,67 @@ static struct host *host_at(const struct vb_addr *addr)
 	return &rig.hosts[addr->bytes[15] - 1];
 }
 
+static void land(struct flight *flight)
+{
+	flight->to->buffered -= flight->packet.length + PACKET_COST;
+	vb_timer_cancel(&rig.timers, &flight->timer);
+	vb_list_remove(&flight->link);
+	free(flight);
+}
+
+static struct flight *follower(struct flight *flight)
+{
+	struct flight *next = vb_container_of(flight->link.next, struct flight, link);
+
+	return flight->link.next != &flights && next->to == flight->to &&
+			       next->packet.length == flight->packet.length &&
+			       next->packet.flow.source_port == flight->packet.flow.source_port &&
+			       vb_addr_equal(&next->packet.flow.source, &flight->packet.flow.source)
+		       ? next
+		       : NULL;
+}
+
+/* As a socket gets a sender's batch. */
+static void arrive_as_train(struct flight *flight, vb_time now)
+{
+	static uint8_t train[LONGEST_TRAIN * VB_MAX_PACKET_BYTES];
+	struct vb_packet first = flight->packet;
+	struct host *to = flight->to;
+	uint32_t count = 0;
+
+	while (flight && count < LONGEST_TRAIN) {
+		struct flight *next = follower(flight);
+		uint8_t *bytes =
+			memcpy(train + (size_t)count * first.length, flight->bytes, first.length);
+
+		vb_icrc_renumber(&first.flow, count++, bytes, first.length);
+		land(flight);
+		flight = next;
+	}
+	for (first.ip_id = 0; first.ip_id < count;) {
+		uint8_t *bytes = train + (size_t)first.ip_id * first.length;
+		struct vb_packet packet = first;
+		bool spoiled;
+
+		packet.bytes = bytes;
+		first.ip_id += vb_coalesce(&packet, bytes, count - first.ip_id, &spoiled);
+		rig.joined += packet.joined;
+		vb_roce_receive(&to->roce, &packet, now);
+	}
+}
+
 static void arrive(struct vb_timer *timer, vb_time now)
 {
 	struct flight *flight = vb_container_of(timer, struct flight, timer);
+	struct host *to = flight->to;
 
-	flight->to->buffered -= flight->packet.length + PACKET_COST;
-	vb_list_remove(&flight->link);
-	vb_roce_receive(&flight->to->roce, &flight->packet, now);
-	vb_roce_run(&flight->to->roce, now);
-	free(flight);
+	if (rig.network.trains && flight->packet.length > 256) {
+		arrive_as_train(flight, now);
+	} else {
+		vb_roce_receive(&to->roce, &flight->packet, now);
+		land(flight);
+	}
+	vb_roce_run(&to->roce, now);
 }
 
 static void launch(const struct vb_packet *packet)

@@ -35,6 +35,7 @@ struct network {
 	double loss, duplication, reordering, corruption;
 	uint32_t buffer;     /* of each host; 0 for no limit */
 	uint32_t mark_above; /* buffered bytes beyond which packets get an ECN mark; 0 for never */
+	bool trains; /* what follows a packet closely may arrive with it, and be joined to it */
 	/* Sees each packet first, and returns whether it survives. */
 	bool (*filter)(const struct vb_packet *packet, const struct vb_parsed *parsed);
 };
@@ -73,7 +74,7 @@ extern struct rig {
 	struct setup setup;
 	struct host hosts[RIG_HOSTS];
 	uint64_t overflows; /* packets that a full buffer lost */
-	uint64_t reordered;
+	uint64_t reordered, joined;
 	vb_time longest_queue; /* that a packet met at its receiver */
 } rig;
 

@@ -111,6 +111,27 @@ static void a_peer_that_goes_back_needs_one_nak(void **state VB_UNUSED)
 	assert_int_equal(rig_counter(0, VB_COUNTER_LOCAL_ACK_TIMEOUT_ERR), 0);
 }
 
+static void joined_packets_count_singly_and_a_spoiled_one_is_repeated(void **state VB_UNUSED)
+{
+	for (size_t i = 0; i < VB_LEN(opcodes); i++) {
+		start(0);
+		rig.network.trains = true;
+		rig.joined = 0;
+		transfer(opcodes[i], 1 << 20);
+		assert_in_range(rig.joined, 900, 1022);
+		for (int host = 0; host < 2; host++) {
+			assert_int_equal(rig_counter(host, VB_COUNTER_RCVD_PKTS),
+					 rig_counter(!host, VB_COUNTER_SENT_PKTS));
+			assert_int_equal(rig_counter(host, VB_COUNTER_RCVD_BYTES),
+					 rig_counter(!host, VB_COUNTER_SENT_BYTES));
+		}
+		rig.network.corruption = 0.01;
+		transfer(opcodes[i], (2 << 20) - 1);
+		assert_true(resent(0) >= 10);
+		rig_stop(NULL);
+	}
+}
+
 /* The peer may carry a repeated READ out again, when its key has gone. */
 static void another_device_gets_no_read_twice_for_being_slow(void **state VB_UNUSED)
 {
@@ -174,6 +195,7 @@ int main(void)
 		RIG_TEST(a_run_of_losses_takes_few_round_trips),
 		RIG_TEST(a_peer_that_keeps_nothing_gets_all_the_rest_again),
 		RIG_TEST(a_peer_that_goes_back_needs_one_nak),
+		RIG_TEST(joined_packets_count_singly_and_a_spoiled_one_is_repeated),
 		RIG_TEST(another_device_gets_no_read_twice_for_being_slow),
 		RIG_TEST(a_kept_send_waits_for_its_receive_request),
 		RIG_TEST(early_packets_are_bounded_touch_nothing_and_go_with_their_qp),

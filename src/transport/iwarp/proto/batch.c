@@ -2,7 +2,7 @@
 
 void vb_fpdu_batch_clear(struct vb_fpdu_batch *batch)
 {
-	batch->piece_count = batch->length = batch->copied = 0;
+	batch->piece_count = batch->length = batch->frame_count = batch->copied = 0;
 	batch->more = false;
 }
 

@@ -16,6 +16,7 @@ struct vb_fpdu_batch {
 	struct iovec pieces[VB_BATCH_PIECES];
 	uint32_t piece_count;
 	uint32_t length;
+	uint32_t frame_count;
 	bool more; /* it ends inside a message */
 	uint32_t copied;
 	uint8_t copies[VB_BATCH_MAX_BYTES];

@@ -84,6 +84,7 @@ struct vb_iwarp {
 		uint32_t send_length;  /* so far, of the SEND that is arriving */
 		uint32_t write_length; /* of the latest WRITE, for immediate data after it */
 		uint32_t fetched;      /* how much of the oldest fetch has been answered */
+		uint32_t uncounted;    /* frames */
 		bool in_send, in_write;
 		struct vb_iwarp_backlog partial; /* the start of one frame */
 	} in;

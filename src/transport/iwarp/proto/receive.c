@@ -75,7 +75,7 @@ static void take_frame(struct vb_iwarp *conn, const uint8_t *frame)
 
 	if (conn->tap)
 		conn->tap(conn, false, frame, vb_fpdu_size(frame));
-	vb_hca_count(conn->qp->hca, VB_COUNTER_RCVD_PKTS, 1);
+	conn->in.uncounted++;
 	if (parse(conn, frame, &header))
 		vb_iwarp_deliver(conn, &header, frame);
 	conn->awaits_first_frame = false;
@@ -120,4 +120,6 @@ void vb_iwarp_receive(struct vb_iwarp *conn, const uint8_t *bytes, size_t length
 		bytes += used;
 		length -= used;
 	}
+	vb_hca_count(conn->qp->hca, VB_COUNTER_RCVD_PKTS, conn->in.uncounted);
+	conn->in.uncounted = 0;
 }

@@ -80,7 +80,7 @@ static void add_frame(struct vb_iwarp *conn, struct vb_fpdu_batch *batch,
 		add_references(batch, frame, payload);
 	batch->more = !header->last;
 	conn->has_sent = true;
-	vb_hca_count(conn->qp->hca, VB_COUNTER_SENT_PKTS, 1);
+	batch->frame_count++;
 }
 
 /* For the untagged messages that have a fixed size. */
@@ -413,6 +413,8 @@ void vb_iwarp_gather(struct vb_iwarp *conn, struct vb_fpdu_batch *batch)
 	/* A failure puts nothing on the stream. */
 	if (batch->length == 0)
 		all_sent(conn);
+	else
+		vb_hca_count(conn->qp->hca, VB_COUNTER_SENT_PKTS, batch->frame_count);
 	if (conn->state == VB_IWARP_TERMINATING)
 		add_terminate(conn, batch);
 }

@@ -8,6 +8,7 @@
 #define LEAST_LIMIT (12 << 10)
 /* What may go between two looks that find the queue empty, as they do on a virtual link. */
 #define FREE_ROOM (144 << 10)
+#define MOST_FREE_ROOM (576 << 10)
 /* A queue that has stood still this long holds nobody back: it may never move. */
 #define PATIENCE (100 * VB_MS)
 /* Not even a socket that is nearly full does after this long. */
@@ -59,9 +60,20 @@ static void look(struct vb_link_queue *queue, int fd, vb_time now)
 	adapt(queue, now);
 }
 
+/* A link that has kept up with `sent` bytes is trusted with what it carries in QUEUE_TIME. */
+static uint32_t free_room(struct vb_link_queue *queue, uint32_t sent)
+{
+	vb_time now = vb_now(); /* the caller's is from before it sent them */
+	uint64_t fitting = (uint64_t)sent * QUEUE_TIME / VB_MAX(now - queue->emptied_at, 1);
+
+	queue->emptied_at = now;
+	fitting = VB_MIN(VB_MIN(fitting, 2 * (uint64_t)sent), MOST_FREE_ROOM);
+	return VB_MIN(VB_MAX(VB_MAX(fitting, queue->limit), FREE_ROOM), queue->most);
+}
+
 uint32_t vb_link_queue_room(struct vb_link_queue *queue, int fd, vb_time now)
 {
-	uint32_t counted;
+	uint32_t counted, sent = queue->queued;
 
 	if (vb_likely(queue->room > FREE_ROOM / 2 ||
 		      (queue->room > queue->limit / 2 && queue->was_full)))
@@ -69,7 +81,7 @@ uint32_t vb_link_queue_room(struct vb_link_queue *queue, int fd, vb_time now)
 	look(queue, fd, now);
 	counted = queue->queued - queue->stuck;
 	if (!queue->queued && !queue->was_full)
-		queue->room = VB_MIN(VB_MAX(queue->limit, FREE_ROOM), queue->most);
+		queue->room = free_room(queue, sent);
 	else if (counted < queue->limit &&
 		 (queue->queued < queue->most || now - queue->moved_at > LAST_PATIENCE))
 		queue->room = VB_MAX(queue->limit - counted, queue->limit / 2);

@@ -16,6 +16,7 @@ struct vb_link_queue {
 	uint32_t drained; /* since `measured_at` */
 	bool was_full;	  /* likewise */
 	vb_time measured_at, moved_at;
+	vb_time emptied_at; /* when a look last found nothing waiting */
 };
 
 void vb_link_queue_init(struct vb_link_queue *queue, int fd);

@@ -70,14 +70,18 @@ static void skip(struct vb_packet *packet, uint32_t count)
 }
 
 /* Delivers `count` packets like `first`, which lie end to end. */
-static void deliver_run(struct vb_packet_io *io, struct vb_packet first, uint32_t count, vb_time now)
+static void deliver_run(struct vb_packet_io *io, struct vb_packet first, uint32_t count,
+			vb_time now)
 {
-	bool coalesces = io->ops->coalesces && !io->capture && !vb_addr_is_multicast(&first.flow.dest);
+	bool coalesces =
+		io->ops->coalesces && !io->capture && !vb_addr_is_multicast(&first.flow.dest);
 
 	while (count) {
 		struct vb_packet packet = first;
 		bool spoiled = false;
-		uint32_t used = coalesces ? vb_coalesce(&packet, (uint8_t *)first.bytes, count, &spoiled) : 1;
+		uint32_t used =
+			coalesces ? vb_coalesce(&packet, (uint8_t *)first.bytes, count, &spoiled)
+				  : 1;
 
 		vb_packet_io_deliver(io, &packet, now);
 		if (vb_unlikely(spoiled))

@@ -29,7 +29,7 @@ VB_COLD static int transmit_singly(struct vb_packet_io *io)
 	return err;
 }
 
-void vb_packet_io_flush(struct vb_packet_io *io)
+VB_OUT_OF_LINE void vb_packet_io_flush(struct vb_packet_io *io)
 {
 	struct vb_tx_batch *batch = &io->batch;
 	int err;
@@ -126,7 +126,7 @@ void vb_packet_io_send_held(struct vb_packet_io *io, const struct vb_packet *pac
 }
 
 /* Shows a packet to the capture and the fabric. Returns whether it goes on untouched. */
-static bool inspect(struct vb_packet_io *io, const struct vb_tx_packet *tx)
+VB_OUT_OF_LINE static bool inspect(struct vb_packet_io *io, const struct vb_tx_packet *tx)
 {
 	struct vb_packet packet = { .flow = tx->flow, .bytes = tx->header, .length = tx->length };
 	const struct vb_bth *bth = (const void *)tx->header;

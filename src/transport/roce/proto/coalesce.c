@@ -11,20 +11,23 @@
 /* A whole MTU of data, with no other header and no AckReq. */
 static bool is_plain(const struct vb_bth *bth, uint32_t payload)
 {
-	bool middle = bth->opcode == (VB_RC | VB_SEND_MIDDLE) || bth->opcode == (VB_RC | VB_WRITE_MIDDLE) ||
+	bool middle = bth->opcode == (VB_RC | VB_SEND_MIDDLE) ||
+		      bth->opcode == (VB_RC | VB_WRITE_MIDDLE) ||
 		      bth->opcode == (VB_RC | VB_READ_RESPONSE_MIDDLE);
 
-	return middle && !(bth->flags & ~VB_BTH_MIGRATED) && !bth->ack_req && payload >= 256 && payload <= 4096 &&
-	       !(payload & (payload - 1));
+	return middle && !(bth->flags & ~VB_BTH_MIGRATED) && !bth->ack_req && payload >= 256 &&
+	       payload <= 4096 && !(payload & (payload - 1));
 }
 
 static bool continues(const uint8_t *first, const uint8_t *other, uint32_t distance)
 {
 	return memcmp(first, other, PSN_AT) == 0 &&
-	       vb_get_be32(other + PSN_AT) == ((vb_get_be32(first + PSN_AT) + distance) & VB_PSN_MASK);
+	       vb_get_be32(other + PSN_AT) ==
+		       ((vb_get_be32(first + PSN_AT) + distance) & VB_PSN_MASK);
 }
 
-uint32_t vb_coalesce(struct vb_packet *packet, uint8_t *bytes, uint32_t count, bool *spoiled)
+VB_FLATTEN uint32_t vb_coalesce(struct vb_packet *packet, uint8_t *bytes, uint32_t count,
+				bool *spoiled)
 {
 	uint32_t payload = packet->length - FRAMING, joined = 1;
 	uint8_t *payloads = bytes + sizeof(struct vb_bth);

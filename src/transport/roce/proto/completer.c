@@ -58,7 +58,9 @@ static enum ibv_wc_status place(struct vb_roce_qp *connection, const struct vb_w
 	const struct vb_request *request = &wqe->request;
 	uint32_t mtu = vb_mtu_bytes(connection->mtu);
 	uint32_t offset = (connection->requester.oldest - wqe->psn) * mtu;
-	uint32_t length = request->op == VB_OP_READ ? VB_MIN(request->length - offset, parsed->count * mtu) : 0;
+	uint32_t length = request->op == VB_OP_READ
+				  ? VB_MIN(request->length - offset, parsed->count * mtu)
+				  : 0;
 	bool atomic = parsed->headers.opcode == VB_ATOMIC_ACKNOWLEDGE;
 
 	if (!vb_op_needs_answer(request->op) || atomic != vb_op_is_atomic(request->op) ||
@@ -242,8 +244,10 @@ static bool are_awaited(const struct vb_roce_qp *connection, const struct vb_par
 	uint32_t oldest = requester->oldest;
 
 	return requester->reads && vb_psn_widen(joined->headers.psn, oldest) == oldest &&
-	       requester->executed == oldest && oldest_request(connection)->request.op == VB_OP_READ &&
-	       joined->count < requester->fetch_ends[requester->fetch_head % VB_MAX_RD_ATOMIC] - oldest;
+	       requester->executed == oldest &&
+	       oldest_request(connection)->request.op == VB_OP_READ &&
+	       joined->count <
+		       requester->fetch_ends[requester->fetch_head % VB_MAX_RD_ATOMIC] - oldest;
 }
 
 void vb_completer_receive(struct vb_roce_qp *connection, const struct vb_parsed *parsed,

@@ -88,7 +88,8 @@ void vb_roce_qp_receive(struct vb_roce_qp *connection, const struct vb_packet *p
 
 		if (is_cnp)
 			vb_congestion_marked(&connection->peer->congestion, now);
-		vb_hca_count(qp->hca, is_cnp ? VB_COUNTER_CNP_HANDLED : VB_COUNTER_BAD_OPCODE, parsed->count);
+		vb_hca_count(qp->hca, is_cnp ? VB_COUNTER_CNP_HANDLED : VB_COUNTER_BAD_OPCODE,
+			     parsed->count);
 		return;
 	}
 	if (vb_unlikely((packet->flow.traffic_class & VB_ECN_MASK) == VB_ECN_CONGESTED))

@@ -180,7 +180,8 @@ void vb_roce_qp_change_lane(struct vb_roce_qp *connection);
 /* Completes `headers` and `tx`, whose payload is set, and sends the packet. */
 void vb_roce_qp_send(struct vb_roce_qp *connection, struct vb_headers *headers,
 		     struct vb_tx_packet *tx, uint32_t payload_length);
-/* Sends `count` full packets of `data`, whose headers differ only in their PSNs. None has AckReq. */
+/* Sends `count` full packets of `data`, whose headers differ only in their PSNs. None has AckReq.
+ */
 void vb_roce_qp_send_run(struct vb_roce_qp *connection, struct vb_headers *headers,
 			 const struct vb_spans *data, uint32_t count);
 
@@ -240,8 +241,8 @@ void vb_responses_refuse(struct vb_roce_qp *connection, uint32_t psn,
 void vb_responses_ride_along(struct vb_roce_qp *connection, vb_time now);
 /* Sends the ACK and the NAK, if they are due and no response must go before them. */
 void vb_responses_release(struct vb_roce_qp *connection);
-/* Serves the engine's `answering` list. */
-void vb_responses_run(struct vb_roce *roce, vb_time now);
+/* Serves the engine's `answering` list. Returns whether more responses follow at once. */
+bool vb_responses_run(struct vb_roce *roce, vb_time now);
 void vb_responses_init(struct vb_roce *roce);
 
 /* responder.c */

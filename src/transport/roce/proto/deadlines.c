@@ -5,7 +5,7 @@
 #define LEAST_SILENCE (400 * VB_US)
 #define FIRST_SILENCE (1 * VB_MS)
 /* What a peer that is awake needs to answer, beyond the round trip. */
-#define ANSWER_TIME (100 * VB_US)
+#define ANSWER_TIME (60 * VB_US)
 /* Each probe is a fresh draw of a path, so backing off early would only lengthen the tail. */
 #define EVEN_PROBES 32
 /* How long one silent connection may keep others from the window. */

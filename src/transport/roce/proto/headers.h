@@ -110,7 +110,7 @@ struct vb_headers {
 struct vb_parsed {
 	struct vb_headers headers;
 	uint32_t traits; /* enum vb_traits; 0 for a reserved opcode */
-	uint32_t count; /* of packets, with as many PSNs: more than 1 if they were joined */
+	uint32_t count;	 /* of packets, with as many PSNs: more than 1 if they were joined */
 	uint32_t payload_length;
 	const uint8_t *payload;
 };

@@ -44,7 +44,8 @@ static void mask_headers(struct vb_crc_front *front, const struct vb_flow *flow,
 	if (vb_addr_is_ipv4(&flow->dest)) {
 		words[0] = words[1] = 0;
 		words[2] = pair(0, UINT32_MAX);
-		words[3] = pair(0x45ff0000 | (IPV4_BYTES + udp_length), (uint32_t)id << 16 | DONT_FRAGMENT);
+		words[3] = pair(0x45ff0000 | (IPV4_BYTES + udp_length),
+				(uint32_t)id << 16 | DONT_FRAGMENT);
 		words[4] = pair(0xff00ffff | IPPROTO_UDP << 16, vb_get_be32(source + 12));
 	} else {
 		words[0] = pair(UINT32_MAX, 0x6fffffff);

@@ -21,5 +21,6 @@ void vb_icrc_seal_again(uint8_t *bytes, uint32_t length);
 /* Returns the IPv4 ID under which the ICRC is right, or -1. Any length is safe. */
 int vb_icrc_check(const struct vb_packet *packet);
 
-/* The same for a packet of a possible length, as its payload moves down to `to`. It has only a BTH. */
+/* The same for a packet of a possible length, as its payload moves down to `to`. It has only a BTH.
+ */
 int vb_icrc_check_and_move(const struct vb_packet *packet, uint8_t *to);

@@ -99,7 +99,8 @@ void vb_roce_qp_send_run(struct vb_roce_qp *connection, struct vb_headers *heade
 	address(connection, headers, &tx, mtu);
 	count_sent(roce, count, tx.length);
 	for (uint32_t i = 0; i < count; i++) {
-		vb_put_be32(tx.header + offsetof(struct vb_bth, ack_req), (headers->psn + i) & VB_PSN_MASK);
+		vb_put_be32(tx.header + offsetof(struct vb_bth, ack_req),
+			    (headers->psn + i) & VB_PSN_MASK);
 		take_spans(&cursor, mtu, &tx.payload);
 		roce->ops->send(roce, &tx);
 	}

@@ -42,7 +42,7 @@ struct vb_packet {
 	uint32_t length;
 	uint16_t ip_id;	    /* of IPv4, which the ICRC covers */
 	bool ip_id_guessed; /* a socket cannot see it, so any ID that fits the ICRC is accepted */
-	uint16_t joined; /* see coalesce.h; 0 for a packet as it was on the wire */
+	uint16_t joined;    /* see coalesce.h; 0 for a packet as it was on the wire */
 };
 
 /* A packet on its way out, whose payload is still where the program keeps it. */

@@ -334,7 +334,7 @@ static enum step plan_fetch(struct vb_roce_qp *connection, const struct vb_wqe *
 	uint32_t cost = vb_request_cost(&wqe->request, connection->mtu);
 	const struct vb_congestion *congestion = &connection->peer->congestion;
 	uint32_t wanted =
-		VB_MAX(congestion->window / depth, vb_congestion_stride(congestion)) / cost;
+		VB_MAX(congestion->window / depth, 2 * vb_congestion_stride(congestion)) / cost;
 	uint32_t psns = VB_MIN(psns_left(connection, wqe), VB_MAX(wanted, 1));
 	uint32_t affordable = (turn->room + cost - 1) / cost;
 
@@ -342,6 +342,10 @@ static enum step plan_fetch(struct vb_roce_qp *connection, const struct vb_wqe *
 		return AWAIT_EVENT;
 	if (psns > affordable && turn->has_sent)
 		return AWAIT_ROOM;
+	/* Each request's responses cost two short batches, so it waits for its own to make room. */
+	if (psns > affordable && requester->charged >= (psns - affordable) * cost &&
+	    requester->reads)
+		return AWAIT_EVENT;
 	requester->fetch_ends[requester->fetch_tail++ % VB_MAX_RD_ATOMIC] =
 		requester->next + VB_MIN(psns, affordable);
 	requester->reads += wqe->request.op == VB_OP_READ;

@@ -103,7 +103,8 @@ static enum vb_resp_status take_in_sequence(struct arrival *arrival)
 		resp->message = parsed->headers.request;
 		resp->offset = 0;
 	}
-	if (!has_right_length(parsed, &resp->message, resp->offset, parsed->count * vb_mtu_bytes(connection->mtu)))
+	if (!has_right_length(parsed, &resp->message, resp->offset,
+			      parsed->count * vb_mtu_bytes(connection->mtu)))
 		return refuse(arrival, VB_COUNTER_BAD_LENGTH);
 	return parsed->traits & VB_HAS_PAYLOAD ? take_data(arrival) : take_fetch(arrival);
 }

@@ -298,7 +298,7 @@ void vb_responses_ride_along(struct vb_roce_qp *connection, vb_time now)
 }
 
 /* Returns whether all responses have gone, or never will. */
-static bool respond(struct vb_roce_qp *connection, vb_time now)
+static bool respond(struct vb_roce_qp *connection, bool *more_at_once, vb_time now)
 {
 	struct vb_qp *qp = connection->qp;
 	struct vb_responder responder;
@@ -311,6 +311,7 @@ static bool respond(struct vb_roce_qp *connection, vb_time now)
 	if (!has_responses(&connection->resp))
 		return true;
 	enlist(connection);
+	*more_at_once |= had_room;
 	vb_roce_run_by(connection->roce, now + (had_room ? VB_US : VB_LINK_PAUSE));
 	return false;
 }
@@ -330,22 +331,24 @@ static struct vb_roce_qp *connection_of(struct vb_list *link)
 	return vb_container_of(link, struct vb_roce_qp, resp.link);
 }
 
-void vb_responses_run(struct vb_roce *roce, vb_time now)
+bool vb_responses_run(struct vb_roce *roce, vb_time now)
 {
 	struct vb_list *last = roce->answering.prev, *node = NULL;
+	bool more_at_once = false;
 
 	/* A connection with more to send rejoins the list behind `last`. */
 	while (node != last && (node = vb_list_pop(&roce->answering))) {
 		struct vb_roce_qp *connection = connection_of(node);
 		struct vb_roce_responder *resp = &connection->resp;
 
-		if (has_responses(resp) && !respond(connection, now))
+		if (has_responses(resp) && !respond(connection, &more_at_once, now))
 			continue;
 		if (resp->ack_due && resp->ack_may_wait && resp->prompt && !resp->nak_due)
 			hold(connection, now);
 		else
 			vb_responses_release(connection);
 	}
+	return more_at_once;
 }
 
 /* Releases the ACKs that were asked for no later than `asked_by`, oldest first. */

@@ -33,7 +33,9 @@ static bool admit(struct vb_roce *roce, const struct vb_packet *packet, struct v
 		return false;
 	}
 	vb_hca_count(roce->hca, VB_COUNTER_RCVD_PKTS, parsed->count);
-	vb_hca_count(roce->hca, VB_COUNTER_RCVD_BYTES, packet->length + (parsed->count - 1) * (sizeof(struct vb_bth) + VB_ICRC_BYTES));
+	vb_hca_count(roce->hca, VB_COUNTER_RCVD_BYTES,
+		     packet->length +
+			     (parsed->count - 1) * (sizeof(struct vb_bth) + VB_ICRC_BYTES));
 	return true;
 }
 

@@ -131,12 +131,14 @@ static void serve_peer(struct vb_roce_peer *peer, vb_time now)
 
 void vb_roce_run(struct vb_roce *roce, vb_time now)
 {
+	bool more_at_once = vb_responses_run(roce, now);
 	struct vb_list *node;
 
-	vb_responses_run(roce, now);
 	while ((node = vb_list_pop(&roce->ready_peers)))
 		serve_peer(vb_container_of(node, struct vb_roce_peer, ready), now);
-	vb_roce_flush(roce);
+	/* Half a batch costs nearly as much as a whole one. */
+	if (!more_at_once)
+		vb_roce_flush(roce);
 }
 
 static void resume(struct vb_timer *timer, vb_time now)
