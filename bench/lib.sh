@@ -28,8 +28,11 @@ run_options=()
 
 # between_hosts [MTU]: from now on the two ends run in two network namespaces.
 between_hosts() {
+	local host
 	if [[ $server_address != 10.88.0.1 ]]; then
 		make_hosts 2
+		# For every TCP, iWARP's included. BBR would pace a veth to half its speed.
+		for host in 1 2; do on-host "$host" sysctl -q net.ipv4.tcp_congestion_control=reno; done
 		on_server=(on-host 1 "${on_server[@]}")
 		on_client=(on-host 2 "${on_client[@]}")
 		server_address=10.88.0.1
@@ -129,7 +132,7 @@ ucx() {
 		"$tmp/client.log"
 }
 
-# tcp_stream [SECONDS]: MiB/s of one iperf3 stream. BBR would pace a veth to half its speed.
+# tcp_stream [SECONDS]: MiB/s of one iperf3 stream. 
 tcp_stream() {
 	local port
 	port=$(free_port)

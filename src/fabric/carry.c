@@ -20,8 +20,6 @@ struct journey {
 	vb_time reached; /* when it gets to the hop at hand */
 	struct vb_hop_state *hop;
 	struct vb_fault_action *action;
-	/* A fault acts once on a packet, however many of its links the packet crosses. */
-	const struct vb_fault *met[VB_IMPAIRMENTS];
 };
 
 static enum vb_packet_class classify_acknowledgement(const uint8_t *bytes, uint32_t length)
@@ -164,6 +162,7 @@ static bool impair(struct journey *journey, const struct vb_fault *fault)
 
 	if (!(fault->kind == VB_FAULT_BURST_LOSS ? continues_burst : happens)(journey, fault))
 		return false;
+	action->strays |= fault->kind == VB_FAULT_REORDER;
 	if (fault->kind == VB_FAULT_REORDER)
 		action->delay += fault->delay;
 	else if (fault->kind == VB_FAULT_DUPLICATE)
@@ -194,16 +193,14 @@ static void keep_order(struct journey *journey, vb_time entered)
 	}
 }
 
-static void cross(struct journey *journey, const struct vb_link_condition *condition)
+static void cross(struct journey *journey, const struct vb_link_condition *condition,
+		  uint32_t kinds)
 {
 	vb_time entered = journey->reached;
 
-	for (unsigned kind = 0; kind < VB_IMPAIRMENTS && journey->action->copies; kind++) {
-		const struct vb_fault *fault = condition->impairments[kind];
+	for (; kinds && journey->action->copies; kinds &= kinds - 1) {
+		const struct vb_fault *fault = condition->impairments[__builtin_ctz(kinds)];
 
-		if (!fault || fault == journey->met[kind])
-			continue;
-		journey->met[kind] = fault;
 		if (impair(journey, fault))
 			bump(&vb_fabric_tally(journey->fabric, fault)->hits);
 	}
@@ -242,23 +239,67 @@ static void count_off(struct journey *journey, const struct vb_target *hops, uin
 	}
 }
 
-static void take_hop(struct journey *journey, const struct vb_target *hops, uint32_t index)
+static void take_hop(struct journey *journey, const struct vb_fabric_path *path, uint32_t index)
 {
-	const struct vb_target *hop = &hops[index];
-	struct vb_link_condition condition;
+	const struct vb_link_condition *condition = &path->conditions[index];
 
-	journey->hop = vb_fabric_hop(journey->fabric, hop);
-	vb_fabric_condition(journey->fabric, hop, journey->t, &condition);
-	if (!condition.cut_by && hop->scope == VB_SCOPE_HOST)
-		condition.cut_by = vb_fabric_port_fault(journey->fabric, &hop->host, NULL);
-
-	if (condition.cut_by) {
-		lose(journey, condition.cut_by);
+	journey->hop = vb_fabric_hop(journey->fabric, &path->hops[index]);
+	if (condition->cut_by) {
+		lose(journey, condition->cut_by);
 	} else {
-		count_off(journey, hops, index, condition.first_entry);
-		cross(journey, &condition);
+		if (path->has_drops)
+			count_off(journey, path->hops, index, condition->first_entry);
+		cross(journey, condition, path->impairments[index]);
 	}
 	bump(journey->action->copies ? &journey->hop->packets : &journey->hop->drops);
+}
+
+static void survey_hops(const struct vb_fabric *fabric, struct vb_fabric_path *path, vb_time t)
+{
+	/* A fault acts once on a packet, however many of its links the packet crosses. */
+	const struct vb_fault *met[VB_IMPAIRMENTS] = { 0 };
+
+	for (uint32_t i = 0; i < path->count; i++) {
+		struct vb_link_condition *condition = &path->conditions[i];
+
+		vb_fabric_condition(fabric, &path->hops[i], t, condition);
+		if (!condition->cut_by && path->hops[i].scope == VB_SCOPE_HOST)
+			condition->cut_by = vb_fabric_port_fault(fabric, &path->hops[i].host, NULL);
+		path->impairments[i] = 0;
+		for (unsigned kind = 0; kind < VB_IMPAIRMENTS; kind++) {
+			if (!condition->impairments[kind] ||
+			    condition->impairments[kind] == met[kind])
+				continue;
+			met[kind] = condition->impairments[kind];
+			path->impairments[i] |= 1u << kind;
+		}
+	}
+}
+
+static const struct vb_fabric_path *find_path(struct vb_fabric *fabric,
+					      const struct vb_envelope *envelope, vb_time t)
+{
+	struct vb_fabric_path *path = &fabric->path;
+
+	if (path->lasts && path->source_port == envelope->source_port &&
+	    vb_addr_equal(&path->dest, &envelope->dest) &&
+	    vb_addr_equal(&path->source, &envelope->source))
+		return path;
+	path->source = envelope->source;
+	path->dest = envelope->dest;
+	path->source_port = envelope->source_port;
+	path->count = vb_fabric_route(fabric, envelope, t, path->hops);
+	survey_hops(fabric, path, t);
+	path->lasts = true;
+	path->has_drops = false;
+	for (uint32_t i = 0; i < fabric->moment.count; i++) {
+		enum vb_fault_kind kind = fabric->moment.entries[i].fault->kind;
+
+		/* Within a moment links flap, and switches route around a cut. */
+		path->lasts &= kind != VB_FAULT_CUT && kind != VB_FAULT_FLAP;
+		path->has_drops |= kind == VB_FAULT_DROP;
+	}
+	return path;
 }
 
 void vb_fabric_carry(struct vb_fabric *fabric, const struct vb_envelope *envelope,
@@ -272,11 +313,10 @@ void vb_fabric_carry(struct vb_fabric *fabric, const struct vb_envelope *envelop
 				   .t = t,
 				   .reached = t,
 				   .action = action };
-	struct vb_target hops[VB_MAX_HOPS];
-	uint32_t count = vb_fabric_route(fabric, envelope, t, hops);
+	const struct vb_fabric_path *path = find_path(fabric, envelope, t);
 
 	*action = (struct vb_fault_action){ .copies = 1 };
-	for (uint32_t i = 0; i < count && action->copies; i++)
-		take_hop(&journey, hops, i);
+	for (uint32_t i = 0; i < path->count && action->copies; i++)
+		take_hop(&journey, path, i);
 	action->delay += journey.reached - t;
 }

@@ -51,8 +51,10 @@ vb_time vb_fabric_update(struct vb_fabric *fabric, vb_time now)
 
 	if (vb_load(&fabric->shared->version) != fabric->version)
 		fetch_plan(fabric);
-	if (t < fabric->moment.from || t >= fabric->moment.until)
+	if (t < fabric->moment.from || t >= fabric->moment.until) {
 		vb_plan_moment(&fabric->plan, t, &fabric->moment);
+		fabric->path.lasts = false;
+	}
 	return t;
 }
 

@@ -36,11 +36,33 @@ struct vb_fabric_shared {
 	struct vb_hop_state access[VB_ACCESS_LINKS][2]; /* by the low bits of the host's address */
 };
 
+#define VB_MAX_HOPS 4
+
+struct vb_link_condition {
+	vb_time cut_since; /* VB_NEVER if it carries packets */
+	const struct vb_fault *cut_by;
+	const struct vb_fault *impairments[VB_IMPAIRMENTS];
+	uint32_t first_entry; /* of the moment's that no restoration has undone here */
+};
+
+/* The way of the latest packet, which the next one of its flow takes too. */
+struct vb_fabric_path {
+	bool lasts; /* as long as the moment does */
+	bool has_drops;
+	struct vb_addr source, dest;
+	uint16_t source_port;
+	uint32_t count;
+	struct vb_target hops[VB_MAX_HOPS];
+	struct vb_link_condition conditions[VB_MAX_HOPS];
+	uint32_t impairments[VB_MAX_HOPS]; /* a bit for each kind that a packet first meets there */
+};
+
 struct vb_fabric {
 	struct vb_fabric_shared *shared;
 	uint32_t version;
 	struct vb_plan plan; /* a private copy */
 	struct vb_moment moment;
+	struct vb_fabric_path path;
 };
 
 /* `shared` is zeroed memory. */
@@ -70,13 +92,6 @@ static inline struct vb_fault_tally *vb_fabric_tally(const struct vb_fabric *fab
 
 /* The rest look at `moment`, so call vb_fabric_update first; `t` is what it returned. */
 
-struct vb_link_condition {
-	vb_time cut_since; /* VB_NEVER if it carries packets */
-	const struct vb_fault *cut_by;
-	const struct vb_fault *impairments[VB_IMPAIRMENTS];
-	uint32_t first_entry; /* of the moment's that no restoration has undone here */
-};
-
 /* `hop` is one direction of one link. */
 void vb_fabric_condition(const struct vb_fabric *fabric, const struct vb_target *hop, vb_time t,
 			 struct vb_link_condition *condition);
@@ -93,8 +108,6 @@ static inline struct vb_target vb_trunk(uint32_t leaf, uint32_t spine, enum vb_d
 
 /* Whether the switches have noticed that a hop is cut, and route around it. */
 bool vb_fabric_avoids(const struct vb_fabric *fabric, const struct vb_target *hop, vb_time t);
-
-#define VB_MAX_HOPS 4
 
 /* Fills in the hops that ECMP gives this flow, and returns their number. */
 uint32_t vb_fabric_route(const struct vb_fabric *fabric, const struct vb_envelope *envelope,

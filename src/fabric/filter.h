@@ -9,6 +9,7 @@
 #include "util/timer.h"
 
 struct vb_fabric;
+struct vb_held_packet;
 
 /* What switches see of a packet outside its UDP payload. */
 struct vb_envelope {
@@ -25,6 +26,7 @@ struct vb_fault_action {
 	vb_time delay;
 	uint32_t corruption; /* if not 0, chooses a bit to flip */
 	uint8_t copies;	     /* 0 if it is lost */
+	bool strays;	     /* out of order, so others need not wait for it */
 	bool marked;	     /* with ECN's "congestion experienced" */
 };
 
@@ -43,6 +45,8 @@ struct vb_fault_filter {
 
 	struct vb_list held; /* in order of release */
 	uint64_t held_bytes;
+	uint32_t in_order;	       /* how many of them do not stray */
+	struct vb_held_packet *spares; /* all of one size, and kept only while any packet is held */
 	struct vb_timer timer;
 };
 

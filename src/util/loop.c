@@ -16,6 +16,8 @@
 #define UNATTENDED (20 * VB_MS)
 /* So many polls in a row show a thread that spins, and not one that looks before it blocks. */
 #define BUSY_STREAK 8
+/* Waiting for a timer that is this close costs less than setting the alarm. */
+#define SOON (5 * VB_US)
 /* For the lock: about as long as one poll holds it. */
 #define TRIES_BEFORE_SLEEP 64
 
@@ -102,7 +104,7 @@ void vb_loop_unlock(struct vb_loop *loop)
 	int cancel_state = loop->cancel_state;
 
 	/* Setting the alarm takes microseconds, so timers are left to a thread that spins. */
-	if (!loop->relieved)
+	if (!loop->relieved && !loop->busy)
 		wake_by(loop, vb_timers_next(&loop->timers));
 	pthread_mutex_unlock(&loop->lock);
 	pthread_setcancelstate(cancel_state, NULL);
@@ -221,6 +223,7 @@ void vb_loop_wait(struct vb_loop *loop)
 	/* Pollers come first: what a timer is about to miss may have arrived. */
 	loop->busy = serve_pollers(loop, now);
 	vb_timers_run(&loop->timers, now);
+	loop->busy |= vb_timers_next(&loop->timers) <= now + SOON;
 }
 
 bool vb_loop_assist(struct vb_loop *loop)
