@@ -32,7 +32,7 @@ static inline uint32_t run(struct vb_fold *fold)
 {
 	size_t length = fold->length;
 
-	fold->length -= length % VB_FOLD_UNIT;
+	fold->length -= length % VB_FOLD_WORD;
 	if ((!fold->front && length < VB_FOLD_STRIDE) || !by_folding(fold)) {
 		fold->length = 0;
 		if (fold->front)

@@ -7,7 +7,7 @@
 
 #include "transport/crc/crc.h"
 
-#define VB_FOLD_UNIT 16
+#define VB_FOLD_WORD 4
 #define VB_FOLD_STRIDE 128
 
 /* Bytes that follow either `front` or, if that is NULL, a CRC. Then they are at least a stride. */
@@ -17,7 +17,7 @@ struct vb_fold {
 	const struct vb_crc_front *front;
 	uint8_t *to; /* may be NULL */
 	const uint8_t *from;
-	size_t length; /* in whole units */
+	size_t length; /* in whole words */
 };
 
 /* Each returns the CRC. The first needs AVX and PCLMULQDQ, the second AVX2 and VPCLMULQDQ. */

@@ -79,14 +79,21 @@ STEP __m128i gather(vector sums[SUMS], const struct multipliers *by)
 	return move_unit_on(units[0], by->by_16) ^ units[1];
 }
 
+/* The remainder of the first eight bytes, of which the second four are already reduced. */
+STEP uint32_t divide(__m128i sum, const struct multipliers *by)
+{
+	__m128i low_word = _mm_cvtsi32_si128(-1);
+	__m128i quotient = _mm_clmulepi64_si128(sum & low_word, by->barrett, 0x10) & low_word;
+
+	return _mm_extract_epi32(sum ^ _mm_clmulepi64_si128(quotient, by->barrett, 0x00), 1);
+}
+
 STEP uint32_t reduce(__m128i sum, const struct multipliers *by)
 {
-	__m128i low_word = _mm_cvtsi32_si128(-1), quotient;
-
 	sum = _mm_clmulepi64_si128(sum, by->by_16, 0x10) ^ _mm_srli_si128(sum, 8);
-	sum = _mm_clmulepi64_si128(sum & low_word, by->by_4, 0x00) ^ _mm_srli_si128(sum, 4);
-	quotient = _mm_clmulepi64_si128(sum & low_word, by->barrett, 0x10) & low_word;
-	return _mm_extract_epi32(sum ^ _mm_clmulepi64_si128(quotient, by->barrett, 0x00), 1);
+	return divide(_mm_clmulepi64_si128(sum & _mm_cvtsi32_si128(-1), by->by_4, 0x00) ^
+			      _mm_srli_si128(sum, 4),
+		      by);
 }
 
 /* Returns how many bytes it has taken. */
@@ -116,6 +123,7 @@ STEP uint32_t fold_to(const struct vb_fold *fold, uint8_t *to)
 	vector sums[SUMS];
 	size_t at = start(sums, fold, to), length = fold->length;
 	__m128i sum, unit, by_stride = by->by_128;
+	uint32_t crc, word;
 
 	for (; at + VB_FOLD_STRIDE <= length; at += VB_FOLD_STRIDE) {
 		__builtin_prefetch(from + at + LOOK_AHEAD);
@@ -123,11 +131,15 @@ STEP uint32_t fold_to(const struct vb_fold *fold, uint8_t *to)
 		EACH(i, SUMS)
 		sums[i] = move_on(sums[i], by_stride) ^ take(to, from, at + i * sizeof(vector));
 	}
-	for (sum = gather(sums, by); at < length; at += VB_FOLD_UNIT) {
+	for (sum = gather(sums, by); at + sizeof(unit) <= length; at += sizeof(unit)) {
 		TAKE(unit, to, from, at);
 		sum = move_unit_on(sum, by->by_16) ^ unit;
 	}
-	return ~reduce(sum, by);
+	for (crc = reduce(sum, by); at < length; at += sizeof(word)) {
+		TAKE(word, to, from, at);
+		crc = divide(_mm_cvtsi32_si128((int)(crc ^ word)), by);
+	}
+	return ~crc;
 }
 
 STEP uint32_t fold_all(const struct vb_fold *fold)

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 /* How many batches one connection sends before the others have their turn. */
-#define BATCHES_PER_TURN 8
+#define BATCHES_PER_TURN 16
 
 /* How long a Terminate waits for a peer that has stopped reading. */
 #define TERMINATE_PATIENCE VB_SECOND

@@ -41,8 +41,10 @@ static bool poll_rx_sockets(struct vb_poller *poller, vb_time now)
 	if (transport->cork.armed)
 		vb_cork_release(&transport->cork, now);
 	worked = serve(transport->busiest, now);
-	if (++transport->polls % POLLS_PER_TURN)
+	/* A program is waiting for what has just come, so their turn is put off for a while. */
+	if (++transport->polls < (worked ? 4 * POLLS_PER_TURN : POLLS_PER_TURN))
 		return worked;
+	transport->polls = 0;
 	next = vb_list_pop(&transport->rx_sockets);
 	vb_list_append(&transport->rx_sockets, next);
 	return (rx_socket_of(next) != transport->busiest && serve(rx_socket_of(next), now)) ||

@@ -63,7 +63,11 @@ static bool is_pinned(const struct vb_packet_io *io, const struct vb_addr *dest)
 
 static int open_packet_io(struct vb_roce_transport *transport, struct vb_nic *nic)
 {
-	static const struct vb_packet_io_ops ops = { .receive = receive, .received = received, .count = count, .is_pinned = is_pinned, .coalesces = true };
+	static const struct vb_packet_io_ops ops = { .receive = receive,
+						     .received = received,
+						     .count = count,
+						     .is_pinned = is_pinned,
+						     .coalesces = true };
 	int err = vb_packet_io_init(&transport->io, &ops, &nic->filter);
 
 	nic->filter.timers = &nic->loop->timers;

@@ -7,7 +7,7 @@
 #include <sys/uio.h>
 
 /* A batch takes no further frame once it holds this much. */
-#define VB_BATCH_BYTES (4 * VB_SEGMENT_BYTES)
+#define VB_BATCH_BYTES (2 * VB_SEGMENT_BYTES)
 #define VB_BATCH_MAX_BYTES (VB_BATCH_BYTES + VB_FPDU_MAX_BYTES + VB_TERMINATE_MAX_BYTES)
 #define VB_BATCH_PIECES 256
 

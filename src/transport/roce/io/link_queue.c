@@ -41,7 +41,7 @@ static void adapt(struct vb_link_queue *queue, vb_time now)
 	queue->measured_at = now;
 }
 
-static void look(struct vb_link_queue *queue, int fd, vb_time now)
+VB_OUT_OF_LINE static void look(struct vb_link_queue *queue, int fd, vb_time now)
 {
 	int waiting = 0;
 

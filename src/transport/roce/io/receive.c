@@ -73,8 +73,8 @@ static void skip(struct vb_packet *packet, uint32_t count)
 static void deliver_run(struct vb_packet_io *io, struct vb_packet first, uint32_t count,
 			vb_time now)
 {
-	bool coalesces =
-		io->ops->coalesces && !io->capture && !vb_addr_is_multicast(&first.flow.dest);
+	bool coalesces = count > 1 && io->ops->coalesces && !io->capture &&
+			 !vb_addr_is_multicast(&first.flow.dest);
 
 	while (count) {
 		struct vb_packet packet = first;

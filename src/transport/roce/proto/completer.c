@@ -105,7 +105,7 @@ static enum ibv_wc_status nak_status(uint8_t syndrome)
 	}
 }
 
-static void take_nak(struct vb_roce_qp *connection, uint8_t syndrome, vb_time now)
+VB_OUT_OF_LINE static void take_nak(struct vb_roce_qp *connection, uint8_t syndrome, vb_time now)
 {
 	if ((syndrome & VB_SYNDROME_TYPE) == VB_SYNDROME_RNR) {
 		vb_roce_qp_count(connection, VB_COUNTER_RCVD_RNR_ERR);
@@ -137,7 +137,7 @@ static void note_progress(struct vb_roce_qp *connection, vb_time now)
 }
 
 /* Takes what came while a response was missing, up to the next that is. */
-static enum ibv_wc_status catch_up(struct vb_roce_qp *connection, vb_time now)
+VB_OUT_OF_LINE static enum ibv_wc_status catch_up(struct vb_roce_qp *connection, vb_time now)
 {
 	struct vb_requester *requester = &connection->requester;
 	enum ibv_wc_status status = IBV_WC_SUCCESS;
@@ -156,8 +156,8 @@ static enum ibv_wc_status catch_up(struct vb_roce_qp *connection, vb_time now)
 }
 
 /* Notes an answer that has overtaken a response. `end` is what it shows to have been executed. */
-static void keep(struct vb_roce_qp *connection, const struct vb_parsed *parsed, uint32_t psn,
-		 uint32_t end)
+VB_OUT_OF_LINE static void keep(struct vb_roce_qp *connection, const struct vb_parsed *parsed,
+				uint32_t psn, uint32_t end)
 {
 	struct vb_requester *requester = &connection->requester;
 
@@ -250,17 +250,22 @@ static bool are_awaited(const struct vb_roce_qp *connection, const struct vb_par
 		       requester->fetch_ends[requester->fetch_head % VB_MAX_RD_ATOMIC] - oldest;
 }
 
+VB_OUT_OF_LINE static void take_singly(struct vb_roce_qp *connection,
+				       const struct vb_parsed *joined, vb_time now)
+{
+	for (uint32_t i = 0; i < joined->count; i++) {
+		struct vb_parsed part = vb_parsed_part(joined, i);
+
+		take_answer(connection, &part, now);
+	}
+}
+
 void vb_completer_receive(struct vb_roce_qp *connection, const struct vb_parsed *parsed,
 			  vb_time now)
 {
 	vb_assert_held(&connection->qp->lock);
-	if (parsed->count == 1 || are_awaited(connection, parsed)) {
+	if (parsed->count == 1 || are_awaited(connection, parsed))
 		take_answer(connection, parsed, now);
-		return;
-	}
-	for (uint32_t i = 0; i < parsed->count; i++) {
-		struct vb_parsed part = vb_parsed_part(parsed, i);
-
-		take_answer(connection, &part, now);
-	}
+	else
+		take_singly(connection, parsed, now);
 }

@@ -55,7 +55,8 @@ int vb_roce_connect(struct vb_roce *roce, struct vb_qp *qp)
 	return 0;
 }
 
-static void notice_mark(struct vb_roce_qp *connection, const struct vb_parsed *parsed, vb_time now)
+VB_OUT_OF_LINE static void notice_mark(struct vb_roce_qp *connection,
+				       const struct vb_parsed *parsed, vb_time now)
 {
 	struct vb_headers headers = { .service = VB_CONGESTION, .opcode = VB_CNP };
 	struct vb_tx_packet tx;
@@ -104,7 +105,7 @@ void vb_roce_qp_receive(struct vb_roce_qp *connection, const struct vb_packet *p
 	}
 }
 
-static void send_posted(struct vb_qp *qp)
+VB_FLATTEN static void send_posted(struct vb_qp *qp)
 {
 	struct vb_roce_qp *connection = qp->transport_data;
 	struct vb_roce *roce = connection->roce;

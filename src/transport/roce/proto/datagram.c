@@ -73,8 +73,9 @@ static void deliver(struct vb_qp *qp, const struct vb_flow *flow, const struct v
 	vb_responder_leave(&responder);
 }
 
-void vb_datagram_receive(struct vb_roce *roce, struct vb_qp *qp, const struct vb_packet *packet,
-			 const struct vb_parsed *parsed)
+VB_OUT_OF_LINE void vb_datagram_receive(struct vb_roce *roce, struct vb_qp *qp,
+					const struct vb_packet *packet,
+					const struct vb_parsed *parsed)
 {
 	if (!(parsed->traits & VB_HAS_DETH))
 		vb_hca_count(roce->hca, VB_COUNTER_BAD_OPCODE, parsed->count);

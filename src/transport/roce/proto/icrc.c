@@ -145,7 +145,8 @@ void vb_icrc_renumber(const struct vb_flow *flow, uint16_t ip_id, uint8_t *bytes
  * A CRC is linear, so a wrong ID shows as its own error shifted over the bytes that follow it.
  * Shifting back must leave nothing outside the ID's 16 bits.
  */
-static int solve_for_id(const struct vb_packet *packet, uint32_t covered, uint32_t difference)
+VB_OUT_OF_LINE static int solve_for_id(const struct vb_packet *packet, uint32_t covered,
+				       uint32_t difference)
 {
 	uint32_t words = (BYTES_FROM_ID_TO_BTH + covered) / 4, error;
 

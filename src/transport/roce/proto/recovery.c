@@ -203,7 +203,7 @@ void vb_recovery_nak(struct vb_roce_qp *connection, vb_time now)
 		go_back(connection, now);
 }
 
-void vb_recovery_gap(struct vb_roce_qp *connection, uint32_t psn, vb_time now)
+VB_OUT_OF_LINE void vb_recovery_gap(struct vb_roce_qp *connection, uint32_t psn, vb_time now)
 {
 	struct vb_recovery *recovery = &connection->recovery;
 	/* Responses that start over, and still lack the first, show that it was lost again. */

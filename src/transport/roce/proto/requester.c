@@ -44,7 +44,7 @@ void vb_requester_refund(struct vb_roce_qp *connection, uint32_t cost)
 	vb_roce_peer_mark_ready(connection->peer);
 }
 
-void vb_requester_stop(struct vb_roce_qp *connection)
+VB_COLD void vb_requester_stop(struct vb_roce_qp *connection)
 {
 	struct vb_requester *requester = &connection->requester;
 
@@ -56,7 +56,7 @@ void vb_requester_stop(struct vb_roce_qp *connection)
 	vb_requester_start(connection);
 }
 
-void vb_requester_fail(struct vb_roce_qp *connection, enum ibv_wc_status status)
+VB_COLD void vb_requester_fail(struct vb_roce_qp *connection, enum ibv_wc_status status)
 {
 	vb_sq_fail(connection->qp, status);
 	vb_requester_stop(connection);
@@ -289,8 +289,8 @@ static uint32_t plain_packets(const struct vb_roce_qp *connection, const struct 
 	return VB_MIN(count, VB_MAX(room, 0) / vb_request_cost(&wqe->request, connection->mtu));
 }
 
-static enum step step_run(struct vb_roce_qp *connection, const struct vb_wqe *wqe, uint32_t count,
-			  struct turn *turn)
+VB_OUT_OF_LINE static enum step step_run(struct vb_roce_qp *connection, const struct vb_wqe *wqe,
+					 uint32_t count, struct turn *turn)
 {
 	struct vb_requester *requester = &connection->requester;
 	enum ibv_wc_status status = send_middle(connection, wqe, requester->next, count);
@@ -352,8 +352,8 @@ static enum step plan_fetch(struct vb_roce_qp *connection, const struct vb_wqe *
 	return GO_ON;
 }
 
-static enum step step_fetch(struct vb_roce_qp *connection, const struct vb_wqe *wqe,
-			    struct turn *turn)
+VB_OUT_OF_LINE static enum step step_fetch(struct vb_roce_qp *connection, const struct vb_wqe *wqe,
+					   struct turn *turn)
 {
 	struct vb_requester *requester = &connection->requester;
 	enum step step =
@@ -417,7 +417,8 @@ static enum step step_once(struct vb_roce_qp *connection, struct turn *turn)
 	return plain ? step_run(connection, wqe, plain, turn) : step_data(connection, wqe, turn);
 }
 
-bool vb_requester_send(struct vb_roce_qp *connection, uint32_t budget, vb_time now)
+VB_FLATTEN VB_OUT_OF_LINE bool vb_requester_send(struct vb_roce_qp *connection, uint32_t budget,
+						 vb_time now)
 {
 	struct vb_roce_peer *peer = connection->peer;
 	struct turn turn = { .budget = budget,

@@ -9,7 +9,7 @@ struct arrival {
 	vb_time now;
 };
 
-static enum vb_resp_status refuse(struct arrival *arrival, enum vb_counter reason)
+VB_COLD static enum vb_resp_status refuse(struct arrival *arrival, enum vb_counter reason)
 {
 	vb_roce_qp_count(arrival->connection, reason);
 	return vb_responder_reject(&arrival->responder, VB_INVALID_REQUEST);
@@ -69,7 +69,7 @@ static enum vb_resp_status take_data(struct arrival *arrival)
 	return VB_OK;
 }
 
-static enum vb_resp_status take_fetch(struct arrival *arrival)
+VB_OUT_OF_LINE static enum vb_resp_status take_fetch(struct arrival *arrival)
 {
 	struct vb_roce_qp *connection = arrival->connection;
 	const struct vb_request *request = &connection->resp.message;
@@ -138,7 +138,7 @@ static void report_hole(struct vb_roce_qp *connection)
  * Carries out what was kept behind the packet that has just come. One that finds no receive request
  * becomes a hole: it gets its RNR NAK when it is sent again, as it would have without being kept.
  */
-static void catch_up(const struct arrival *filler)
+VB_OUT_OF_LINE static void catch_up(const struct arrival *filler)
 {
 	struct vb_roce_qp *connection = filler->connection;
 	struct vb_roce_responder *resp = &connection->resp;
@@ -175,7 +175,7 @@ static void take_expected(struct arrival *arrival)
 	}
 }
 
-static void take_early(struct arrival *arrival)
+VB_OUT_OF_LINE static void take_early(struct arrival *arrival)
 {
 	struct vb_roce_qp *connection = arrival->connection;
 	struct vb_roce_responder *resp = &connection->resp;
@@ -204,7 +204,7 @@ static void reconsider_lane(struct arrival *arrival, uint16_t source_port, bool 
 	resp->latest_duplicate = arrival->psn;
 }
 
-static void take_duplicate(struct arrival *arrival, bool is_probe)
+VB_OUT_OF_LINE static void take_duplicate(struct arrival *arrival, bool is_probe)
 {
 	struct vb_roce_qp *connection = arrival->connection;
 	const struct vb_parsed *parsed = arrival->parsed;
@@ -244,7 +244,7 @@ static void take_reliable(struct arrival *arrival, uint16_t source_port)
 }
 
 /* Joined packets are taken at once if they are simply what comes next. */
-static void take_joined(struct arrival *arrival, uint16_t source_port)
+VB_OUT_OF_LINE static void take_joined(struct arrival *arrival, uint16_t source_port)
 {
 	struct vb_roce_qp *connection = arrival->connection;
 	const struct vb_roce_responder *resp = &connection->resp;
@@ -265,7 +265,7 @@ static void take_joined(struct arrival *arrival, uint16_t source_port)
 }
 
 /* UC gives up a message at any fault, and starts afresh with the next: section 9.8.2. */
-static void take_unreliable(struct arrival *arrival)
+VB_OUT_OF_LINE static void take_unreliable(struct arrival *arrival)
 {
 	struct vb_roce_responder *resp = &arrival->connection->resp;
 	uint32_t traits = arrival->parsed->traits;

@@ -153,7 +153,8 @@ static bool send_burst(struct vb_roce_qp *connection, struct vb_responder *respo
 	return room;
 }
 
-void vb_responses_send(struct vb_roce_qp *connection, struct vb_responder *responder, vb_time now)
+VB_OUT_OF_LINE void vb_responses_send(struct vb_roce_qp *connection, struct vb_responder *responder,
+				      vb_time now)
 {
 	send_burst(connection, responder, now);
 	if (has_responses(&connection->resp) || connection->resp.ack_due ||
@@ -233,7 +234,7 @@ static void send_ack(struct vb_roce_qp *connection)
 }
 
 /* Once it has retried, Linux's rxe ignores NAKs until it sees an ACK. */
-static void send_nak(struct vb_roce_qp *connection, uint32_t psn, uint8_t syndrome)
+VB_COLD static void send_nak(struct vb_roce_qp *connection, uint32_t psn, uint8_t syndrome)
 {
 	struct vb_roce_responder *resp = &connection->resp;
 
@@ -298,7 +299,7 @@ void vb_responses_ride_along(struct vb_roce_qp *connection, vb_time now)
 }
 
 /* Returns whether all responses have gone, or never will. */
-static bool respond(struct vb_roce_qp *connection, bool *more_at_once, vb_time now)
+VB_OUT_OF_LINE static bool respond(struct vb_roce_qp *connection, bool *more_at_once, vb_time now)
 {
 	struct vb_qp *qp = connection->qp;
 	struct vb_responder responder;

@@ -56,7 +56,8 @@ static struct vb_qp *find_qp(struct vb_roce *roce, uint32_t qpn, const struct vb
 	return qp;
 }
 
-void vb_roce_receive(struct vb_roce *roce, const struct vb_packet *packet, vb_time now)
+VB_FLATTEN VB_OUT_OF_LINE void vb_roce_receive(struct vb_roce *roce, const struct vb_packet *packet,
+					       vb_time now)
 {
 	struct vb_parsed parsed;
 	struct vb_qp *qp;

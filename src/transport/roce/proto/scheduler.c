@@ -105,7 +105,7 @@ static void sound_out(struct vb_roce_peer *peer, vb_time now)
 	}
 }
 
-static void serve_peer(struct vb_roce_peer *peer, vb_time now)
+VB_OUT_OF_LINE static void serve_peer(struct vb_roce_peer *peer, vb_time now)
 {
 	while (has_room(peer) && !vb_list_empty(&peer->waiting)) {
 		struct vb_roce_qp *connection = connection_of(peer->waiting.next);
@@ -129,7 +129,7 @@ static void serve_peer(struct vb_roce_peer *peer, vb_time now)
 		sound_out(peer, now);
 }
 
-void vb_roce_run(struct vb_roce *roce, vb_time now)
+VB_FLATTEN VB_OUT_OF_LINE void vb_roce_run(struct vb_roce *roce, vb_time now)
 {
 	bool more_at_once = vb_responses_run(roce, now);
 	struct vb_list *node;
