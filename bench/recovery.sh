@@ -8,7 +8,7 @@ source "$root/tests/suites/faults/lib.sh"
 
 # The lab fails if any operation does, or if an atomic is not applied exactly once.
 heading "A cut spine, ${CUTS:-1000} times in real time" Adaptive ' '
-for workload in write send read atomic; do
+for workload in write send read atomic nvme; do
 	wanted "cut $workload" || continue
 	"$verbena" lab fibre-cut --json --policy adaptive --depth 1 --only cuts --interval 500us \
 		--reroute 60s --workload "$workload" --cuts "${CUTS:-1000}" >"$tmp/cuts.json"
