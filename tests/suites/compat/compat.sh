@@ -79,6 +79,12 @@ builds_ping() {
 	printed client 'rdma-ping-199:'
 }
 
+# The release goes back N, and this build repeats only what is missing.
+builds_recover() {
+	printf 'events: [{loss: 1%%}, {reorder: 1%%}]\n' >"$tmp/lossy.yaml"
+	VERBENA_FAULTS=$tmp/lossy.yaml builds_ping roce "$@"
+}
+
 [[ -x $old && -e $release/build/libverbena-preload.so ]] || build_release || fail "cannot build the release"
 check interface_is_kept
 check disk_keeps_its_bytes_and_identity
@@ -86,3 +92,5 @@ for kind in roce iwarp; do
 	check builds_ping "$kind" old verbena
 	check builds_ping "$kind" verbena old
 done
+check builds_recover old verbena
+check builds_recover verbena old
