@@ -64,11 +64,11 @@ static bool describe(const struct vb_object *object, struct vb_resource *resourc
 		resource->kind = VB_RESOURCE_MR;
 		resource->parent = mr->pd->handle;
 		resource->size = mr->length;
-	} else if (vb_object_is_cq(object)) {
+	} else if (object->type == VB_OBJECT_CQ) {
 		resource->kind = VB_RESOURCE_CQ;
 		resource->users = vb_cq_of(object->memory)->cq.users;
 		resource->size = vb_cq_of(object->memory)->cq.capacity;
-	} else if (vb_object_is_srq(object)) {
+	} else if (object->type == VB_OBJECT_SRQ) {
 		resource->kind = VB_RESOURCE_SRQ;
 		resource->type = vb_srq_of(object->memory)->xrcd ? IBV_SRQT_XRC : IBV_SRQT_BASIC;
 		resource->parent = vb_srq_of(object->memory)->srq.pd->id;

@@ -5,7 +5,3 @@
 
 /* `contexts` is the list of all the process's. */
 void vb_census_answer(struct vb_device *device, uint32_t census, struct vb_list *contexts);
-
-/* Each is with the verbs for its kind of object. */
-bool vb_object_is_cq(const struct vb_object *object);
-bool vb_object_is_srq(const struct vb_object *object);

@@ -2,16 +2,16 @@
 #include "device/ucma.h"
 #include "hub/protocol/sysfs.h"
 #include "util/log.h"
+#include "verbs/binding.h"
 #include "verbs/census.h"
+#include "verbs/context_file.h"
 #include "verbs/exports.h"
 #include "verbs/sharing.h"
 #include "verbs/xrc_target.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define COMPLETION_VECTORS 16
@@ -21,19 +21,6 @@ static struct listed_device {
 	struct ibv_device ibv;
 	char zeroes[512];
 } listed_devices[VB_MAX_DEVICES];
-
-/* Of all devices. */
-static struct vb_list contexts = { &contexts, &contexts };
-
-struct vb_list *vb_contexts(void)
-{
-	return &contexts;
-}
-
-static void forget_parents_contexts(void)
-{
-	vb_list_init(&contexts);
-}
 
 static void describe_devices(void)
 {
@@ -51,7 +38,7 @@ static void describe_devices(void)
 		sprintf(ibv->dev_path, "/sys/class/infiniband_verbs/" VB_UVERBS_PREFIX "%u", i);
 		sprintf(ibv->ibdev_path, "/sys/class/infiniband/%s", name);
 	}
-	pthread_atfork(NULL, NULL, forget_parents_contexts);
+	pthread_atfork(NULL, NULL, vb_contexts_forget);
 }
 
 /* Its place in `config.devices`, or -ENODEV. */
@@ -153,31 +140,10 @@ static const struct vb_device_ops device_ops = {
 	.news = vb_xrc_targets_process_events,
 };
 
-enum origin {
-	OPENED,
-	IMPORTED,
-	INHERITED
-};
-
-static int bind_to_device(struct vb_context *context, enum origin origin)
+static int bind_to_device(struct vb_context *context, enum vb_context_origin origin)
 {
-	int index = index_of(context->verbs.context.device);
-	int err = vb_device_get(&context->device, (unsigned)index, &device_ops);
-
-	if (err)
-		return err;
-	vb_list_init(&context->objects);
-	vb_list_init(&context->events);
-	vb_loop_lock(context->device->nic.loop);
-	/* A child that has outlived its parent's hub can use the context, only not share it. */
-	if (!vb_sharing_join(context, origin == OPENED) && origin == IMPORTED)
-		err = -ENODEV;
-	else
-		vb_list_append(&contexts, &context->link);
-	vb_loop_unlock(context->device->nic.loop);
-	if (err)
-		vb_device_put(context->device);
-	return err;
+	return vb_context_bind(context, (unsigned)index_of(context->verbs.context.device),
+			       &device_ops, origin);
 }
 
 /* Its file knows the device as the host does, so each of ours is asked in turn. */
@@ -187,41 +153,11 @@ static int bind_import(struct vb_context *context)
 
 	for (unsigned i = 0; err == -ENODEV && i < vb_config_get()->device_count; i++) {
 		context->verbs.context.device = &listed_devices[i].ibv;
-		err = bind_to_device(context, IMPORTED);
+		err = bind_to_device(context, VB_CONTEXT_IMPORTED);
 	}
 	if (err == -ENODEV)
 		return vb_fail(ENODEV, "a context of another host or device cannot be imported");
 	return err;
-}
-
-/* A context that was opened before a fork serves the child too, without the parent's objects. */
-static int rebind(struct vb_context *context)
-{
-	struct ibv_context *ibv = &context->verbs.context;
-	int flags = fcntl(ibv->async_fd, F_GETFL) & O_NONBLOCK ? EFD_NONBLOCK : 0;
-	int fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE | flags);
-	struct stat old, new;
-	int err;
-
-	if (fd < 0)
-		return -errno;
-	/* A daemon may have closed the old one, and given its number to a file. */
-	if (fstat(ibv->async_fd, &old) < 0 || fstat(fd, &new) < 0 || fd == ibv->async_fd ||
-	    old.st_dev != new.st_dev) {
-		ibv->async_fd = fd;
-		return bind_to_device(context, INHERITED);
-	}
-	err = dup3(fd, ibv->async_fd, O_CLOEXEC) < 0 ? -errno : 0;
-	close(fd);
-	return err ? err : bind_to_device(context, INHERITED);
-}
-
-int vb_context_lock(struct ibv_context *ibv, const char *verb)
-{
-	struct vb_context *context = vb_context_of(ibv);
-	int err = context->device->nic.inherited ? rebind(context) : 0;
-
-	return err ? err : vb_verb_lock(context->device, verb);
 }
 
 static void free_context(struct vb_context *context)
@@ -232,7 +168,7 @@ static void free_context(struct vb_context *context)
 		close(ibv->async_fd);
 	if (ibv->cmd_fd >= 0)
 		close(ibv->cmd_fd);
-	vb_sharing_unmap_file(context);
+	vb_context_file_unmap(context);
 	if (vb_checking)
 		vb_check_closed(ibv);
 	free(context);
@@ -253,7 +189,8 @@ static void fill_ops(struct verbs_context *verbs)
 }
 
 /* Owns `cmd_fd` if it succeeds. */
-static struct ibv_context *open_context(struct ibv_device *device, int cmd_fd, enum origin origin)
+static struct ibv_context *open_context(struct ibv_device *device, int cmd_fd,
+					enum vb_context_origin origin)
 {
 	struct vb_context *context = calloc(1, sizeof(*context));
 	struct ibv_context *ibv;
@@ -264,7 +201,7 @@ static struct ibv_context *open_context(struct ibv_device *device, int cmd_fd, e
 	ibv = &context->verbs.context;
 	ibv->device = device;
 	ibv->cmd_fd = cmd_fd;
-	err = vb_sharing_map_file(context);
+	err = vb_context_file_map(context);
 	ibv->async_fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE);
 	ibv->num_comp_vectors = COMPLETION_VECTORS;
 	pthread_mutex_init(&ibv->mutex, NULL);
@@ -274,7 +211,8 @@ static struct ibv_context *open_context(struct ibv_device *device, int cmd_fd, e
 	if (!err)
 		err = vb_check_open(&context->verbs);
 	if (!err)
-		err = origin == IMPORTED ? bind_import(context) : bind_to_device(context, origin);
+		err = origin == VB_CONTEXT_IMPORTED ? bind_import(context)
+						    : bind_to_device(context, origin);
 	if (!err)
 		return ibv;
 	ibv->cmd_fd = -1;
@@ -289,10 +227,10 @@ VB_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 
 	if (index_of(device) < 0)
 		return vb_null_with_errno(-ENODEV);
-	fd = vb_sharing_create_file();
+	fd = vb_context_file_create();
 	if (fd < 0)
 		return vb_null_with_errno(vb_fail(-fd, "cannot open %s", device->name));
-	context = open_context(device, fd, OPENED);
+	context = open_context(device, fd, VB_CONTEXT_OPENED);
 	err = context ? vb_verb_check(vb_context_of(context)->device, __func__) : -errno;
 	if (!err)
 		return context;
@@ -305,13 +243,14 @@ VB_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 
 VB_EXPORT struct ibv_context *ibv_import_device(int cmd_fd)
 {
-	return prepare_process() ? open_context(&listed_devices[0].ibv, cmd_fd, IMPORTED) : NULL;
+	return prepare_process() ? open_context(&listed_devices[0].ibv, cmd_fd, VB_CONTEXT_IMPORTED)
+				 : NULL;
 }
 
 /* Another open context with the same identity. Under the lock. */
 static struct vb_context *find_twin(const struct vb_context *context)
 {
-	vb_list_for_each(node, &contexts) {
+	vb_list_for_each(node, vb_contexts()) {
 		struct vb_context *other = vb_container_of(node, struct vb_context, link);
 
 		if (other != context && other->identity == context->identity)
@@ -333,7 +272,7 @@ static void bequeath(struct vb_context *context, struct vb_context *heir)
 
 static bool has_contexts(const struct vb_device *device)
 {
-	vb_list_for_each(node, &contexts) {
+	vb_list_for_each(node, vb_contexts()) {
 		if (vb_container_of(node, struct vb_context, link)->device == device)
 			return true;
 	}
@@ -360,7 +299,7 @@ VB_EXPORT int ibv_close_device(struct ibv_context *ibv)
 		if (heir) {
 			bequeath(context, heir);
 		} else {
-			vb_sharing_leave(context);
+			vb_context_file_leave(context);
 			vb_objects_destroy_all(context);
 		}
 		vb_events_forget(context, NULL);

@@ -1,6 +1,5 @@
 /* Completion queues, classic and extended. */
 #include "util/log.h"
-#include "verbs/census.h"
 #include "verbs/exports.h"
 
 #include <sched.h>
@@ -157,11 +156,6 @@ static int destroy_cq(struct vb_object *object)
 	return vb_cq_fini(&cq->cq);
 }
 
-bool vb_object_is_cq(const struct vb_object *object)
-{
-	return object->destroy == destroy_cq;
-}
-
 static int check_attr(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,
 		      uint32_t flags)
 {
@@ -209,6 +203,7 @@ static void fill_in(struct vb_verbs_cq *cq, struct ibv_context *context,
 		.read_completion_ts = read_completion_ts,
 		.read_completion_wallclock_ns = read_wallclock,
 	};
+	cq->object.type = VB_OBJECT_CQ;
 	if (attr->channel)
 		vb_channel_add_cq(vb_channel_of(attr->channel), cq);
 	if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) {

@@ -176,7 +176,7 @@ VB_EXPORT struct ibv_dm *ibv_import_dm(struct ibv_context *context, uint32_t han
 
 VB_EXPORT void ibv_unimport_dm(struct ibv_dm *ibv)
 {
-	vb_sharing_unimport(&((struct verbs_dm *)ibv)->object);
+	vb_object_unimport(&((struct verbs_dm *)ibv)->object);
 }
 
 static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset,

@@ -88,7 +88,7 @@ VB_EXPORT struct ibv_pd *ibv_import_pd(struct ibv_context *context, uint32_t han
 
 VB_EXPORT void ibv_unimport_pd(struct ibv_pd *ibv)
 {
-	vb_sharing_unimport(&vb_pd_of(ibv)->object);
+	vb_object_unimport(&vb_pd_of(ibv)->object);
 }
 
 static int destroy_parent_domain(struct vb_object *object)

@@ -1,30 +1,8 @@
-/* Asynchronous events. A context's async_fd is a semaphore that counts its queue. */
-#include "util/memfd.h"
+/* Which contexts hear of an asynchronous event, and how programs take and acknowledge events. */
 #include "verbs/exports.h"
 #include "verbs/xrc_target.h"
 
-#include <poll.h>
-#include <stdlib.h>
-#include <sys/uio.h>
 #include <unistd.h>
-
-struct queued_event {
-	struct vb_list link;
-	struct vb_object *object; /* NULL for the port's and the device's */
-	struct ibv_async_event event;
-};
-
-void vb_events_enqueue(struct vb_context *context, struct vb_object *object,
-		       struct ibv_async_event event)
-{
-	struct queued_event *queued = malloc(sizeof(*queued));
-
-	if (!queued)
-		return;
-	*queued = (struct queued_event){ .object = object, .event = event };
-	vb_list_append(&context->events, &queued->link);
-	vb_eventfd_signal(context->verbs.context.async_fd);
-}
 
 void vb_events_announce(struct vb_device *device, const struct vb_event *event)
 {
@@ -58,49 +36,6 @@ void vb_events_announce(struct vb_device *device, const struct vb_event *event)
 	}
 }
 
-void vb_eventfd_take(int fd)
-{
-	uint64_t one;
-	struct iovec iov = { &one, sizeof(one) };
-	struct pollfd readable = { .fd = fd, .events = POLLIN };
-
-	/* Before Linux 5.8 the flag is refused, and looking first is the best that can be done. */
-	if (preadv2(fd, &iov, 1, -1, RWF_NOWAIT) < 0 && errno != EAGAIN &&
-	    poll(&readable, 1, 0) == 1)
-		preadv2(fd, &iov, 1, -1, 0);
-}
-
-void vb_events_forget(struct vb_context *context, const struct vb_object *object)
-{
-	vb_list_for_each_safe(node, &context->events) {
-		struct queued_event *queued = vb_container_of(node, struct queued_event, link);
-
-		if (object && queued->object != object)
-			continue;
-		vb_list_remove(node);
-		free(queued);
-		vb_eventfd_take(context->verbs.context.async_fd);
-	}
-}
-
-static bool dequeue(struct vb_context *context, struct ibv_async_event *event)
-{
-	struct vb_list *node;
-
-	vb_loop_lock(context->device->nic.loop);
-	node = vb_list_pop(&context->events);
-	if (node) {
-		struct queued_event *queued = vb_container_of(node, struct queued_event, link);
-
-		*event = queued->event;
-		if (queued->object)
-			queued->object->events_taken++;
-		free(queued);
-	}
-	vb_loop_unlock(context->device->nic.loop);
-	return node != NULL;
-}
-
 VB_EXPORT int ibv_get_async_event(struct ibv_context *ibv, struct ibv_async_event *event)
 {
 	struct vb_context *context = vb_context_of(ibv);
@@ -111,10 +46,9 @@ VB_EXPORT int ibv_get_async_event(struct ibv_context *ibv, struct ibv_async_even
 			return -1;
 		vb_verb_unlock(context->device);
 	}
-	/* A plain read blocks, obeys O_NONBLOCK, is interrupted and is cancelled as programs
-	 * expect. */
+	/* A plain read blocks, obeys O_NONBLOCK, and is interrupted or cancelled as expected. */
 	while (read(ibv->async_fd, &one, sizeof(one)) == sizeof(one)) {
-		if (dequeue(context, event))
+		if (vb_events_dequeue(context, event))
 			return 0;
 	}
 	return -1;

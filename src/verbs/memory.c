@@ -164,7 +164,7 @@ VB_EXPORT struct ibv_mr *ibv_import_mr(struct ibv_pd *pd, uint32_t handle)
 
 VB_EXPORT void ibv_unimport_mr(struct ibv_mr *ibv)
 {
-	vb_sharing_unimport(&((struct verbs_mr *)ibv)->object);
+	vb_object_unimport(&((struct verbs_mr *)ibv)->object);
 }
 
 static int reregister(struct verbs_mr *mr, struct vb_verbs_pd *pd, const struct vb_region *region)

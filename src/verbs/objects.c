@@ -1,21 +1,9 @@
-/* What all objects have in common: handles, the device's lock, and going with their context. */
+/* What all objects have in common: handles, and going with their context. */
 #include "verbs/sharing.h"
 
 #include "util/log.h"
 
 #include <stdlib.h>
-
-int vb_verb_lock(struct vb_device *device, const char *verb)
-{
-	int err = vb_verb_check(device, verb);
-
-	if (err)
-		return err;
-	if (vb_load(&device->dead))
-		return -EIO;
-	vb_loop_lock(device->nic.loop);
-	return 0;
-}
 
 void *vb_object_begin(struct ibv_context *context, const char *verb, size_t size)
 {
@@ -103,6 +91,20 @@ int vb_object_destroy(struct vb_object *object, const char *verb, uint32_t handl
 	if (!err)
 		free(object->memory);
 	return vb_positive_errno(err);
+}
+
+void vb_object_unimport(struct vb_object *object)
+{
+	struct vb_device *device = object->device;
+	bool dropped;
+
+	if (device->nic.inherited)
+		return;
+	vb_loop_lock(device->nic.loop);
+	dropped = (object->imported || !object->handle) && vb_object_drop(object) == 0;
+	vb_loop_unlock(device->nic.loop);
+	if (dropped)
+		free(object->memory);
 }
 
 void vb_objects_destroy_all(struct vb_context *context)

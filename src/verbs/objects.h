@@ -21,23 +21,32 @@ struct vb_context {
 	struct vb_list objects; /* oldest first */
 	struct vb_list events;
 	uint64_t identity;	      /* the inode of cmd_fd, which imported contexts share */
-	struct vb_context_file *file; /* see sharing.h */
+	struct vb_context_file *file; /* see context_file.h */
 };
 
 struct vb_sharing;
+
+/* For those who walk a context's list. */
+enum vb_object_type {
+	VB_OBJECT_OTHER,
+	VB_OBJECT_CQ,
+	VB_OBJECT_SRQ,
+	VB_OBJECT_QP,
+};
 
 struct vb_object {
 	struct vb_list link;
 	struct vb_context *context;
 	struct vb_device *device; /* the context's may change in a forked child; this one stays */
-	uint32_t
-		handle; /* unique on the host; 0 once the object has been ended by another record */
+	/* Unique on the host; 0 once the object has been ended by another record. */
+	uint32_t handle;
 	uint32_t events_taken; /* asynchronous ones, by the program */
 	/* Under the device's lock: releases what it holds, or says why it cannot go yet. */
 	int (*destroy)(struct vb_object *object);
 	void *memory;			  /* to free afterwards */
 	const struct vb_sharing *sharing; /* NULL if it cannot be imported */
 	struct vb_check_record *check;	  /* NULL unless the checker follows it */
+	enum vb_object_type type;
 	bool imported;
 	bool shared; /* destroying it concerns other records too */
 };
@@ -186,6 +195,9 @@ int vb_object_release(struct vb_object *object, const char *verb, uint32_t handl
 /* The same, with the freeing. Returns a positive errno. */
 int vb_object_destroy(struct vb_object *object, const char *verb, uint32_t handle);
 
+/* Takes the lock itself. Drops a record that is not the object's own, or that has been ended. */
+void vb_object_unimport(struct vb_object *object);
+
 /* Under the lock: destroys all that a context still has, as the kernel does when it closes. */
 void vb_objects_destroy_all(struct vb_context *context);
 
@@ -208,14 +220,17 @@ static inline int vb_positive_errno(int err)
 
 /* events.c */
 void vb_events_announce(struct vb_device *device, const struct vb_event *event);
-/* Under the lock: queues one for the program. `object` is NULL for the port's and the device's. */
-void vb_events_enqueue(struct vb_context *context, struct vb_object *object,
-		       struct ibv_async_event event);
-/* Under the lock: drops events not yet taken that concern `object`, or all if it is NULL. */
-void vb_events_forget(struct vb_context *context, const struct vb_object *object);
 /* Blocks until `*acknowledged` has caught up, as libibverbs's destroying verbs do. */
 void vb_events_await_acks(pthread_mutex_t *mutex, pthread_cond_t *cond,
 			  const uint32_t *acknowledged, uint32_t taken);
+
+/* event_queue.c. Under the lock: queues one for the program. `object` may be NULL. */
+void vb_events_enqueue(struct vb_context *context, struct vb_object *object,
+		       struct ibv_async_event event);
+/* Takes the lock itself. False if there is none. */
+bool vb_events_dequeue(struct vb_context *context, struct ibv_async_event *event);
+/* Under the lock: drops events not yet taken that concern `object`, or all if it is NULL. */
+void vb_events_forget(struct vb_context *context, const struct vb_object *object);
 /* Takes one from an eventfd without blocking, whatever mode the program has put it in. */
 void vb_eventfd_take(int fd);
 

@@ -43,11 +43,6 @@ static int destroy_qp(struct vb_object *object)
 	return 0;
 }
 
-bool vb_object_is_qp(const struct vb_object *object)
-{
-	return object->destroy == destroy_qp;
-}
-
 static int check_attr(const struct ibv_qp_init_attr_ex *attr, const struct ibv_context *context)
 {
 	bool xrc_recv = attr->qp_type == IBV_QPT_XRC_RECV;
@@ -105,6 +100,7 @@ static void add_qp(struct vb_verbs_qp *qp, struct ibv_context *context, enum ibv
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.cond = PTHREAD_COND_INITIALIZER,
 	};
+	qp->object.type = VB_OBJECT_QP;
 }
 
 /* A handle on the receiving XRC QP with that number, or on a new one if `qpn` is NULL. */

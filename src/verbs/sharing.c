@@ -1,71 +1,7 @@
 #include "verbs/sharing.h"
 
 #include "util/log.h"
-#include "util/memfd.h"
-
-#include <stdlib.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-
-struct vb_context_file {
-	uint64_t host; /* vb_host.identity */
-	_Atomic vb_process_id members[VB_SLOTS];
-};
-
-int vb_sharing_create_file(void)
-{
-	return vb_memfd_create("verbena-context", sizeof(struct vb_context_file));
-}
-
-int vb_sharing_map_file(struct vb_context *context)
-{
-	int fd = context->verbs.context.cmd_fd;
-	struct stat status;
-
-	if (fstat(fd, &status) < 0)
-		return vb_negative_errno(errno);
-	if (!S_ISREG(status.st_mode) || status.st_size != sizeof(*context->file))
-		return vb_refuse(ENODEV, "descriptor %d is no context of a device", fd);
-	context->identity = status.st_ino;
-	context->file = vb_memfd_map(fd, sizeof(*context->file));
-	return context->file ? 0 : vb_fail(errno, "cannot map a context's descriptor");
-}
-
-void vb_sharing_unmap_file(struct vb_context *context)
-{
-	if (context->file)
-		munmap(context->file, sizeof(*context->file));
-}
-
-static uint64_t device_identity(const struct vb_context *context)
-{
-	return context->device->nic.host->identity + context->device->nic.port.index;
-}
-
-static bool is_of_this_host(const struct vb_context *context)
-{
-	return context->file->host == device_identity(context);
-}
-
-static void set_entry(struct vb_context *context, vb_process_id entry)
-{
-	if (is_of_this_host(context))
-		context->file->members[vb_process_slot(context->device->nic.hca.mem_ref.self)] =
-			entry;
-}
-
-bool vb_sharing_join(struct vb_context *context, bool is_new)
-{
-	if (is_new)
-		context->file->host = device_identity(context);
-	set_entry(context, context->device->nic.hca.mem_ref.self);
-	return is_of_this_host(context);
-}
-
-void vb_sharing_leave(struct vb_context *context)
-{
-	set_entry(context, 0);
-}
+#include "verbs/context_file.h"
 
 static int answer_for(struct vb_object *object, struct vb_rpc_call *call)
 {
@@ -118,7 +54,7 @@ static int ask_all(const struct vb_context *context, struct vb_rpc_call *call)
 	bool joins_domain = describing && call->object.kind == VB_SHARED_PD;
 	int result = vb_sharing_answer(call);
 
-	if (!is_of_this_host(context))
+	if (!vb_context_file_is_ours(context))
 		return result;
 	for (size_t slot = 0; slot < VB_SLOTS && (!result || result == -ENOENT); slot++) {
 		vb_process_id member = context->file->members[slot];
@@ -173,18 +109,4 @@ int vb_sharing_end(struct vb_object *object)
 				 object->handle);
 	call.type = VB_ASK_TO_END;
 	return err ? err : ask_all(object->context, &call);
-}
-
-void vb_sharing_unimport(struct vb_object *object)
-{
-	struct vb_device *device = object->device;
-	bool dropped;
-
-	if (device->nic.inherited)
-		return;
-	vb_loop_lock(device->nic.loop);
-	dropped = (object->imported || !object->handle) && vb_object_drop(object) == 0;
-	vb_loop_unlock(device->nic.loop);
-	if (dropped)
-		free(object->memory);
 }

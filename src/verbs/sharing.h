@@ -1,7 +1,6 @@
 /*
- * Imported contexts and objects. A context's cmd_fd is a file that lists the processes which have
- * it. Each of them keeps its own record of an object, under the same handle, and they agree by
- * asking each other. Under the device's lock unless noted.
+ * Imported contexts and objects. Each process that has a context keeps its own record of an object,
+ * under the same handle, and they agree by asking each other. Under the device's lock.
  */
 #pragma once
 
@@ -17,16 +16,6 @@ struct vb_sharing {
 	int (*end)(struct vb_object *object);
 };
 
-/* These three need no lock. A new cmd_fd, or a negative errno. */
-int vb_sharing_create_file(void);
-/* Sets the context's `file` and `identity` from its cmd_fd. */
-int vb_sharing_map_file(struct vb_context *context);
-void vb_sharing_unmap_file(struct vb_context *context);
-
-/* Lists this process in the context's file. False if the file is another hub's. */
-bool vb_sharing_join(struct vb_context *context, bool is_new);
-void vb_sharing_leave(struct vb_context *context);
-
 /* Looks for an object in every process that has the context. -ENOENT if there is none. */
 int vb_sharing_find(const struct vb_context *context, const struct vb_sharing *sharing,
 		    uint32_t handle, struct vb_description *description);
@@ -36,6 +25,3 @@ void vb_sharing_adopt(struct vb_object *object, const struct vb_sharing *sharing
 
 /* Ends the object for all its records, unless one of them is in use. */
 int vb_sharing_end(struct vb_object *object);
-
-/* Takes the lock itself. Drops a record that is not the object's own, or that has been ended. */
-void vb_sharing_unimport(struct vb_object *object);

@@ -1,6 +1,5 @@
 /* Shared receive queues, plain and XRC. */
 #include "util/log.h"
-#include "verbs/census.h"
 #include "verbs/exports.h"
 
 #include <stdlib.h>
@@ -14,11 +13,6 @@ static int destroy_srq(struct vb_object *object)
 		srq->xrcd->users--;
 	}
 	return vb_srq_fini(&srq->srq);
-}
-
-bool vb_object_is_srq(const struct vb_object *object)
-{
-	return object->destroy == destroy_srq;
 }
 
 static int make_xrc(struct vb_verbs_srq *srq, const struct ibv_context *context,
@@ -81,6 +75,7 @@ static struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq
 			.mutex = PTHREAD_MUTEX_INITIALIZER,
 			.cond = PTHREAD_COND_INITIALIZER,
 		};
+	srq->object.type = VB_OBJECT_SRQ;
 	return vb_object_finish(context, srq, err);
 }
 

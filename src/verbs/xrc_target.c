@@ -219,7 +219,7 @@ void vb_xrc_targets_process_events(struct vb_device *device, bool nudged)
 		vb_list_for_each(node, &vb_container_of(member, struct vb_context, link)->objects) {
 			struct vb_object *object = vb_container_of(node, struct vb_object, link);
 			vb_process_id owner =
-				vb_object_is_qp(object) ? vb_qp_of(object->memory)->owner : 0;
+				object->type == VB_OBJECT_QP ? vb_qp_of(object->memory)->owner : 0;
 
 			if (owner && object->device == device &&
 			    (nudged || !vb_host_alive(device->nic.host, owner)))

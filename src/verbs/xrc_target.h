@@ -24,6 +24,3 @@ void vb_xrc_targets_process_events(struct vb_device *device, bool nudged);
 
 /* Before the device closes: ends the QPs that only other processes still have handles on. */
 void vb_xrc_targets_end(struct vb_device *device);
-
-/* qp.c: whether the object is a vb_verbs_qp. */
-bool vb_object_is_qp(const struct vb_object *object);

@@ -1,0 +1,1 @@
+vb_test(layers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layers.sh)
