@@ -108,12 +108,26 @@ static struct vb_finding_tally *tally_for(enum vb_finding_kind kind, const struc
 	return tally;
 }
 
+/* A library reaches one line by many ways, and a note for each would bury the findings. */
+static bool echoes_a_note(const struct vb_finding_tally *tally)
+{
+	vb_list_for_each(node, &tallies) {
+		const struct vb_finding_tally *other =
+			vb_container_of(node, struct vb_finding_tally, link);
+
+		if (other != tally && other->kind == tally->kind && !other->suppressed &&
+		    strncmp(other->lines, tally->lines, strcspn(tally->lines, "\n") + 1) == 0)
+			return vb_finding_is_note(tally->kind);
+	}
+	return false;
+}
+
 static void publish(struct vb_finding_tally *tally, const struct vb_finding *finding,
 		    const struct vb_stack stacks[2])
 {
 	struct text_stream stream;
 
-	if (open_text(&stream)) {
+	if (!echoes_a_note(tally) && open_text(&stream)) {
 		vb_finding_print(stream.out, finding, stacks);
 		say(&stream);
 	}

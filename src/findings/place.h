@@ -11,7 +11,7 @@
 struct vb_place {
 	/* For whoever chooses by place. Unlike the addresses, `salt` is the same in every run. */
 	uint64_t salt, uses;
-	uint32_t expiries, overtakings;
+	uint32_t expiries, overtakings, reorderings, pauses;
 	bool rewrites; /* it posts the very same WRITE again before the first is done */
 	bool awaited;  /* a request from here has been seen to complete */
 

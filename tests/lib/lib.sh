@@ -17,8 +17,11 @@ tmp=$(mktemp -d /tmp/verbena-test.XXXXXX)
 # shellcheck disable=SC2034 # for the caller
 loopback=127.$((($$ >> 16) + 1)).$((($$ >> 8) & 255)).$(($$ & 255))
 unset "${!VERBENA_@}"
-# With VB_CHECK=1 every program of a test runs under the checker, and a finding fails the test.
-[[ -z ${VB_CHECK:-} ]] || export VERBENA_CHECK=1
+# tests/verbs/check/clean.sh puts every program of a test under the checker, with this folder.
+if [[ ${VB_CHECK:-} ]]; then
+	export VERBENA_CHECK_REPORT=$VB_CHECK/report.json VERBENA_CHECK_BEGUN=$VB_CHECK/report.json
+	[[ ! -e $VB_CHECK/suppressions ]] || export VERBENA_CHECK_SUPPRESS=$VB_CHECK/suppressions
+fi
 export VB_BUILD VB_TMP=$tmp VB_NETNS=verbena$$ VERBENA_DIR=$tmp/run LC_ALL=C.UTF-8
 export PATH=$root/tests/tools:$PATH:/usr/sbin:/sbin
 mkdir "$tmp/.spawned"

@@ -159,6 +159,21 @@ struct vb_check_cqe *vb_backlog_pop(struct vb_check_cq *cq)
 	return cqe;
 }
 
+bool vb_backlog_promote_receive(struct vb_check_cq *cq)
+{
+	for (uint32_t i = 0; i < cq->count && !vb_backlog_at(cq, i)->wc.status; i++) {
+		struct vb_check_cqe cqe = *vb_backlog_at(cq, i);
+
+		if (!(cqe.wc.opcode & IBV_WC_RECV))
+			continue;
+		for (; i; i--)
+			*vb_backlog_at(cq, i) = *vb_backlog_at(cq, i - 1);
+		*vb_backlog_at(cq, 0) = cqe;
+		return true;
+	}
+	return false;
+}
+
 void vb_backlog_tidy(struct vb_check_cq *cq)
 {
 	uint32_t kept = 0, unannounced = 0;

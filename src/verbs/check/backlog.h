@@ -16,6 +16,9 @@ void vb_backlog_invent(const struct vb_check_request *request, enum ibv_wc_statu
 /* Drops the completions of requests that have ended. `cq` may be NULL, as for draining. */
 void vb_backlog_tidy(struct vb_check_cq *cq);
 
+/* Moves the first receive's completion to the front. False if there is none that succeeded. */
+bool vb_backlog_promote_receive(struct vb_check_cq *cq);
+
 /* The backlog must not be empty. The result is good until the next fetch. */
 struct vb_check_cqe *vb_backlog_pop(struct vb_check_cq *cq);
 

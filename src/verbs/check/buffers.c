@@ -64,6 +64,36 @@ static void set_rival(const struct vb_segment *segment, const struct vb_segment 
 		request->contested_offset += before->length;
 }
 
+/* The peer's address that a READ fills `addr` from. */
+static uint64_t origin_of(const struct vb_segment *segment, uint64_t addr)
+{
+	const struct vb_check_request *read = segment->request;
+	uint64_t origin = read->wr.wr.rdma.remote_addr + (addr - (uintptr_t)segment->bytes);
+
+	for (const struct vb_segment *before = read->segments; before != segment; before++)
+		origin += before->length;
+	return origin;
+}
+
+/* Benchmarks read the same bytes again, and a READ of a word may be there only to flush. */
+static bool report_rival_reads(const struct vb_segment *segment, const struct vb_segment *other)
+{
+	const struct vb_check_request *request = segment->request, *earlier = other->request;
+	struct vb_finding finding = overlap_finding(VB_FINDING_POSTED_TWICE, other,
+						    (uintptr_t)segment->bytes, segment->length);
+
+	if (request->opcode != IBV_WR_RDMA_READ || earlier->opcode != IBV_WR_RDMA_READ ||
+	    !earlier->held || request->wr_id == earlier->wr_id ||
+	    request->length <= sizeof(uint64_t) ||
+	    origin_of(segment, finding.addr) == origin_of(other, finding.addr))
+		return false;
+	vb_request_report(request, finding,
+			  "a READ with wr_id %#" PRIx64
+			  " has yet to bring other data to these bytes",
+			  earlier->wr_id);
+	return true;
+}
+
 static void judge_second_claim(struct vb_segment *segment, struct vb_segment *other)
 {
 	const struct vb_check_request *request = segment->request, *earlier = other->request;
@@ -76,7 +106,8 @@ static void judge_second_claim(struct vb_segment *segment, struct vb_segment *ot
 		set_rival(segment, other);
 		set_rival(other, segment);
 	}
-	if (vb_finding_repeats(VB_NOTE_SHARED_BUFFER, request->place))
+	if ((request->probed && report_rival_reads(segment, other)) ||
+	    vb_finding_repeats(VB_NOTE_SHARED_BUFFER, request->place))
 		return;
 	vb_request_report(request,
 			  overlap_finding(VB_NOTE_SHARED_BUFFER, other, (uintptr_t)segment->bytes,

@@ -4,6 +4,7 @@
 #include "verbs/check/libc.h"
 #include "verbs/check/lifetime.h"
 #include "verbs/check/poll.h"
+#include "verbs/check/quarantine.h"
 #include "verbs/check/queues.h"
 #include "verbs/check/receive.h"
 #include "verbs/check/schedule.h"
@@ -71,6 +72,7 @@ static void reset(void)
 	vb_regions_reset();
 	vb_requests_reset();
 	vb_buffers_reset();
+	vb_quarantine_reset();
 }
 
 /* What the parent's objects point to stays as it is. Its contexts serve the child too. */

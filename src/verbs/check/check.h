@@ -37,6 +37,5 @@ int vb_check_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
 /* A region is about to be changed. If that works, vb_check_registered follows. */
 void vb_check_reregistering(struct vb_object *object);
 
-/* The program is about to sleep for a completion, or to resize a CQ: nothing is held back longer.
- */
+/* The program is about to sleep for a completion, or to resize a CQ: nothing is held longer. */
 void vb_check_release(void);

@@ -12,6 +12,8 @@
 #define VB_PROBED_ONE_IN 512
 #define VB_LONGEST_DELAY (80 * VB_MS)
 #define VB_DELAYS 16
+/* How often a place is kept waiting inside a verb, for each reason. */
+#define VB_PAUSES 4
 
 /* Counts a use of the place, and returns the bits that decide about it. */
 static inline uint64_t vb_choice_draw(struct vb_place *place)
@@ -36,4 +38,10 @@ static inline vb_time vb_choice_delay(uint64_t bits, uint64_t times)
 	uint32_t longest = VB_LONGEST_DELAY / (step * step);
 
 	return longest / 2 + (vb_time)((bits >> 32) * (longest / 2) >> 32);
+}
+
+/* The same for a wait that is no use of the place. */
+static inline vb_time vb_choice_pause(const struct vb_place *place, uint64_t times)
+{
+	return vb_choice_delay(vb_mix64(vb_checker.seed + place->salt), times);
 }

@@ -1,20 +1,14 @@
 #include "verbs/check/guard.h"
 
-#include "verbs/valgrind.h"
+#include "verbs/check/poison.h"
 
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Not ASCII, and as a pointer or a length far too large. */
-#define POISON 0xdb
 /* Fewer bytes of poison in a row may be the program's own. */
 #define SHORTEST_POISON 4
 #define LARGEST_POISONED (16 << 20)
-
-/* AddressSanitizer's, in programs that have it. */
-void __asan_poison_memory_region(const volatile void *addr, size_t size) __attribute__((weak));
-void __asan_unpoison_memory_region(const volatile void *addr, size_t size) __attribute__((weak));
 
 static bool is_touchable(const struct vb_check_request *request)
 {
@@ -54,14 +48,9 @@ static void set_hidden(struct vb_check_request *request, bool hidden)
 	if (request->hidden == hidden)
 		return;
 	request->hidden = hidden;
-	vb_for_each_segment(segment, request) {
-		if (!segment->bytes)
-			continue;
-		if (__asan_poison_memory_region)
-			(hidden ? __asan_poison_memory_region
-				: __asan_unpoison_memory_region)(segment->bytes, segment->length);
-		vb_valgrind_set_accessible(segment->bytes, segment->length, !hidden);
-	}
+	vb_for_each_segment(segment, request)
+		if (segment->bytes)
+			vb_poison_hide(segment->bytes, segment->length, hidden);
 }
 
 /*
@@ -89,7 +78,7 @@ bool vb_guard_sink(struct vb_check_request *request)
 	save(request);
 	vb_for_each_segment(segment, request)
 		if (poisons && segment->bytes)
-			memset(segment->bytes, POISON, segment->length);
+			memset(segment->bytes, VB_POISON, segment->length);
 	set_hidden(request, true);
 	return true;
 }
@@ -97,9 +86,7 @@ bool vb_guard_sink(struct vb_check_request *request)
 /* `expected` is NULL for poison. */
 static bool is_intact(const uint8_t *bytes, const uint8_t *expected, size_t length)
 {
-	if (expected)
-		return memcmp(bytes, expected, length) == 0;
-	return bytes[0] == POISON && memcmp(bytes, bytes + 1, length - 1) == 0;
+	return expected ? memcmp(bytes, expected, length) == 0 : vb_poison_is_intact(bytes, length);
 }
 
 VB_COLD static void report_change(const struct vb_check_request *request, const uint8_t *bytes,
@@ -112,17 +99,16 @@ VB_COLD static void report_change(const struct vb_check_request *request, const 
 
 	if (request->opcode == IBV_WR_RDMA_WRITE && request->place->rewrites)
 		kind = VB_NOTE_SHARED_BUFFER;
-	while (first < last && bytes[first] == (expected ? expected[first] : POISON))
+	while (first < last && bytes[first] == (expected ? expected[first] : VB_POISON))
 		first++;
-	while (first < last && bytes[last] == (expected ? expected[last] : POISON))
+	while (first < last && bytes[last] == (expected ? expected[last] : VB_POISON))
 		last--;
 	vb_request_report(request,
 			  (struct vb_finding){ .kind = kind,
 					       .addr = (uintptr_t)bytes + first,
 					       .length = last - first + 1 },
-			  "bytes %zu to %zu of the buffer changed %s", offset + first,
-			  offset + last,
-			  sends ? "between the post and the moment when the device read them"
+			  "the buffer changed at offset %zu %s", offset + first,
+			  sends ? "before the device had read it"
 				: "while it was the device's to fill");
 }
 
@@ -150,7 +136,7 @@ static void restore(uint8_t *bytes, const uint8_t *old, size_t length)
 		return;
 	}
 	for (size_t start = 0, end = 0; start < length; start = ++end) {
-		while (end < length && bytes[end] == POISON)
+		while (end < length && bytes[end] == VB_POISON)
 			end++;
 		if (end - start >= SHORTEST_POISON || start == 0 || end == length)
 			memcpy(bytes + start, old + start, end - start);

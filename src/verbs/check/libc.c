@@ -2,6 +2,7 @@
 
 #include "verbs/check/backlog.h"
 #include "verbs/check/lifetime.h"
+#include "verbs/check/quarantine.h"
 #include "verbs/check/redirect.h"
 #include "verbs/check/schedule.h"
 
@@ -87,6 +88,10 @@ static void checked_free(void *block)
 	struct vb_region_hole hole;
 	bool matters = block && losing(&hole, "free", block, malloc_usable_size(block));
 
+	if (matters && vb_check_lock_or_give_up()) {
+		block = vb_quarantine_exchange(&hole);
+		vb_check_unlock();
+	}
 	PROGRAMS(free)(block);
 	if (matters)
 		freed(&hole);
@@ -179,6 +184,7 @@ static int conclude(int status)
 		return status;
 	vb_store(&owner, 0);
 	vb_backlog_drain_all();
+	vb_quarantine_verify(0, UINT64_MAX);
 	vb_list_for_each(node, &vb_checker.records) {
 		struct vb_check_record *record =
 			vb_container_of(node, struct vb_check_record, link);

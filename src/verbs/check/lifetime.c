@@ -2,6 +2,7 @@
 
 #include "verbs/check/backlog.h"
 #include "verbs/check/buffers.h"
+#include "verbs/check/quarantine.h"
 #include "verbs/check/receive.h"
 #include "verbs/check/schedule.h"
 
@@ -109,6 +110,8 @@ void vb_lifetime_end_region(struct vb_check_region *region)
 			}
 			vb_buffers_abandon(request);
 		}
+	if (region->had_freeing)
+		vb_quarantine_verify(region->range.start, region->range.end);
 	vb_regions_remove(region);
 }
 

@@ -7,12 +7,11 @@
 #include "verbs/check/send.h"
 
 #include <sched.h>
-#include <stdio.h>
-#include <stdlib.h>
+
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define LINGER_STEP (100 * VB_US)
+#define LINGER_STEP (500 * VB_US)
 /* A completion that comes later may still wake the program, so it is given this long. */
 #define OVERDUE_AFTER VB_SECOND
 
@@ -42,6 +41,42 @@ static int refill(struct vb_check_cq *cq, int most)
 	return err;
 }
 
+static void nap(void)
+{
+	vb_check_unlock();
+	vb_sleep(LINGER_STEP);
+	vb_check_lock();
+}
+
+/* The place of the SEND whose completion is next, if that of an answer could come before it. */
+static struct vb_place *passable_send(const struct vb_check_cq *cq)
+{
+	const struct ibv_wc *wc = cq->count ? &vb_backlog_at(cq, 0)->wc : NULL;
+	const struct vb_check_request *request = wc ? vb_request_of_tag(wc->wr_id) : NULL;
+
+	return request && request->probed && !wc->status && wc->opcode == IBV_WC_SEND &&
+			       request->qp->recv_cq == cq && request->qp->rq->count && !cq->stamped
+		       ? request->place
+		       : NULL;
+}
+
+/* Nothing orders a QP's two queues, and an acknowledgement may come later than the answer. */
+static void let_answer_pass(struct vb_check_cq *cq)
+{
+	struct vb_place *place = passable_send(cq);
+	vb_time until;
+
+	if (!place || place->reorderings >= VB_PAUSES ||
+	    vb_finding_is_suppressed(VB_FINDING_MISSING_FENCE, place))
+		return;
+	until = vb_now() + vb_choice_pause(place, place->reorderings++);
+	for (; passable_send(cq) == place; nap()) {
+		vb_backlog_drain(cq);
+		if (vb_backlog_promote_receive(cq) || vb_now() >= until)
+			return;
+	}
+}
+
 /* Fills in `wc`, or if that is NULL the CQ's `current`. */
 static int poll_some(struct ibv_cq *ibv, int most, struct ibv_wc *wc)
 {
@@ -52,6 +87,7 @@ static int poll_some(struct ibv_cq *ibv, int most, struct ibv_wc *wc)
 		return -vb_positive_errno(err);
 	vb_check_lock();
 	err = refill(cq, most);
+	let_answer_pass(cq);
 	while (taken < most && cq->count) {
 		struct vb_check_cqe *cqe = vb_backlog_pop(cq);
 
@@ -148,11 +184,8 @@ static void linger(struct vb_check_cq *cq, struct vb_place *place)
 		return;
 	bits = vb_choice_draw(place);
 	until = vb_now() + vb_choice_delay(bits, place->uses - 1);
-	while (vb_backlog_fetch(cq, 1) == 0 && !cq->count && vb_now() < until) {
-		vb_check_unlock();
-		vb_sleep(LINGER_STEP);
-		vb_check_lock();
-	}
+	while (vb_backlog_fetch(cq, 1) == 0 && !cq->count && vb_now() < until)
+		nap();
 }
 
 static void watch_unannounced(struct vb_check_cq *cq, struct vb_place *place)
@@ -190,40 +223,6 @@ int vb_check_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 	return err;
 }
 
-static bool waits_for_descriptors(long call)
-{
-	static const long calls[] = {
-#ifdef SYS_poll
-		SYS_poll,  SYS_select,	 SYS_epoll_wait,
-#endif
-		SYS_ppoll, SYS_pselect6, SYS_epoll_pwait, SYS_io_uring_enter,
-	};
-
-	for (size_t i = 0; i < VB_LEN(calls); i++)
-		if (call == calls[i])
-			return true;
-	return false;
-}
-
-/* Whether the thread that armed the CQ is asleep in a call that its event would end. */
-static bool sleeps_on_channel(const struct vb_check_cq *cq)
-{
-	char text[64], *rest;
-	long call = -1, fd = -1;
-	FILE *file;
-
-	snprintf(text, sizeof(text), "/proc/self/task/%d/syscall", (int)cq->armed_by);
-	file = fopen(text, "re");
-	if (!file)
-		return false;
-	if (fgets(text, sizeof(text), file) && strncmp(text, "running", 7) != 0) {
-		call = strtol(text, &rest, 10);
-		fd = strtol(rest, NULL, 16);
-	}
-	fclose(file);
-	return call == SYS_read ? fd == cq->ibv->channel->fd : waits_for_descriptors(call);
-}
-
 static void wake_sleeper(struct vb_check_cq *cq)
 {
 	const struct ibv_wc *wc = &vb_backlog_at(cq, 0)->wc;
@@ -256,7 +255,8 @@ vb_time vb_poll_find_sleepers(vb_time now)
 		struct vb_check_cq *cq = vb_container_of(node, struct vb_check_cq, on_unannounced);
 
 		if (cq->overdue_at <= now) {
-			if (vb_check_cq_arming(cq) == VB_ARMED && sleeps_on_channel(cq))
+			if (vb_check_cq_arming(cq) == VB_ARMED &&
+			    vb_thread_may_await(cq->armed_by, cq->ibv->channel->fd))
 				wake_sleeper(cq);
 			cq->overdue_at = now + OVERDUE_AFTER;
 		}

@@ -10,10 +10,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* A ConnectX request is at most 1 KiB, and its driver takes headers and alignment from that. */
-#define CONNECTX_INLINE 828
-#define CONNECTX_UD_INLINE 956
-#define CONNECTX_SGES 30
+/* As rdma-core's mlx5 driver reckons: a request's headers, the most for it, and for all of them. */
+#define CONNECTX_HEADERS 192
+#define CONNECTX_UD_HEADERS 64
+#define CONNECTX_INLINE_HEADER 4
+#define CONNECTX_REQUEST_UNIT 64
+#define CONNECTX_REQUEST_BYTES 1024
+#define CONNECTX_QUEUE_BYTES (2 << 20)
+static_assert(VB_MAX_SGE <= 30, "a request with more SGEs than ConnectX takes needs a note");
 
 #define STAMPS (IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
 
@@ -41,18 +45,31 @@ struct ibv_cq_ex *vb_check_create_cq(struct ibv_context *context, struct ibv_cq_
 	return ex;
 }
 
-static void note_limit(const struct vb_check_record *record, uint32_t qpn, const char *what,
-		       uint32_t wanted, uint32_t most)
+static void note_limits(const struct vb_check_qp *qp, const struct ibv_qp_cap *asked)
 {
+	uint32_t headers = qp->ibv->qp_type == IBV_QPT_UD ? CONNECTX_UD_HEADERS : CONNECTX_HEADERS;
+	uint32_t most_inline = CONNECTX_REQUEST_BYTES - headers - CONNECTX_INLINE_HEADER;
+	uint64_t data = VB_MAX(asked->max_send_sge * sizeof(struct ibv_sge),
+			       asked->max_inline_data + CONNECTX_INLINE_HEADER);
+	uint64_t most_requests =
+		CONNECTX_QUEUE_BYTES / vb_align_up(headers + data, CONNECTX_REQUEST_UNIT);
 	struct vb_finding note = { .kind = VB_NOTE_NIC_LIMIT,
-				   .place = record->created_at,
+				   .place = qp->record.created_at,
 				   .place_label = "made at",
-				   .qpn = qpn };
+				   .qpn = qp->ibv->qp_num };
 
-	if (wanted <= most)
+	if (asked->max_inline_data > most_inline)
+		snprintf(note.text, sizeof(note.text),
+			 "the QP takes %u bytes of inline data, and ConnectX at most %u",
+			 asked->max_inline_data, most_inline);
+	else if (asked->max_send_wr > most_requests)
+		snprintf(note.text, sizeof(note.text),
+			 "the send queue takes %u requests of %u SGEs or %u bytes inline, and "
+			 "ConnectX at most %u such",
+			 asked->max_send_wr, asked->max_send_sge, asked->max_inline_data,
+			 (unsigned)most_requests);
+	else
 		return;
-	snprintf(note.text, sizeof(note.text), "the queue takes %u %s, and ConnectX at most %u",
-		 wanted, what, most);
 	vb_finding_report(&note);
 }
 
@@ -78,18 +95,17 @@ struct ibv_srq *vb_check_create_srq(struct ibv_context *context, struct ibv_srq_
 	vb_check_record_add(&srq->record, VB_CHECK_SRQ, &vb_srq_of(ibv)->object);
 	if ((attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) && attr->srq_type == IBV_SRQT_XRC)
 		vb_receive_attach(&srq->rq, vb_check_cq_of(attr->cq));
-	note_limit(&srq->record, 0, "SGEs", attr->attr.max_sge, CONNECTX_SGES);
 	vb_check_unlock();
 	return ibv;
 }
 
-static bool add_qp(struct vb_check_qp *qp, uint32_t asked_receives)
+static bool add_qp(struct vb_check_qp *qp, const struct ibv_qp_cap *asked)
 {
 	struct ibv_qp *ibv = qp->ibv;
 
 	vb_list_init(&qp->requests);
 	vb_list_init(&qp->on_holding);
-	init_rq(&qp->own_rq, ibv->pd, ibv, asked_receives, qp->cap.max_recv_sge);
+	init_rq(&qp->own_rq, ibv->pd, ibv, asked->max_recv_wr, qp->cap.max_recv_sge);
 	if (ibv_qp_to_qp_ex(ibv) && !vb_batch_init(qp))
 		return false;
 	vb_check_record_add(&qp->record, VB_CHECK_QP, &vb_qp_of(ibv)->object);
@@ -100,16 +116,13 @@ static bool add_qp(struct vb_check_qp *qp, uint32_t asked_receives)
 		qp->rq = ibv->srq ? &vb_check_srq_of(ibv->srq)->rq : qp->rq;
 	}
 	vb_receive_attach(qp->rq, qp->recv_cq);
-	note_limit(&qp->record, ibv->qp_num, "bytes of inline data", qp->cap.max_inline_data,
-		   ibv->qp_type == IBV_QPT_UD ? CONNECTX_UD_INLINE : CONNECTX_INLINE);
-	note_limit(&qp->record, ibv->qp_num, "SGEs",
-		   VB_MAX(qp->cap.max_send_sge, qp->cap.max_recv_sge), CONNECTX_SGES);
+	note_limits(qp, asked);
 	return true;
 }
 
 struct ibv_qp *vb_check_create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
-	uint32_t asked_receives = attr->cap.max_recv_wr;
+	struct ibv_qp_cap asked = attr->cap;
 	struct ibv_qp *ibv = vb_real.verbs.create_qp_ex(context, attr);
 	struct vb_check_qp *qp;
 	bool added;
@@ -123,7 +136,7 @@ struct ibv_qp *vb_check_create_qp(struct ibv_context *context, struct ibv_qp_ini
 					    .cap = attr->cap,
 					    .signals_all = attr->sq_sig_all };
 		vb_check_lock();
-		added = add_qp(qp, asked_receives);
+		added = add_qp(qp, &asked);
 		vb_check_unlock();
 	}
 	if (added)

@@ -3,6 +3,7 @@
 #include "verbs/check/buffers.h"
 #include "verbs/check/choice.h"
 #include "verbs/check/guard.h"
+#include "verbs/check/schedule.h"
 
 #include <stdlib.h>
 
@@ -111,6 +112,41 @@ static int post_one(void *queue, struct vb_check_rq *rq, const struct ibv_recv_w
 	return 0;
 }
 
+/* The peer's own rnr_retry is what counts, but the two ends of a protocol seldom differ. */
+static bool needs_receive_in_time(struct ibv_qp *qp)
+{
+	struct ibv_qp_init_attr init;
+	struct ibv_qp_attr attr;
+
+	return ibv_query_qp(qp, &attr, IBV_QP_STATE | IBV_QP_RNR_RETRY, &init) == 0 &&
+	       attr.qp_state == IBV_QPS_RTS &&
+	       (qp->qp_type != IBV_QPT_RC || !attr.rnr_retry ||
+		qp->context->device->transport_type == IBV_TRANSPORT_IWARP);
+}
+
+/* A thread may be preempted before it posts to an empty queue, while the peer already sends. */
+static void delay_first_receive(struct vb_check_qp *qp, struct vb_place *place)
+{
+	const struct vb_check_request *newest = vb_request_on_queue(qp->requests.prev);
+	vb_time pause;
+
+	if (!needs_receive_in_time(qp->ibv) ||
+	    vb_finding_is_suppressed(VB_NOTE_LATE_RECEIVE, place))
+		return;
+	if (qp->held && vb_opcode_carries(newest->opcode) && newest->opcode != IBV_WR_RDMA_WRITE)
+		vb_request_report(
+			newest,
+			(struct vb_finding){ .kind = VB_NOTE_LATE_RECEIVE,
+					     .other = place,
+					     .other_label = "the receive was posted at" },
+			"no receive was posted before it, so a quick answer would be lost");
+	pause = vb_choice_pause(place, place->pauses++);
+	vb_schedule_release(qp);
+	vb_check_unlock();
+	vb_sleep(pause);
+	vb_check_lock();
+}
+
 static int post_all(void *queue, struct vb_check_rq *rq, int err, struct ibv_recv_wr *wr,
 		    struct ibv_recv_wr **bad)
 {
@@ -119,6 +155,9 @@ static int post_all(void *queue, struct vb_check_rq *rq, int err, struct ibv_rec
 	if (!err) {
 		vb_check_lock();
 		place = vb_place_here();
+		if (!rq->count && rq->qp && place->pauses < VB_PAUSES &&
+		    place->uses < VB_PROBED_AT_FIRST)
+			delay_first_receive(vb_check_qp_of(rq->qp), place);
 		while (wr && !(err = -post_one(queue, rq, wr, place)))
 			wr = wr->next;
 		vb_check_unlock();

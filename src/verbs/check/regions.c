@@ -111,12 +111,19 @@ struct vb_check_region *vb_regions_find(const struct ibv_pd *pd, const struct ib
 	return offset <= length && sge->length <= length - offset ? region : NULL;
 }
 
+const struct vb_check_region *vb_regions_at(uint64_t addr, uint64_t length)
+{
+	struct vb_interval *range = vb_intervals_next(&regions.ranges, addr, addr + length, NULL);
+
+	return range ? vb_container_of(range, struct vb_check_region, range) : NULL;
+}
+
 bool vb_regions_overlap(uint64_t addr, uint64_t length)
 {
 	bool found;
 
 	vb_spin_lock(&regions.lock);
-	found = vb_intervals_next(&regions.ranges, addr, addr + length, NULL) != NULL;
+	found = vb_regions_at(addr, length) != NULL;
 	vb_spin_unlock(&regions.lock);
 	return found;
 }
@@ -135,6 +142,7 @@ void vb_regions_lose(const struct vb_region_hole *hole, bool unmapped)
 
 		if (region->serial > hole->serial)
 			continue;
+		region->had_freeing |= !unmapped;
 		part.addr = VB_MAX(hole->addr, range->start);
 		part.length = VB_MIN(hole->addr + hole->length, range->end) - part.addr;
 		/* With no room left, the last hole is forgotten. */

@@ -20,6 +20,7 @@ struct vb_check_region {
 	uint32_t key, access, pd;
 	uint64_t iova, serial;
 	uint32_t users;	  /* segments of requests */
+	bool had_freeing; /* some of its bytes may be in quarantine */
 	bool was_changed; /* another record has taken its place */
 
 	uint32_t hole_count;
@@ -39,7 +40,10 @@ void vb_regions_remove(struct vb_check_region *region);
 struct vb_check_region *vb_regions_find(const struct ibv_pd *pd, const struct ibv_sge *sge,
 					bool writing);
 
-/* Needs no lock. */
+/* A region that the range overlaps, or NULL. */
+const struct vb_check_region *vb_regions_at(uint64_t addr, uint64_t length);
+
+/* Whether there is one. Needs no lock. */
 bool vb_regions_overlap(uint64_t addr, uint64_t length);
 
 /* That of the newest region. */

@@ -1,5 +1,7 @@
 #include "verbs/check/request.h"
 
+#include "verbs/check/quarantine.h"
+
 #include <inttypes.h>
 #include <malloc.h>
 #include <stdarg.h>
@@ -77,22 +79,21 @@ void vb_request_free(struct vb_check_request *request)
 	vb_list_append(pool.unused.next, &request->on_queue);
 }
 
-VB_COLD static void check_holes(struct vb_segment *segment)
+VB_COLD static void check_lost_memory(struct vb_segment *segment)
 {
+	struct vb_finding finding = { .other_label = "given up at",
+				      .addr = (uintptr_t)segment->bytes,
+				      .length = segment->length };
 	const struct vb_region_hole *hole =
-		vb_region_hole_at(segment->region, (uintptr_t)segment->bytes, segment->length);
+		vb_region_hole_at(segment->region, finding.addr, finding.length);
 
-	if (!hole)
+	finding.kind = hole ? VB_FINDING_STALE_KEY : VB_FINDING_USE_AFTER_FREE;
+	finding.other = hole ? hole->place : vb_quarantine_find(finding.addr, finding.length);
+	if (!finding.other)
 		return;
-	vb_request_report(
-		segment->request,
-		(struct vb_finding){ .kind = VB_FINDING_STALE_KEY,
-				     .other = hole->place,
-				     .other_label = "given up at",
-				     .addr = (uintptr_t)segment->bytes,
-				     .length = segment->length },
-		"key %#x is used after %s of its memory, so a NIC would use the old pages",
-		segment->region->key, hole->call);
+	vb_request_report(segment->request, finding, "key %#x is used after %s of its memory%s",
+			  segment->region->key, hole ? hole->call : "free",
+			  hole ? ", so a NIC would use the old pages" : "");
 	segment->region->users--;
 	segment->region = NULL;
 	segment->bytes = NULL;
@@ -119,8 +120,8 @@ void vb_request_locate(struct vb_check_request *request, const struct ibv_pd *pd
 			continue;
 		segment->bytes = vb_pointer(region->range.start + (sges[i].addr - region->iova));
 		region->users++;
-		if (vb_unlikely(region->hole_count))
-			check_holes(segment);
+		if (vb_unlikely(region->hole_count || region->had_freeing))
+			check_lost_memory(segment);
 	}
 }
 
@@ -271,7 +272,7 @@ void vb_request_judge_arrival(const struct vb_check_request *request, struct ibv
 	if (vb_unlikely(request->rival) && vb_bytes_placed(wc) > request->contested_offset)
 		vb_request_report(
 			request,
-			(struct vb_finding){ .kind = VB_FINDING_OVERLAPPING_RECEIVES,
+			(struct vb_finding){ .kind = VB_FINDING_POSTED_TWICE,
 					     .other = request->rival,
 					     .other_label = "the other was posted at",
 					     .qpn = wc->qp_num,

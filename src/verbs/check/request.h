@@ -5,6 +5,7 @@
 #pragma once
 
 #include "verbs/check/regions.h"
+#include "verbs/check/threads.h"
 
 /* The opcode of a receive. */
 #define VB_WR_RECEIVE 0xff
@@ -49,7 +50,8 @@ struct vb_check_request {
 	union {
 		struct {
 			struct ibv_send_wr wr;
-			const void *poster; /* the thread */
+			const void *poster;		 /* the thread */
+			struct vb_thread_mark posted_by; /* only for the first few of a place */
 			vb_time deadline, others_from;
 		};
 		struct {
@@ -57,8 +59,7 @@ struct vb_check_request {
 			/* Another receive that was given some of its bytes. */
 			struct vb_place *rival;
 			uint64_t rival_wr_id, contested_offset, contested_addr, contested_length;
-			/* Where and by which call its buffer was taken, and what a message then is.
-			 */
+			/* Where and how its buffer was taken, and what a message then is. */
 			struct vb_place *lost_at;
 			const char *lost_to;
 			enum vb_finding_kind lost_kind;

@@ -26,6 +26,7 @@ void vb_schedule_hold(struct vb_check_request *request, uint64_t bits)
 
 	request->held = true;
 	request->patience = 0;
+	request->posted_by.tid = 0;
 	qp->held_reads += request->opcode == IBV_WR_RDMA_READ;
 	/* Reading the clock would be a good part of a small request's cost. */
 	if (qp->held && !request->probed && before->place == place) {
@@ -39,6 +40,8 @@ void vb_schedule_hold(struct vb_check_request *request, uint64_t bits)
 		request->poster = __builtin_thread_pointer();
 		request->others_from += POSTER_GRACE / (vb_time)place->uses;
 	}
+	if (place->uses <= VB_DELAYS)
+		request->posted_by = vb_thread_mark_self();
 	if (!qp->held)
 		qp->held = request;
 	vb_list_remove(&qp->on_holding);
@@ -74,10 +77,10 @@ static void post_chain(struct vb_check_qp *qp, struct ibv_send_wr *wr)
 }
 
 /*
- * A responder may execute a READ again when it is retransmitted, after later requests.
- * That is how a SEND or WRITE without a fence passes it here: the READ
- * runs, then its follower, and after a pause the READ once more. An error thus has the effects
- * that it would have had in order.
+ * A responder may execute a READ again when it is retransmitted, after later requests. That is how
+ * a SEND or WRITE without a fence passes it here: the READ runs, then its follower, and after a
+ * pause the READ once more. An error thus has the effects that it would have had in order. The
+ * completions of the first two are hidden, so they must raise no event.
  */
 static bool may_be_overtaken(const struct vb_check_request *read,
 			     const struct vb_check_request *next)
@@ -87,7 +90,7 @@ static bool may_be_overtaken(const struct vb_check_request *read,
 	return read->probed && read->opcode == IBV_WR_RDMA_READ && read->length && next &&
 	       vb_opcode_carries(next->opcode) && !(next->wr.send_flags & IBV_SEND_FENCE) &&
 	       (read->signaled || next->signaled) && !qp->overtaking.repeat &&
-	       qp->count < qp->cap.max_send_wr &&
+	       !(qp->signals_all && qp->send_cq->ibv->channel) && qp->count < qp->cap.max_send_wr &&
 	       qp->send_cq->demand < (uint32_t)qp->send_cq->ibv->cqe &&
 	       !vb_finding_is_suppressed(VB_FINDING_MISSING_FENCE, next->place);
 }
@@ -97,8 +100,7 @@ static bool begin_overtaking(struct vb_check_request *read, struct vb_check_requ
 	struct vb_check_qp *qp = read->qp;
 	struct vb_check_request *repeat =
 		vb_request_new(read->opcode, read->wr_id, read->segment_count, read->place);
-	vb_time pause = vb_choice_delay(vb_mix64(vb_checker.seed + read->place->salt),
-					read->place->overtakings++);
+	vb_time pause = vb_choice_pause(read->place, read->place->overtakings++);
 
 	if (!repeat)
 		return false;
@@ -195,10 +197,13 @@ void vb_schedule_release_all(void)
 	}
 }
 
-void vb_schedule_posted(struct vb_check_qp *qp, const struct vb_place *place)
+void vb_schedule_posted(struct vb_check_qp *qp, struct vb_place *place)
 {
 	size_t most = place->uses <= VB_PROBED_AT_FIRST ? MOST_PROBED_BYTES : MOST_HELD_BYTES;
 
+	/* A bug that is known and suppressed must not spoil what is sent, either. */
+	if (vb_finding_is_suppressed(VB_FINDING_SEND_BUFFER_CHANGED, place))
+		vb_schedule_release(qp);
 	/* This place never waits for its requests. It may be spinning on memory for an answer. */
 	if (can_release(qp) && place->expiries >= VB_DELAYS && !newest_of(qp)->probed)
 		release_through(qp, newest_of(qp), true);
@@ -228,7 +233,8 @@ static bool try_patience(struct vb_check_qp *qp)
 {
 	struct vb_check_request *last = qp->held;
 
-	if ((last->poster != __builtin_thread_pointer() && vb_now() < last->others_from) ||
+	if ((last->poster != __builtin_thread_pointer() &&
+	     (vb_now() < last->others_from || vb_thread_is_starved(&last->posted_by))) ||
 	    --last->patience)
 		return false;
 	last->place->expiries -= last->place->expiries != 0;
@@ -271,7 +277,8 @@ static vb_time expire_qp(struct vb_check_qp *qp, vb_time now)
 	if (qp->overtaking.repeat_at > now)
 		return qp->overtaking.repeat_at;
 	end_pause(qp);
-	for (struct vb_check_request *next = qp->held; next && next->deadline <= now;
+	for (struct vb_check_request *next = qp->held;
+	     next && next->deadline <= now && !vb_thread_is_starved(&next->posted_by);
 	     next = vb_request_next(next))
 		last = next;
 	if (last) {

@@ -10,7 +10,7 @@
 void vb_schedule_hold(struct vb_check_request *request, uint64_t bits);
 
 /* At the end of a post: lets go of what holding would only slow down. */
-void vb_schedule_posted(struct vb_check_qp *qp, const struct vb_place *place);
+void vb_schedule_posted(struct vb_check_qp *qp, struct vb_place *place);
 
 /* The program has polled. Returns whether the device got anything. */
 bool vb_schedule_polled(struct vb_check_cq *cq);

@@ -135,8 +135,8 @@ static bool rewrites(const struct vb_check_request *request)
 	const struct vb_check_request *before = vb_request_on_queue(request->on_queue.prev);
 
 	return request->opcode == IBV_WR_RDMA_WRITE && request->qp->held && request->copy &&
-	       before->opcode == request->opcode && before->place == request->place &&
-	       before->copy_use == VB_COPY_SNAPSHOT && before->length == request->length &&
+	       before->opcode == request->opcode && before->copy_use == VB_COPY_SNAPSHOT &&
+	       before->length == request->length &&
 	       before->wr.wr.rdma.remote_addr == request->wr.wr.rdma.remote_addr &&
 	       before->sges[0].addr == request->sges[0].addr && vb_guard_agree(before, request);
 }
@@ -151,8 +151,9 @@ static void take_source(struct vb_check_request *request)
 			steady &= vb_buffers_judge_source(request, segment->bytes, segment->length);
 	if (steady && (request->probed || (place->expiries < VB_DELAYS && !place->rewrites)))
 		vb_guard_source(request);
-	if (request->probed && !place->rewrites)
-		place->rewrites = rewrites(request);
+	if (request->probed && rewrites(request))
+		place->rewrites = vb_request_on_queue(request->on_queue.prev)->place->rewrites =
+			true;
 }
 
 static void take_sink(struct vb_check_request *request)

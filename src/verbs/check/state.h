@@ -120,8 +120,8 @@ struct vb_check_qp {
 	struct vb_list requests;       /* oldest first; the held ones are at the end */
 	struct vb_check_request *held; /* the first of them */
 	uint32_t count, signaled_count;
-	uint64_t posted,
-		fenced_at; /* positions: of the last request, and of the last with a fence */
+	uint64_t posted;    /* the position of the last request */
+	uint64_t fenced_at; /* and of the last with a fence */
 	uint32_t held_reads;
 	struct vb_list on_holding;
 	struct vb_overtaking overtaking;

@@ -9,6 +9,8 @@
 struct batch_entry {
 	struct ibv_send_wr wr;
 	struct ibv_sge inline_sge;
+	struct ibv_data_buf
+		source; /* of the inline data: the first piece, or one that is claimed */
 	union {
 		struct ibv_sge sges[VB_MAX_SGE];
 		uint8_t data[VB_MAX_INLINE];
@@ -74,6 +76,9 @@ static int post_batch(struct vb_check_qp *qp)
 		entry->wr.sg_list =
 			entry->wr.send_flags & IBV_SEND_INLINE ? &entry->inline_sge : entry->sges;
 		err = vb_send_post(qp, &entry->wr, place, true);
+		if (!err && entry->inline_sge.length)
+			vb_buffers_judge_source(vb_request_on_queue(qp->requests.prev),
+						entry->source.addr, entry->source.length);
 	}
 	vb_schedule_posted(qp, place);
 	return err;
@@ -277,6 +282,8 @@ static void wr_set_inline_data(struct ibv_qp_ex *ex, void *data, size_t length)
 	}
 	vb_check_lock();
 	vb_buffers_lend(data, length);
+	if (!entry->inline_sge.length || vb_buffers_are_claimed((uintptr_t)data, length))
+		entry->source = (struct ibv_data_buf){ data, length };
 	vb_check_unlock();
 	if (length)
 		memcpy(entry->data + entry->inline_sge.length, data, length);
