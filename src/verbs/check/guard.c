@@ -89,6 +89,15 @@ static bool is_intact(const uint8_t *bytes, const uint8_t *expected, size_t leng
 	return expected ? memcmp(bytes, expected, length) == 0 : vb_poison_is_intact(bytes, length);
 }
 
+/* A benchmark sets the last byte for its peer to poll, and at once writes the buffer again. */
+static bool is_overwritten(const struct vb_check_request *request, uint64_t first_changed)
+{
+	return request->opcode == IBV_WR_RDMA_WRITE &&
+	       (request->place->rewrites ||
+		(first_changed == request->length - 1 && vb_request_next(request) &&
+		 vb_requests_write_alike(request, vb_request_next(request))));
+}
+
 VB_COLD static void report_change(const struct vb_check_request *request, const uint8_t *bytes,
 				  const uint8_t *expected, size_t length, size_t offset)
 {
@@ -97,12 +106,12 @@ VB_COLD static void report_change(const struct vb_check_request *request, const 
 		sends ? VB_FINDING_SEND_BUFFER_CHANGED : VB_FINDING_RECEIVE_BUFFER_CHANGED;
 	size_t first = 0, last = length - 1;
 
-	if (request->opcode == IBV_WR_RDMA_WRITE && request->place->rewrites)
-		kind = VB_NOTE_SHARED_BUFFER;
 	while (first < last && bytes[first] == (expected ? expected[first] : VB_POISON))
 		first++;
 	while (first < last && bytes[last] == (expected ? expected[last] : VB_POISON))
 		last--;
+	if (is_overwritten(request, offset + first))
+		kind = VB_NOTE_SHARED_BUFFER;
 	vb_request_report(request,
 			  (struct vb_finding){ .kind = kind,
 					       .addr = (uintptr_t)bytes + first,

@@ -125,6 +125,15 @@ static inline struct vb_check_request *vb_request_on_queue(const struct vb_list 
 	return vb_container_of(node, struct vb_check_request, on_queue);
 }
 
+/* Whether both are plain WRITEs from the same buffer to the same bytes of the peer's. */
+static inline bool vb_requests_write_alike(const struct vb_check_request *a,
+					   const struct vb_check_request *b)
+{
+	return a->opcode == IBV_WR_RDMA_WRITE && b->opcode == a->opcode && a->length == b->length &&
+	       a->sges[0].addr == b->sges[0].addr &&
+	       a->wr.wr.rdma.remote_addr == b->wr.wr.rdma.remote_addr;
+}
+
 /* The next of its QP, or NULL. */
 static inline struct vb_check_request *vb_request_next(const struct vb_check_request *request)
 {

@@ -134,11 +134,8 @@ static bool rewrites(const struct vb_check_request *request)
 {
 	const struct vb_check_request *before = vb_request_on_queue(request->on_queue.prev);
 
-	return request->opcode == IBV_WR_RDMA_WRITE && request->qp->held && request->copy &&
-	       before->opcode == request->opcode && before->copy_use == VB_COPY_SNAPSHOT &&
-	       before->length == request->length &&
-	       before->wr.wr.rdma.remote_addr == request->wr.wr.rdma.remote_addr &&
-	       before->sges[0].addr == request->sges[0].addr && vb_guard_agree(before, request);
+	return request->qp->held && request->copy && before->copy_use == VB_COPY_SNAPSHOT &&
+	       vb_requests_write_alike(before, request) && vb_guard_agree(before, request);
 }
 
 static void take_source(struct vb_check_request *request)

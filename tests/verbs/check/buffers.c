@@ -286,7 +286,19 @@ static void send_is_from_a_posted_receive(void)
 	expect_completion(there, 7, IBV_WC_SUCCESS);
 }
 
+static void last_round_is_flagged(void)
+{
+	open_pair();
+	post(here, work_at(IBV_WR_RDMA_WRITE, 1, 0, BYTES));
+	complete_if_correct(1);
+	here->buffer[BYTES - 1] = 1;
+	post(here, work_at(IBV_WR_RDMA_WRITE, 2, 0, BYTES));
+	complete_if_buggy(1);
+	complete(2);
+}
+
 const struct test_case shared_buffer_cases[] = {
+	CASE(last_round_is_flagged, 0),
 	CASE(reads_share_a_sink, 0),
 	CASE(send_is_from_a_posted_receive, 0),
 	{ 0 },
