@@ -9,6 +9,11 @@
 /* The slots that a chunk may use are one cache line. */
 #define HEAT_WAYS 4
 
+/* A pool moves once it has cost this much, by so many times its cost, and by no more at once. */
+#define POOL_PRICE_BYTES (UINT64_C(2) << 20)
+#define POOL_AHEAD 8
+#define POOL_MOST_AHEAD (UINT64_C(256) << 20)
+
 static struct vb_extent_entry *entry_at(struct vb_extent_table *table, uint32_t position)
 {
 	return &table->entries[vb_load(&table->by_address[position]) % VB_EXTENTS];
@@ -116,6 +121,38 @@ static bool heat_chunk(struct vb_extent_table *table, const struct vb_queue_mem 
 	return cost >= VB_HEAT_PRICE;
 }
 
+static bool mark_hot(struct vb_extent_table *table)
+{
+	return !vb_load(&table->hot) && !atomic_exchange(&table->hot, true);
+}
+
+bool vb_heat_add_to_pool(struct vb_extent_table *table, const struct vb_queue_mem *queue_mem,
+			 const struct vb_span *span)
+{
+	const struct vb_key *entry = vb_queue_mem_key(queue_mem, span->key);
+	struct vb_pool_heat *pool =
+		&table->pools[(size_t)(entry - vb_queue_mem_key(queue_mem, 0)) % VB_POOL_SLOTS];
+	uint64_t bytes = span->length;
+
+	if (!vb_map_status_can_change(vb_load(&entry->map_status)))
+		return false;
+	if (vb_load(&pool->key) == span->key) {
+		bytes += vb_load(&pool->bytes);
+	} else {
+		vb_store(&pool->end, 0);
+		vb_store(&pool->asked_at, 0);
+		vb_store(&pool->key, span->key);
+	}
+	vb_store(&pool->bytes, bytes);
+	/* Ever more seldom, since the owner may be refusing. */
+	if (bytes < VB_MAX(POOL_PRICE_BYTES, vb_load(&pool->asked_at) / 2 * 3))
+		return false;
+	vb_store(&pool->asked_at, bytes);
+	vb_store(&pool->start, span->addr - VB_MIN(bytes, span->addr - entry->addr));
+	vb_store(&pool->end, span->addr + VB_MIN(POOL_AHEAD * bytes, POOL_MOST_AHEAD));
+	return mark_hot(table);
+}
+
 bool vb_heat_add(struct vb_extent_table *table, const struct vb_queue_mem *queue_mem,
 		 const struct vb_span *span)
 {
@@ -132,5 +169,5 @@ bool vb_heat_add(struct vb_extent_table *table, const struct vb_queue_mem *queue
 		next = VB_MIN(chunk + VB_CHUNK_BYTES, end);
 		hot |= heat_chunk(table, queue_mem, key, chunk, next - at);
 	}
-	return hot && !vb_load(&table->hot) && !atomic_exchange(&table->hot, true);
+	return hot && mark_hot(table);
 }

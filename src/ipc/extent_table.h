@@ -32,6 +32,19 @@ struct vb_heat {
 	_Atomic int32_t cost; /* below zero after a refusal */
 };
 
+#define VB_POOL_SLOTS 64
+
+/*
+ * A region of receive buffers. Those are posted in turn and over and over, but a large pool takes
+ * long to come round. So its traffic counts as a whole, and it moves ahead of the messages.
+ */
+struct vb_pool_heat {
+	_Atomic uint32_t key;
+	_Atomic uint64_t bytes;	     /* of SENDs that went a slower way */
+	_Atomic uint64_t asked_at;   /* what `bytes` was at the last request */
+	_Atomic uint64_t start, end; /* what the owner has yet to move of that request */
+};
+
 struct vb_extent_table {
 	_Atomic uint32_t count;
 	_Atomic uint16_t by_address[VB_EXTENTS]; /* indices of the entries in use */
@@ -41,6 +54,7 @@ struct vb_extent_table {
 		mappers[VB_SLOTS / 64]; /* slots to tell of a withdrawal */
 	atomic_bool hot;		/* some chunk has reached its price */
 	alignas(VB_CACHE_LINE) struct vb_heat heat[VB_HEAT_SLOTS];
+	struct vb_pool_heat pools[VB_POOL_SLOTS];
 };
 
 /* The first entry that ends above `addr`, or NULL. While the owner is at work, it may be wrong. */
@@ -53,6 +67,10 @@ void vb_extent_table_unlink(struct vb_extent_table *table, uint32_t index);
 /* Notes that a span went a slower way. Returns whether the owner must now be woken. */
 bool vb_heat_add(struct vb_extent_table *table, const struct vb_queue_mem *queue_mem,
 		 const struct vb_span *span);
+
+/* The same for the pool of a receive buffer. */
+bool vb_heat_add_to_pool(struct vb_extent_table *table, const struct vb_queue_mem *queue_mem,
+			 const struct vb_span *span);
 
 /* NULL if nothing is known of the chunk. */
 struct vb_heat *vb_heat_find(struct vb_extent_table *table, uint32_t key, uint64_t chunk);

@@ -199,6 +199,16 @@ bool vb_mappings_cover(struct vb_peer_route *route, const struct vb_span *span)
 	return true;
 }
 
+VB_OUT_OF_LINE void vb_mappings_heat_pool(struct vb_peer_route *route, const struct vb_span *span)
+{
+	struct vb_extent_table *table = vb_peer_extents(route->peer);
+	struct vb_queue_mem_ref *mem_ref = &route->peer->mem_ref;
+
+	if (table && !vb_mappings_cover(route, span) &&
+	    vb_heat_add_to_pool(table, mem_ref->queue_mem, span))
+		mem_ref->ops->wake_owner(mem_ref);
+}
+
 void vb_mappings_sweep(struct vb_peer *peer, bool all)
 {
 	pthread_mutex_lock(&peer->lock);

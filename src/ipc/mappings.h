@@ -38,6 +38,9 @@ char *vb_mappings_first_part(struct vb_peer_route *route, struct vb_span *span);
 /* Whether all of a span is mapped, in however many parts. */
 bool vb_mappings_cover(struct vb_peer_route *route, const struct vb_span *span);
 
+/* A SEND goes to a receive buffer that vb_peer_route_address has not found. */
+void vb_mappings_heat_pool(struct vb_peer_route *route, const struct vb_span *span);
+
 /* Unmaps what the peer has withdrawn, or `all` if no thread can come to use any. */
 void vb_mappings_sweep(struct vb_peer *peer, bool all);
 

@@ -99,6 +99,8 @@ static inline enum vb_moved vb_transfer_send(const struct vb_transfer *transfer,
 	if (there && local->count == 1)
 		return vb_transfer_mapped(transfer, there, vb_pointer(local->span[0].addr),
 					  span->length);
+	if (!there && span->length > VB_CQE_BYTES)
+		vb_mappings_heat_pool(transfer->route, span);
 	if (!there)
 		place = vb_scatter_reserve(responder->mem_ref->queue_mem, responder->qp, span);
 	if (!place)

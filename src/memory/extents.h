@@ -13,9 +13,6 @@
 #include "memory/pages.h"
 #include "memory/stop.h"
 
-/* Every moved byte makes a fork slower. */
-#define VB_MOST_MOVED_BYTES (UINT64_C(256) << 20)
-
 enum vb_extent_state {
 	VB_EXTENT_FREE,
 	VB_EXTENT_SHARED, /* the program's own file */
@@ -37,6 +34,7 @@ struct vb_extent {
 	uint8_t company;      /* enum vb_extent_company */
 	bool broken;	      /* parts may have been unmapped, or be elsewhere */
 	bool untouched;	      /* when it moved */
+	bool in_pool;	      /* it moved ahead of the traffic: see struct vb_pool_heat */
 	bool doomed;	      /* all of it is about to be unmapped */
 	bool unmapped_lately; /* a part, since the fork began */
 	bool advised;	      /* since the move */

@@ -13,6 +13,9 @@
  */
 static pthread_mutex_t fork_lock = PTHREAD_MUTEX_INITIALIZER;
 
+/* So much moves back in before the fork returns. The rest does when it is hot again. */
+#define MOST_RETURNING_BYTES (UINT64_C(64) << 20)
+
 static struct {
 	uint32_t generation;
 	size_t count;
@@ -28,11 +31,14 @@ static bool choose_moved(struct vb_extent *extent, void *context VB_UNUSED)
 
 	if (chosen && !extent->advised) {
 		returning.count = index + 1;
-		returning.moves[index] =
-			(struct vb_move){ extent->pages.range,
-					  vb_pages_current_advice(extent->pages.range,
-								  extent->pages.advice),
-					  extent->company, VB_MAP_COLD };
+		returning.moves[index] = (struct vb_move){
+			.range = extent->pages.range,
+			.advice =
+				vb_pages_current_advice(extent->pages.range, extent->pages.advice),
+			.company = extent->company,
+			.in_pool = extent->in_pool,
+			.status = VB_MAP_COLD,
+		};
 	}
 	return chosen;
 }
@@ -73,6 +79,8 @@ void vb_fork_prepare(void)
 /* Each move has the index of the extent that it was, and some of those never left. */
 static void bring_back(void)
 {
+	uint64_t bytes = 0;
+
 	for (size_t i = 0; i < returning.count; i++) {
 		struct vb_move *move = &returning.moves[i];
 		struct vb_extent *extent = &vb_extents.all[i];
@@ -85,6 +93,8 @@ static void bring_back(void)
 				continue;
 			extent->state = VB_EXTENT_MOVED;
 			vb_extent_publish(extent, vb_pages_fd(&extent->pages));
+		} else if ((bytes += vb_range_length(move->range)) > MOST_RETURNING_BYTES) {
+			move->status = VB_MAP_NO_NEED;
 		}
 	}
 	vb_move_all(returning.moves, returning.count, returning.generation, 0);

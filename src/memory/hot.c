@@ -11,6 +11,9 @@
 #define MOVES_PER_ROUND 64
 #define BYTES_PER_ROUND (UINT64_C(32) << 20)
 
+/* Traffic will not ask again for a region that is taken whole. */
+#define TRIES_FOR_REGION 16
+
 struct hot_round {
 	struct vb_exporter *exporter;
 	size_t count;
@@ -21,8 +24,11 @@ struct hot_round {
 	/* What is being looked at. */
 	struct vb_key *region;
 	struct vb_range range;
-	struct vb_range rest; /* of a region that is taken whole */
-	bool refused;
+	struct vb_range rest; /* of a region that is taken whole, or of a pool */
+	bool in_pool;
+	enum vb_map_status refusal; /* VB_MAP_NO_NEED while there is none */
+	struct vb_key *hindered;    /* the last region to be refused for a lasting reason */
+	enum vb_map_status hindrance;
 };
 
 static struct vb_range pages_of(const struct vb_key *region)
@@ -49,9 +55,14 @@ static void conclude(struct hot_round *round, uint32_t key, struct vb_range rang
 
 	if (status == VB_MAP_MAPPED)
 		return;
-	round->refused = true;
+	if (!round->refusal || round->refusal == VB_MAP_BUSY)
+		round->refusal = status;
 	if (!is_minor || vb_load(&region->map_status) != VB_MAP_MAPPED)
 		vb_store(&region->map_status, (uint8_t)status);
+	if (!is_minor) {
+		round->hindered = region;
+		round->hindrance = status;
+	}
 	for (uint64_t chunk = vb_align_down(range.start, VB_CHUNK_BYTES); chunk < range.end;
 	     chunk += VB_CHUNK_BYTES) {
 		struct vb_heat *heat = vb_heat_find(round->exporter->table, key, chunk);
@@ -65,7 +76,8 @@ static enum vb_map_status plan_move(struct hot_round *round, const struct vb_vma
 				    struct vb_range range)
 {
 	const struct vb_key *region = round->region;
-	enum vb_map_status status = vb_move_obstacle(round->bytes + vb_range_length(range));
+	enum vb_map_status status =
+		vb_move_obstacle(round->bytes + vb_range_length(range), round->in_pool);
 
 	if (status != VB_MAP_COLD || round->count == MOVES_PER_ROUND)
 		return status == VB_MAP_COLD ? VB_MAP_BUSY : status;
@@ -77,6 +89,7 @@ static enum vb_map_status plan_move(struct hot_round *round, const struct vb_vma
 			(range.start < region->addr ? VB_COMPANY_IN_FIRST_PAGE : 0) |
 			(range.end > region->addr + region->length ? VB_COMPANY_IN_LAST_PAGE : 0) |
 			(vb_text_after(vma->name, "[heap]") ? VB_COMPANY_ANYWHERE : 0),
+		.in_pool = round->in_pool,
 		.status = VB_MAP_COLD,
 	};
 	round->bytes += vb_range_length(range);
@@ -192,7 +205,7 @@ static bool is_full(const struct hot_round *round)
 /* Plans the next part of `round->rest`. */
 static void plan_rest(struct hot_round *round)
 {
-	while (vb_range_length(round->rest) && !is_full(round) && !round->refused) {
+	while (vb_range_length(round->rest) && !is_full(round) && !round->refusal) {
 		uint64_t end = vb_align_up(round->rest.start + 1, VB_MOVE_BYTES);
 
 		plan_range(round, round->region, (struct vb_range){ round->rest.start, end });
@@ -200,11 +213,52 @@ static void plan_rest(struct hot_round *round)
 	}
 }
 
+static void plan_pool(struct hot_round *round, struct vb_pool_heat *pool)
+{
+	struct vb_queue_mem *queue_mem = vb_exporter_ref(round->exporter)->queue_mem;
+	uint64_t start = vb_load(&pool->start), end = vb_load(&pool->end);
+	uint32_t key = vb_load(&pool->key);
+
+	round->region = vb_queue_mem_key(queue_mem, key);
+	round->refusal = VB_MAP_NO_NEED;
+	round->rest = (struct vb_range){ 0 };
+	if (vb_key_is_live(queue_mem, key) &&
+	    vb_map_status_can_change(vb_load(&round->region->map_status)))
+		round->rest = vb_range_common(
+			(struct vb_range){ vb_align_down(start, VB_MOVE_BYTES), end },
+			pages_of(round->region));
+	plan_rest(round);
+	/* A newer request stands. */
+	if (vb_range_length(round->rest) && !round->refusal)
+		atomic_compare_exchange_strong(&pool->start, &start, round->rest.start);
+	else
+		atomic_compare_exchange_strong(&pool->end, &end, 0);
+}
+
+/* A round serves pools or chunks, so that no pages are planned twice. */
+static bool plan_pools(struct hot_round *round)
+{
+	struct vb_extent_table *table = round->exporter->table;
+
+	for (struct vb_pool_heat *pool = table->pools; pool < table->pools + VB_POOL_SLOTS;
+	     pool++) {
+		if (!vb_load(&pool->end))
+			continue;
+		round->in_pool = true;
+		plan_pool(round, pool);
+	}
+	return round->in_pool;
+}
+
 static void plan_hot(struct hot_round *round)
 {
 	struct vb_extent_table *table = round->exporter->table;
 
 	atomic_store(&table->hot, false);
+	if (plan_pools(round)) {
+		vb_store(&table->hot, true);
+		return;
+	}
 	for (struct vb_heat *heat = table->heat; heat < table->heat + VB_HEAT_SLOTS; heat++) {
 		if (vb_load(&heat->cost) < VB_HEAT_PRICE)
 			continue;
@@ -252,7 +306,7 @@ static void run_round(struct hot_round *round, void (*plan)(struct hot_round *),
 	vb_extents_lock();
 	generation = vb_load(&vb_extents.generation);
 	if (vb_extents.forking || vb_load(&vb_extents.changing))
-		round->refused = true;
+		round->refusal = VB_MAP_BUSY;
 	else
 		plan(round);
 	vb_extents_unlock();
@@ -266,6 +320,9 @@ static void run_round(struct hot_round *round, void (*plan)(struct hot_round *),
 		conclude(round, round->keys[i], round->moves[i].range,
 			 generation == vb_load(&vb_extents.generation) ? round->moves[i].status
 								       : VB_MAP_BUSY);
+	/* The parts that did move must not hide why the others did not. */
+	if (round->hindered)
+		vb_store(&round->hindered->map_status, (uint8_t)round->hindrance);
 	vb_extents_unlock();
 }
 
@@ -280,6 +337,13 @@ void vb_hot_serve_region(struct vb_exporter *exporter, struct vb_key *region, un
 				   .region = region,
 				   .rest = pages_of(region) };
 
-	while (vb_range_length(round.rest) && !round.refused)
+	for (int tries = 0; vb_range_length(round.rest) && !round.refusal;) {
+		uint64_t start = round.rest.start;
+
 		run_round(&round, plan_rest, threads_held);
+		if (round.refusal == VB_MAP_BUSY && ++tries < TRIES_FOR_REGION) {
+			round.refusal = VB_MAP_NO_NEED;
+			round.rest.start = start;
+		}
+	}
 }

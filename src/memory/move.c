@@ -8,6 +8,9 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+/* Every moved byte makes the next fork slower. Ceph's receive buffers alone are 512 MiB. */
+#define MOST_MOVED_BYTES (UINT64_C(256) << 20)
+#define MOST_POOL_BYTES (UINT64_C(768) << 20)
 /* Several small moves share a stop. */
 #define MOVES_PER_STOP 32
 /* Reading an untouched page of a file allocates it. Benchmarks do send what they never wrote. */
@@ -31,11 +34,15 @@ static bool is_under_valgrind(void)
 	return preload && strstr(preload, "/vgpreload_");
 }
 
-enum vb_map_status vb_move_obstacle(uint64_t bytes)
+enum vb_map_status vb_move_obstacle(uint64_t bytes, bool in_pool)
 {
 	struct rlimit limit;
 
-	if (vb_extents.moved_bytes + bytes > VB_MOST_MOVED_BYTES)
+	vb_for_each_extent(extent) {
+		if (extent->state != VB_EXTENT_SHARED && extent->in_pool == in_pool)
+			bytes += vb_range_length(extent->pages.range);
+	}
+	if (bytes > (in_pool ? MOST_POOL_BYTES : MOST_MOVED_BYTES))
 		return VB_MAP_TOO_LARGE;
 	if (getrlimit(RLIMIT_FSIZE, &limit) < 0 || limit.rlim_cur != RLIM_INFINITY)
 		return VB_MAP_FILE_LIMIT;
@@ -83,7 +90,7 @@ static void drop_shared_pages(struct vb_extent *extent)
 static int move_part(struct vb_extent *extent)
 {
 	uint64_t untouched = vb_range_length(extent->pages.range);
-	int err = untouched ? vb_pages_move_in(&extent->pages, false) : -EPERM;
+	int err = untouched ? vb_pages_move_in(&extent->pages, extent->in_pool) : -EPERM;
 
 	if (err != -ENODATA)
 		return err;
@@ -105,7 +112,7 @@ static void move_parts(struct vb_stop *stop)
 static enum vb_map_status add_part(struct vb_move *move)
 {
 	struct vb_pages pages = { .range = move->range, .advice = move->advice };
-	enum vb_map_status status = vb_move_obstacle(vb_range_length(move->range));
+	enum vb_map_status status = vb_move_obstacle(vb_range_length(move->range), move->in_pool);
 	struct vb_extent *extent;
 
 	if (status != VB_MAP_COLD)
@@ -121,6 +128,7 @@ static enum vb_map_status add_part(struct vb_move *move)
 	if (!(extent = vb_extent_new(VB_EXTENT_MOVED, &pages)))
 		return VB_MAP_TOO_MANY;
 	extent->company = move->company;
+	extent->in_pool = move->in_pool;
 	job.parts[job.count].move = move;
 	job.parts[job.count].extent = extent;
 	job.parts[job.count++].err = -EAGAIN;

@@ -10,6 +10,7 @@ struct vb_move {
 	struct vb_range range; /* within one private, anonymous mapping */
 	uint32_t advice;       /* enum vb_advice */
 	uint8_t company;       /* enum vb_extent_company */
+	bool in_pool;	       /* as in struct vb_extent */
 	uint8_t status;	       /* enum vb_map_status; only VB_MAP_COLD ones are tried */
 };
 
@@ -17,7 +18,7 @@ struct vb_move {
 bool vb_move_can_stop_threads(void);
 
 /* What rules out a move of so many bytes without a look at them, or else VB_MAP_COLD. */
-enum vb_map_status vb_move_obstacle(uint64_t bytes);
+enum vb_map_status vb_move_obstacle(uint64_t bytes, bool in_pool);
 
 /*
  * Moves and publishes, in as many short stops as it takes. `generation` is from before the ranges

@@ -1,8 +1,10 @@
 /* Hooks on the calls that change the address space: see memory/changes.h. */
 #include "memory/changes.h"
 #include "memory/fork.h"
+#include "memory/lock_all.h"
 #include "memory/stop.h"
 #include "preload/next.h"
+#include "util/memfd.h"
 
 #include <stdarg.h>
 #include <sys/mman.h>
@@ -99,6 +101,19 @@ VB_EXPORT int madvise(void *addr, size_t length, int advice)
 		result = next_madvise(addr, length, MADV_DONTNEED);
 	vb_change_did_advise();
 	return result;
+}
+
+VB_EXPORT int mlockall(int flags)
+{
+	int err;
+
+	/* A sanitizer's own mlockall does nothing, for the sake of its shadow memory. */
+	if (!(flags & MCL_CURRENT) || !vb_memfd_has_mapped() || VB_NEXT(mlockall)(0) == 0)
+		return VB_NEXT(mlockall)(flags);
+	err = vb_lock_all(flags);
+	if (err)
+		errno = -err;
+	return err ? -1 : 0;
 }
 
 struct resizing {

@@ -36,6 +36,13 @@ int vb_memfd_create(const char *name, uint64_t size)
 	return err;
 }
 
+static atomic_bool has_mapped;
+
+bool vb_memfd_has_mapped(void)
+{
+	return vb_load(&has_mapped);
+}
+
 void *vb_memfd_map(int fd, uint64_t size)
 {
 	size_t page = (size_t)getpagesize();
@@ -44,8 +51,8 @@ void *vb_memfd_map(int fd, uint64_t size)
 
 	if (first == MAP_FAILED)
 		return NULL;
-	/* After mlockall(MCL_FUTURE) a new mapping is filled in, but not what an unlocked one
-	 * gains. */
+	vb_store(&has_mapped, true);
+	/* mlockall(MCL_FUTURE) fills in a new mapping, but not what an unlocked one gains. */
 	syscall(SYS_munlock, first, page);
 	map = vb_pointer((uint64_t)syscall(SYS_mremap, first, page, size, MREMAP_MAYMOVE));
 	if (map == MAP_FAILED) {

@@ -15,7 +15,10 @@ int vb_memfd_create(const char *name, uint64_t size);
 /* Maps the first `size` bytes shared and writable. Returns NULL and sets errno on failure. */
 void *vb_memfd_map(int fd, uint64_t size);
 
-/* The same for a part of any file, one of huge pages too. */
+/* Whether that has ever been done in this process. */
+bool vb_memfd_has_mapped(void);
+
+/* vb_memfd_map for a part of any file, one of huge pages too. */
 void *vb_memfd_map_part(int fd, uint64_t offset, uint64_t size);
 
 /* Adds one to an eventfd. It is no cancellation point, so a caller may hold locks. */

@@ -83,7 +83,8 @@ static int destroy_dm(struct vb_object *object)
 		return vb_refuse(EBUSY, "device memory is still registered");
 	if (dm->bytes) {
 		munmap(dm->bytes, dm->length);
-		close(dm->fd);
+		if (!vb_hub_client_is_lost(dm->object.device->nic.client))
+			close(dm->fd);
 	}
 	return end_dm(object);
 }

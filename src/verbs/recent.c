@@ -7,6 +7,8 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* What ibv_alloc_buf hands out; programs cannot see inside it. */
@@ -14,7 +16,32 @@ struct buffer {
 	void *addr;
 	size_t size;
 	int fd; /* by which zero copy finds its file; negative for ordinary memory */
+	struct stat file;
 };
+
+/* Many buffers must not use up the program's descriptors. */
+static void open_file(struct buffer *buffer)
+{
+	struct rlimit limit;
+
+	buffer->fd = vb_memfd_create("verbena-buffer", buffer->size);
+	if (buffer->fd >= 0 &&
+	    (fstat(buffer->fd, &buffer->file) < 0 || getrlimit(RLIMIT_NOFILE, &limit) < 0 ||
+	     (rlim_t)buffer->fd >= limit.rlim_cur / 2)) {
+		close(buffer->fd);
+		buffer->fd = -1;
+	}
+}
+
+/* The program may have closed it, and reused the number. */
+static void close_file(const struct buffer *buffer)
+{
+	struct stat now;
+
+	if (buffer->fd >= 0 && fstat(buffer->fd, &now) == 0 && now.st_ino == buffer->file.st_ino &&
+	    now.st_dev == buffer->file.st_dev)
+		close(buffer->fd);
+}
 
 VB_EXPORT_NEW(void *, ibv_alloc_buf,
 	      (struct ibv_pd * pd VB_UNUSED, size_t size, struct buffer **handle))
@@ -24,13 +51,12 @@ VB_EXPORT_NEW(void *, ibv_alloc_buf,
 	if (!buffer)
 		return NULL;
 	buffer->size = size;
-	buffer->fd = vb_memfd_create("verbena-buffer", size);
+	open_file(buffer);
 	buffer->addr =
 		mmap(NULL, size, PROT_READ | PROT_WRITE,
 		     buffer->fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED, buffer->fd, 0);
 	if (buffer->addr == MAP_FAILED) {
-		if (buffer->fd >= 0)
-			close(buffer->fd);
+		close_file(buffer);
 		free(buffer);
 		return NULL;
 	}
@@ -40,10 +66,10 @@ VB_EXPORT_NEW(void *, ibv_alloc_buf,
 
 VB_EXPORT_NEW(void, ibv_free_buf, (struct buffer * buffer))
 {
-	if (buffer)
-		munmap(buffer->addr, buffer->size);
-	if (buffer && buffer->fd >= 0)
-		close(buffer->fd);
+	if (!buffer)
+		return;
+	munmap(buffer->addr, buffer->size);
+	close_file(buffer);
 	free(buffer);
 }
 

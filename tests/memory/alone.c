@@ -2,8 +2,12 @@
 #include "pages.h"
 
 #include <fcntl.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #define SIZE (64 * PAGE)
 
@@ -139,6 +143,32 @@ static void mlockall_does_not_fill_the_queues(void)
 	expect_child_succeeded(child);
 }
 
+/* The limit may be too low for the program itself, but the queues must not count. */
+static void nor_does_a_later_mlockall(void)
+{
+	uint8_t *untouched = map_pages(MIB), *later, resident = 0;
+	struct rlimit limit;
+	long before;
+
+	open_pair();
+	expect_working(here, there);
+	before = status_field(getpid(), "RssShmem:");
+	assert_ok(getrlimit(RLIMIT_MEMLOCK, &limit));
+	if (mlockall(MCL_CURRENT | MCL_FUTURE) < 0) {
+		assert_true(errno == ENOMEM && limit.rlim_cur < 1024 * MIB && geteuid());
+		assert_false(has_flag(untouched, " lo"));
+		return;
+	}
+	assert_in_range(status_field(getpid(), "RssShmem:"), 0, before + 16384);
+	later = map_pages(SIZE);
+	assert_ok(ibv_dereg_mr(register_and_move(later, SIZE)));
+	assert_ok(mincore(untouched + MIB - PAGE, PAGE, &resident));
+	assert_true(SANITIZED ||
+		    (resident && has_flag(untouched, " lo") && has_flag(later, " lo")));
+	assert_false(has_flag(untouched, " lf") || has_flag(later, " lf"));
+	expect_working(there, here);
+}
+
 struct big_region {
 	uint8_t *pages;
 	struct ibv_mr *mr;
@@ -207,6 +237,41 @@ static void without_ptrace_only_a_lone_thread_moves_pages(void)
 	assert_true(is_anonymous(pages));
 }
 
+static void debug_parent(void)
+{
+	pid_t parent = getppid();
+	int status;
+
+	while (ptrace(PTRACE_SEIZE, parent, 0, 0) < 0 && getppid() == parent)
+		usleep(1000);
+	while (waitpid(parent, &status, 0) == parent && WIFSTOPPED(status))
+		ptrace(PTRACE_CONT, parent, 0, (long)WSTOPSIG(status));
+	_exit(0);
+}
+
+static void under_a_debugger_pages_stay_until_it_has_gone(void)
+{
+	uint8_t *pages = map_pages(SIZE);
+	pid_t debugger = fork();
+	struct ibv_mr *mr;
+
+	if (debugger == 0)
+		debug_parent();
+	prctl(PR_SET_PTRACER, debugger);
+	await(status_field(getpid(), "TracerPid:") == debugger);
+	start_thread(NULL, NULL);
+	open_pair();
+	mr = register_pages(pages, SIZE);
+	expect_writable(mr, pages, SIZE);
+	expect_reason(mr, "debugger");
+	expect_writable(mr, pages, SIZE);
+	assert_ok(kill(debugger, SIGKILL));
+	assert_int_equal(waitpid(debugger, NULL, 0), debugger);
+	assert_ok(ibv_dereg_mr(mr));
+	assert_ok(ibv_dereg_mr(register_and_move(pages, SIZE)));
+	stop_thread();
+}
+
 /* Which bounds what a fork costs. */
 static void eagerly_moved_memory_has_a_limit(void)
 {
@@ -218,7 +283,7 @@ static void eagerly_moved_memory_has_a_limit(void)
 		pages[at] = 1;
 	mr = register_pages(pages, 300 * MIB);
 	assert_true(is_moved(pages + 250 * MIB) && is_anonymous(pages + 257 * MIB));
-	expect_reason(mr, "as much memory as it may");
+	assert_true(has_reason(mr, "as much memory as it may"));
 	expect_writable(mr, pages + 299 * MIB, MIB);
 	unmap_pages(pages, 300 * MIB);
 	assert_ok(ibv_dereg_mr(mr));
@@ -229,6 +294,8 @@ const struct test_case alone_cases[] = {
 	CASE(a_fork_needs_no_descriptor, 0),
 	CASE(a_fork_at_the_mapping_limit_shares_nothing, 0),
 	CASE(mlockall_does_not_fill_the_queues, 0),
+	CASE(nor_does_a_later_mlockall, 0),
+	CASE(under_a_debugger_pages_stay_until_it_has_gone, 0),
 	CASE(mappings_leave_room_under_an_address_space_limit, 0),
 	CASE(without_ptrace_only_a_lone_thread_moves_pages, 0),
 	CASE(eagerly_moved_memory_has_a_limit, 0),

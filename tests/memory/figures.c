@@ -158,10 +158,16 @@ static void time_fork_with(size_t hot)
 	open_pair();
 	mr = register_pages(pages, 1024 * MIB);
 	memset(pages, 1, 1024 * MIB);
-	move(mr, pages, hot);
+	if (hot)
+		move(mr, pages, hot);
 	printf("figure: milliseconds for a fork %.1f\n", time_fork());
 	unmap_pages(pages, 1024 * MIB);
 	assert_ok(ibv_dereg_mr(mr));
+}
+
+static void fork_with_nothing_hot(void)
+{
+	time_fork_with(0);
 }
 
 static void fork_with_little_hot(void)
@@ -175,13 +181,9 @@ static void fork_with_the_most_hot(void)
 }
 
 const struct test_case figure_cases[] = {
-	CASE(write_to_plain, 0),
-	CASE(write_to_threads, 0),
-	CASE(write_to_forked, 0),
-	CASE(write_to_memfd, 0),
-	CASE(registration, 0),
-	CASE(pause_of_64_threads, 0),
-	CASE(fork_with_little_hot, 0),
-	CASE(fork_with_the_most_hot, 0),
-	{ 0 },
+	CASE(write_to_plain, 0),	 CASE(write_to_threads, 0),
+	CASE(write_to_forked, 0),	 CASE(write_to_memfd, 0),
+	CASE(registration, 0),		 CASE(pause_of_64_threads, 0),
+	CASE(fork_with_nothing_hot, 0),	 CASE(fork_with_little_hot, 0),
+	CASE(fork_with_the_most_hot, 0), { 0 },
 };

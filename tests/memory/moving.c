@@ -101,6 +101,36 @@ static void every_operation_makes_memory_hot(void)
 	}
 }
 
+/* Each buffer gets one message, which would not make it hot by itself. */
+static void a_pool_of_receive_buffers_moves_ahead_of_its_messages(void)
+{
+	const uint32_t length = 128 << 10;
+	uint8_t *pool = map_pages(64 * MIB);
+	uint64_t before = 0;
+	struct ibv_mr *mr;
+
+	open_pair();
+	mr = register_pages(pool, 64 * MIB);
+	fill(there, 0, length, 1);
+	for (uint8_t *at = pool; at < pool + 12 * MIB; at += length) {
+		if (at == pool + 8 * MIB) {
+			await(is_moved(pool + 8 * MIB) && is_moved(pool + 12 * MIB - 1));
+			assert_ok(ibv_dealloc_pd(ibv_alloc_pd(device)));
+			before = read_counter("shm_mapped_bytes");
+		}
+		assert_ok(try_receive(
+			here, (struct receive){ 7, 1, { { (uintptr_t)at, length, mr->lkey } } }));
+		perform(there, work_for(there, IBV_WR_SEND, length));
+		expect_completion(here, 7, IBV_WC_SUCCESS);
+		assert_true(is_painted(at, length, 1));
+	}
+	assert_int_equal(read_counter("shm_mapped_bytes") - before, 4 * MIB);
+	assert_ok(ibv_dereg_mr(mr));
+	await(!count_mappings_of(getpid(), "verbena-pages"));
+	assert_true(is_painted(pool, length, 1) && is_painted(pool + 12 * MIB, 4 * MIB, 0));
+	unmap_pages(pool, 64 * MIB);
+}
+
 static void expect_mapped_with_no_move(uint8_t *pages)
 {
 	uint64_t pauses = read_counter("shm_pauses");
@@ -260,6 +290,7 @@ const struct test_case moving_cases[] = {
 	CASE(only_the_hot_part_moves_and_is_counted, 0),
 	CASE(a_word_among_other_heap_data_is_mapped, 0),
 	CASE(every_operation_makes_memory_hot, 0),
+	CASE(a_pool_of_receive_buffers_moves_ahead_of_its_messages, 0),
 	CASE(a_memfd_is_mapped_as_it_is, 0),
 	CASE(a_file_of_tmpfs_is_found_by_its_path, 0),
 	CASE(a_buffer_of_the_device_is_mapped_as_it_is, 0),

@@ -165,7 +165,7 @@ struct ibv_mr *register_and_move(void *addr, size_t length)
 	return mr;
 }
 
-static bool has_reason(const struct ibv_mr *mr, const char *words)
+bool has_reason(const struct ibv_mr *mr, const char *words)
 {
 	char line[1024], address[32];
 	FILE *stat = popen("\"$VB_VERBENA\" stat", "re"); // NOLINT(cert-env33-c)

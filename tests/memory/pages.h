@@ -19,7 +19,8 @@ void heat(const struct ibv_mr *mr, const void *addr, size_t length);
 /* Heats a range until all of it has moved. */
 void move(const struct ibv_mr *mr, const void *addr, size_t length);
 struct ibv_mr *register_and_move(void *addr, size_t length);
-/* Heats a region until `verbena stat` gives a reason with these words. */
+/* Whether `verbena stat` gives a reason with these words, and heating the region until it does. */
+bool has_reason(const struct ibv_mr *mr, const char *words);
 void expect_reason(const struct ibv_mr *mr, const char *words);
 /* Heats a range until WRITEs to it go by the mapped way. */
 void await_mapped(const struct ibv_mr *mr, uint8_t *addr, uint32_t length);

@@ -12,17 +12,23 @@ if (($#)); then
 fi
 run_suite zero_copy '!(@(alone|stress|figures)/*)'
 
+# Enough for a program, but not for its queue memory. Only root may be able to raise it.
+ulimit -l 1048576 2>/dev/null || true
+
 # Each of these leaves its process unfit for another.
 for name in descriptors_may_be_closed_and_reused a_fork_needs_no_descriptor \
 	a_fork_at_the_mapping_limit_shares_nothing mlockall_does_not_fill_the_queues \
-	mappings_leave_room_under_an_address_space_limit; do
+	nor_does_a_later_mlockall mappings_leave_room_under_an_address_space_limit \
+	under_a_debugger_pages_stay_until_it_has_gone; do
 	run_suite zero_copy "alone/$name/*"
 done
 
-# The kernel accounts for root's pinned pages differently.
+# The kernel accounts for root's pinned and locked pages differently.
 if ((EUID == 0)); then
-	VERBENA_DIR=$tmp/root "$verbena" run -- "$tmp/bin/zero_copy" 'pins/*' >"$tmp/root.log" 2>&1 ||
-		fail "the cases of pins failed as root"
+	for cases in 'pins/*' 'alone/nor_does_a_later_mlockall/*'; do
+		VERBENA_DIR=$tmp/root "$verbena" run -- "$tmp/bin/zero_copy" "$cases" >"$tmp/root.log" 2>&1 ||
+			fail "$cases failed as root"
+	done
 fi
 
 plain=("${server[@]}")

@@ -4,7 +4,7 @@ target_link_libraries(conformance PRIVATE harness)
 
 set(run ${CMAKE_CURRENT_SOURCE_DIR}/run.sh)
 if(VERBENA_SANITIZE MATCHES thread)
-  foreach(way cross-copy ring wire iwarp)
+  foreach(way mapped cross-copy ring wire iwarp)
     vb_test(conformance_${way} COMMAND ${run} ${way} threads/* LABELS threads)
   endforeach()
 else()
