@@ -78,6 +78,9 @@ void vb_nvme_engine_fini(struct vb_nvme_engine *engine)
 {
 	struct pollfd fd = { .fd = vb_nvme_engine_fd(engine), .events = POLLIN };
 
+	while (vb_nvme_batch_take(&engine->batch))
+		;
+	vb_nvme_batch_close(&engine->batch);
 	while (engine->in_flight) {
 		if (!vb_nvme_engine_poll(engine) && vb_nvme_engine_may_sleep(engine))
 			poll(&fd, 1, -1);
@@ -159,7 +162,8 @@ bool vb_nvme_engine_start(struct vb_nvme_engine *engine, struct vb_nvme_disk_op 
 		vb_nvme_undo_run(op);
 		return true;
 	}
-	/* io_uring would hand a file in memory to another thread, which costs more than a copy. */
+	if (op->disk->in_memory && vb_nvme_batch_add(&engine->batch, op))
+		return false;
 	if (op->disk->in_memory || !start_in_background(engine, op)) {
 		vb_nvme_disk_run(op);
 		return true;
@@ -198,10 +202,10 @@ static struct vb_nvme_disk_op *poll_ring(struct io_uring *ring)
 
 struct vb_nvme_disk_op *vb_nvme_engine_poll(struct vb_nvme_engine *engine)
 {
-	struct vb_nvme_disk_op *op;
+	struct vb_nvme_disk_op *op = vb_nvme_batch_take(&engine->batch);
 
-	if (!engine->in_flight)
-		return NULL;
+	if (op || !engine->in_flight)
+		return op;
 	op = engine->kind == VB_NVME_ENGINE_RING ? poll_ring(engine->ring) : poll_threads(engine);
 	engine->in_flight -= op != NULL;
 	return op;

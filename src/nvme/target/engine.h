@@ -1,7 +1,7 @@
 /* Carries out disk operations for one thread. */
 #pragma once
 
-#include "nvme/target/disk.h"
+#include "nvme/target/batch.h"
 
 enum vb_nvme_engine_kind {
 	VB_NVME_ENGINE_PLAIN, /* blocking system calls; this is what a zeroed engine does */
@@ -11,7 +11,8 @@ enum vb_nvme_engine_kind {
 
 struct vb_nvme_engine {
 	enum vb_nvme_engine_kind kind;
-	unsigned in_flight;
+	struct vb_nvme_batch batch; /* for files in memory; the owner may open it */
+	unsigned in_flight;	    /* apart from those */
 	struct io_uring *ring;
 	int finished[2]; /* a pipe on which threads report */
 };

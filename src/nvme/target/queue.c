@@ -420,12 +420,15 @@ static int init_memory(struct vb_nvme_queue *queue, unsigned task_count)
 static void init_engine(struct vb_nvme_queue *queue, unsigned task_count)
 {
 	const struct vb_nvme_subsystem *subsystem = queue->sq.subsystem;
-	bool wanted = false;
+	unsigned in_memory = 0;
 	int err;
 
 	for (unsigned i = 0; i < subsystem->disk_count; i++)
-		wanted |= !subsystem->disks[i].in_memory;
-	if (!wanted)
+		in_memory += subsystem->disks[i].in_memory;
+	if (in_memory && queue->sq.qid && (err = vb_nvme_batch_open(&queue->engine.batch)))
+		vb_debug("queue %u makes a system call for each I/O: %s", queue->sq.qid,
+			 strerror(-err));
+	if (in_memory == subsystem->disk_count)
 		return;
 	/* An admin queue only ever syncs, and shares its thread with every other host's. */
 	err = queue->sq.qid ? vb_nvme_engine_use_ring(&queue->engine, task_count)
