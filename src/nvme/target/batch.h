@@ -8,7 +8,7 @@
 
 #include "nvme/target/disk.h"
 
-#define VB_NVME_BATCH_OPS 16
+#define VB_NVME_BATCH_OPS 32
 
 struct vb_nvme_batch {
 	struct vb_nvme_aio *aio; /* without one, it takes nothing */

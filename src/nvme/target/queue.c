@@ -5,9 +5,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#define BATCH 16
+#define BATCH VB_NVME_BATCH_OPS
 /* Post once this much data waits, while it is still in the cache. */
-#define POST_BYTES (64 << 10)
+#define POST_BYTES (128 << 10)
 
 /* A receive buffer. It goes back to the device before the response lets the host send again. */
 struct vb_nvme_capsule {
