@@ -70,6 +70,7 @@ stall() {
 	spawn host "${on_client[@]}" "$verbena" run "${run_options[@]}" -- "$verbena" nvme perf \
 		"$first,$second" --rw "$1" --depth 8 --time "${seconds}s" --verify --json
 	host=$pid
+	wait_for_log target "connected to $second"
 	# Nothing else runs while it strikes.
 	"$verbena" fault port down --host "$first" --at "$((seconds * 500))ms"
 	wait "$host" || fail "the host did not survive"

@@ -1,7 +1,7 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(NL_ROUTE REQUIRED IMPORTED_TARGET libnl-route-3.0)
 
-vb_layer(cli RECURSE OBJECT USES vb_nvme vb_sim vb_hub_server vb_findings json-c ibverbs rdmacm m
+vb_layer(cli RECURSE OBJECT USES vb_nbd vb_sim vb_hub_server vb_findings json-c ibverbs rdmacm m
   PkgConfig::NL_ROUTE)
 
 add_executable(verbena)

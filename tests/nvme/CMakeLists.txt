@@ -2,6 +2,7 @@ set(here ${CMAKE_CURRENT_SOURCE_DIR})
 
 vb_unit_test(nvme_parts SOURCES parts.c LIBRARIES vb_nvme)
 vb_fuzz_test(nvme_capsule SOURCES fuzz_capsule.c LIBRARIES vb_nvme MAX_LENGTH 4096)
+vb_fuzz_test(nbd_handshake SOURCES fuzz_nbd_handshake.c LIBRARIES vb_nbd MAX_LENGTH 1024)
 
 add_library(nvme_rig STATIC rig.c)
 target_link_libraries(nvme_rig PUBLIC vb_nvme cmocka)
@@ -19,6 +20,9 @@ endforeach()
 # library.sh builds this again, from an installation.
 add_executable(nvme_example example.c)
 target_link_libraries(nvme_example PRIVATE verbena-nvme)
+
+add_executable(test_nbd_client nbd_client.c)
+target_link_libraries(test_nbd_client PRIVATE vb_util nbd cmocka)
 
 foreach(name command operator failover nbd)
   vb_test(nvme_${name} COMMAND ${here}/${name}.sh LABELS asan TIMEOUT 300)

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -264,6 +265,53 @@ static void plain_calls_do_it_where_io_uring_is_refused(void **state)
 	run_full_queue(rig);
 }
 
+#define SMALL_IOS 32
+
+/* The odd ones lie in the second half of the file in memory. */
+static void run_small_ios(struct rig *rig, enum vb_nvme_op op, uint16_t odd_status)
+{
+	struct vb_nvme_io ios[SMALL_IOS], *done;
+
+	rig_fill(rig->data, SMALL_IOS * 4096, op + odd_status);
+	for (size_t i = 0; i < SMALL_IOS; i++) {
+		ios[i] = (struct vb_nvme_io){ op, RIG_IN_MEMORY, i % 2 * RIG_BLOCKS / 2 + 8 * i,
+					      1 + i % 8, .data = rig->data + i * 4096 };
+		assert_int_equal(vb_nvme_submit(rig->host, &ios[i]), 0);
+	}
+	for (size_t i = 0; i < SMALL_IOS; i++)
+		assert_int_equal(vb_nvme_wait(rig->host, &done, 1, -1), 1);
+	for (size_t i = 0; i < SMALL_IOS; i++) {
+		assert_int_equal(ios[i].status, i % 2 ? odd_status : 0);
+		if (!ios[i].status)
+			rig_check_file(rig, RIG_IN_MEMORY, ios[i].lba, ios[i].data,
+				       ios[i].blocks * RIG_BLOCK);
+	}
+}
+
+static void each_io_of_a_batch_has_its_own_result(void **state)
+{
+	const struct rlimit limit = { RIG_DISK_SIZE / 2, RIG_DISK_SIZE / 2 };
+	struct rig *rig = *state;
+
+	rig_start(rig);
+	rig_connect(rig, rig_options(rig));
+	run_small_ios(rig, VB_NVME_WRITE, 0);
+	run_small_ios(rig, VB_NVME_READ, 0);
+	assert_return_code(prlimit(rig->pid, RLIMIT_FSIZE, &limit, NULL), errno);
+	run_small_ios(rig, VB_NVME_WRITE, NVME_SC_CAP_EXCEEDED);
+}
+
+static void plain_calls_do_it_where_batches_are_refused(void **state)
+{
+	struct rig *rig = *state;
+
+	rig->refusals[0] = (struct rig_refusal){ SYS_io_submit, EPERM };
+	rig_start(rig);
+	rig_connect(rig, rig_options(rig));
+	run_small_ios(rig, VB_NVME_WRITE, 0);
+	run_small_ios(rig, VB_NVME_READ, 0);
+}
+
 static void the_library_checks_each_io(void **state)
 {
 	struct rig *rig = *state;
@@ -294,6 +342,8 @@ int main(void)
 		RIG_TEST(a_full_queue_of_mixed_sizes_is_served),
 		RIG_TEST(io_uring_does_the_work_where_it_can),
 		RIG_TEST(plain_calls_do_it_where_io_uring_is_refused),
+		RIG_TEST(each_io_of_a_batch_has_its_own_result),
+		RIG_TEST(plain_calls_do_it_where_batches_are_refused),
 		RIG_OPEN_TEST(the_library_checks_each_io),
 	};
 

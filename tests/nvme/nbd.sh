@@ -2,11 +2,9 @@
 # Debian's own NBD clients on `verbena nvme nbd`, as an ordinary user.
 # shellcheck source=lib.sh
 source "$(dirname "$0")/lib.sh"
-need nbdkit nbdcopy nbdinfo qemu-img qemu-io fio
-plugin=$VB_BUILD/nbdkit-verbena-plugin.so
-[[ -e $plugin ]] || skip "the build found no nbdkit-plugin.h"
+need nbdcopy nbdinfo qemu-img qemu-io fio socat
 
-drop_root "$plugin"
+drop_root "$VB_BUILD/tests/nvme/test_nbd_client"
 verbena_command=(as-user "$verbena")
 nvme=(as-user "$verbena" run -- "$verbena" nvme)
 as-user truncate -s 24M disk.img
@@ -56,11 +54,17 @@ target_has '.namespaces[0] | .deallocations > 0 and .write_zeroes > 0 and .flush
 ! io 'write 0 4k' || fail "an error was lost"
 grep -q 'No space left' qemu-io.log || fail "the error is not ENOSPC"
 
+echo "Requests of any shape, and clients that are none"
+as-user bin/test_nbd_client nbd.socket disk.img
+as-user nbdinfo --list "$uri" | grep -q '^export=""' || fail "the export is not listed"
+echo 'GET / HTTP/1.0' | socat - UNIX-CONNECT:nbd.socket >/dev/null
+wait_for_log nbd 'dropping an NBD client: it does not speak'
+
 echo "Many requests are in flight"
-"${verbena_command[@]}" fault disk-hang read --count 15
-spawn reader as-user qemu-img bench -f raw -c 16 -d 16 "$uri"
+"${verbena_command[@]}" fault disk-hang read --count 64
+spawn reader as-user nbdcopy --connections=1 --requests=64 --request-size=16384 "$uri" null:
 all_hang() {
-	"${verbena_command[@]}" fault show --json | jq -e '.fabrics[0].faults[-1].hits == 15' >/dev/null
+	"${verbena_command[@]}" fault show --json | jq -e '.fabrics[0].faults[-1].hits == 64' >/dev/null
 }
 wait_until all_hang
 "${verbena_command[@]}" fault disk-reset
@@ -81,6 +85,7 @@ echo "FUA and flushes survive a power cut, on blocks of 4 KiB"
 serve disk.img --block-size 4096 --allow-power-cuts
 serve_nbd 127.0.0.1
 verify --bs=1k --size=1m >fio.log
+as-user bin/test_nbd_client nbd.socket disk.img
 io 'write -P 1 0 64k'
 "${verbena_command[@]}" fault power-cut --command read
 io 'write -P 2 0 4k' flush 'write -P 3 4k 4k' 'write -f -P 4 8k 4k' \

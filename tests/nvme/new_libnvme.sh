@@ -35,7 +35,7 @@ dpkg --compare-versions "$(<"$cache/version")" ge 1.7 || fail "its NVME_SET stil
 # With -I, unlike -isystem, a warning that arises within one of its macros is not hidden.
 cmake -B build -S "$root" --log-level=WARNING -DVERBENA_TESTS=ON -DVERBENA_WERROR=ON \
 	-DCMAKE_C_FLAGS="-I$cache/usr/include" -DCMAKE_C_FLAGS_RELWITHDEBINFO=-O0 >configure.log
-cmake --build build --parallel "$(nproc)" --target verbena verbena-nvme nbdkit-verbena-plugin \
+cmake --build build --parallel "$(nproc)" --target verbena verbena-nvme \
 	test_nvme_admin >build.log 2>&1 || fail "the build failed"
 grep -rqF "$cache/usr/include/nvme/types.h" build --include='*.d' --include=.ninja_deps ||
 	fail "the build used other headers"

@@ -147,7 +147,7 @@ static void a_fence_ends_only_another_controller_of_the_same_host(void **state)
 	rig_send(rig, &rig->raw.io, rig_blocks(nvme_cmd_write, 1, 0, 8), 4096);
 	assert_int_equal(rig_io(rig, nvme_cmd_flush, 1, 0, 1), 0);
 
-	strcpy(other.address, rig->other_address);
+	memcpy(other.address, rig->other_address, sizeof(other.address));
 	rig_init(&other);
 	strcpy(other.raw.identity.hostnqn, "stranger");
 	assert_int_equal(vb_nvme_session_finish(&other.raw, vb_nvme_session_open(&other.raw)), 0);

@@ -1,33 +1,27 @@
-/* `verbena nvme nbd`: it becomes nbdkit, with the plug-in of src/nbd. */
+/* `verbena nvme nbd`. */
 #include "cli/nvme/nvme.h"
-#include "hub/protocol/locate.h"
+#include "nbd/server.h"
 #include "util/log.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <libgen.h>
-#include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
-#define PLUGIN_NAME "nbdkit-verbena-plugin.so"
-#define DEFAULT_DEPTH 16
+#define DEFAULT_DEPTH 64
 #define MAX_DEPTH 255
-#define MOST_WORDS 24
 
 static const struct vb_usage usage = {
 	.command = "nvme nbd",
 	.help = "Usage: verbena nvme nbd ADDRESS[:PORT] --unix PATH [OPTIONS]\n\n"
 		"Offer a namespace over NBD until interrupted, to fio, qemu-img, QEMU, nbdcopy,\n"
-		"nbdfuse and others. Their URI for it is nbd+unix:///?socket=PATH. It needs "
-		"nbdkit.\n" VB_NVME_HELP_PATHS "\n"
+		"nbdfuse and others. Their URI for it is "
+		"nbd+unix:///?socket=PATH.\n" VB_NVME_HELP_PATHS "\n"
 		"  --unix PATH                 the socket to make\n"
 		"  --read-only                 refuse writes\n"
 		"  --depth COUNT               requests in flight for each client (default "
-		"16)\n" VB_NVME_IO_HELP,
+		"64)\n" VB_NVME_IO_HELP,
 	.options = (const struct option[]){ { "unix", required_argument, NULL, 'u' },
 					    { "read-only", no_argument, NULL, 'r' },
 					    { "depth", required_argument, NULL, 'd' },
@@ -39,11 +33,9 @@ static const struct vb_usage usage = {
 struct nbd_order {
 	struct vb_nvme_client client;
 	const char *socket;
+	struct sockaddr_un address;
 	uint32_t depth;
 	bool read_only;
-
-	char *words[MOST_WORDS]; /* nbdkit's command line */
-	size_t word_count;
 };
 
 static int parse(struct nbd_order *order, int argc, char **argv)
@@ -58,29 +50,29 @@ static int parse(struct nbd_order *order, int argc, char **argv)
 		else
 			order->read_only = true;
 	}
-	/* To nbdkit, '-' is a socket of its own choosing. */
 	if (!order->socket || !*order->socket || strcmp(order->socket, "-") == 0)
 		return vb_usage_error(usage.command, "--unix PATH must name the socket to make");
+	order->client.options.depth = VB_MAX(order->depth, 2 * DEFAULT_DEPTH - 1);
+	order->client.options.buffer_size = VB_NBD_BUFFER_SIZE;
 	return vb_nvme_client_prepare(&order->client, &line, NULL);
 }
 
 /* Removes the socket of a server that was killed, and nothing else. */
-static int make_room(const char *path)
+static int make_room(const char *path, struct sockaddr_un *address)
 {
-	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	struct stat status;
 	bool is_dead;
 	int fd;
 
-	if (strlen(path) >= sizeof(address.sun_path))
+	if (strlen(path) >= sizeof(address->sun_path))
 		return vb_fail(ENAMETOOLONG, "a socket's path has at most %zu bytes, unlike %s",
-			       sizeof(address.sun_path) - 1, path);
+			       sizeof(address->sun_path) - 1, path);
+	memcpy(address->sun_path, path, strlen(path) + 1);
 	if (lstat(path, &status) < 0)
 		return 0;
-	strcpy(address.sun_path, path);
 	fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	is_dead = S_ISSOCK(status.st_mode) &&
-		  connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0 &&
+		  connect(fd, (struct sockaddr *)address, sizeof(*address)) < 0 &&
 		  errno == ECONNREFUSED;
 	close(fd);
 	if (is_dead)
@@ -91,83 +83,48 @@ static int make_room(const char *path)
 	return -EEXIST;
 }
 
-/* It lies beside the library. */
-static int find_plugin(char path[PATH_MAX])
+static int serve(struct nbd_order *order, int listener, int stop_fd)
 {
-	char library[PATH_MAX];
-	int err = vb_locate_library(library, vb_self_path());
+	struct vb_nvme_client *client = &order->client;
+	struct vb_nbd_export export;
 
-	if (err)
-		return err;
-	snprintf(path, PATH_MAX, "%s/" PLUGIN_NAME, dirname(library));
-	if (access(path, R_OK) == 0)
-		return 0;
-	return vb_fail(errno,
-		       "Verbena was built without nbdkit's header (nbdkit-plugin-dev): no %s",
-		       path);
+	if (listen(listener, SOMAXCONN) < 0)
+		return vb_fail(errno, "cannot listen on %s", order->socket);
+	vb_nbd_export_init(&export, client->host, client->nsid, order->read_only);
+	printf("Serving namespace %u of %s on %s\n", client->nsid,
+	       vb_nvme_get_info(client->host)->nqn, order->socket);
+	vb_nvme_flush_announcement();
+	return vb_nbd_serve(&export, listener, order->depth, stop_fd);
 }
 
-VB_PRINTF(2, 3) static void add_word(struct nbd_order *order, const char *format, ...)
+static int bind_and_serve(struct nbd_order *order, int stop_fd)
 {
-	va_list args;
+	int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), err;
 
-	va_start(args, format);
-	if (vasprintf(&order->words[order->word_count++], format, args) < 0)
-		exit(vb_log_failure(ENOMEM, "cannot start") != 0);
-	va_end(args);
-}
-
-static void compose(struct nbd_order *order, const char *plugin)
-{
-	const struct vb_nvme_options *options = &order->client.options;
-
-	add_word(order, "nbdkit");
-	add_word(order, "--foreground");
-	add_word(order, "--unix=%s", order->socket);
-	add_word(order, "--threads=%u", order->depth);
-	if (order->read_only)
-		add_word(order, "--readonly");
-	add_word(order, "--filter=blocksize");
-	add_word(order, "%s", plugin);
-	add_word(order, "address=%s", options->address);
-	add_word(order, "socket=%s", order->socket);
-	add_word(order, "namespace=%u", order->client.nsid);
-	add_word(order, "depth=%u", VB_MAX(order->depth, 4 * DEFAULT_DEPTH));
-	add_word(order, "reconnect-ms=%d", options->reconnect_ms);
-	add_word(order, "io-timeout-ms=%u", options->io_timeout_ms);
-	add_word(order, "flags=%u", options->flags);
-	if (options->nqn)
-		add_word(order, "nqn=%s", options->nqn);
-	if (options->host_nqn)
-		add_word(order, "host-nqn=%s", options->host_nqn);
-}
-
-/* nbdkit refuses to start without all three, and exec would close their stand-ins. */
-static int open_standard_streams(void)
-{
-	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
-		int null = fcntl(fd, F_GETFD) ? open("/dev/null", O_RDWR | O_CLOEXEC) : fd;
-
-		if (null < 0 || dup2(null, fd) < 0)
-			return vb_fail(errno, "cannot open /dev/null");
+	if (listener < 0)
+		return vb_fail(errno, "cannot make a socket");
+	if (bind(listener, (struct sockaddr *)&order->address, sizeof(order->address)) < 0) {
+		err = vb_fail(errno, "cannot make the socket %s", order->socket);
+	} else {
+		err = serve(order, listener, stop_fd);
+		unlink(order->socket);
 	}
-	return 0;
+	close(listener);
+	return err;
 }
 
 int vb_nvme_nbd_main(int argc, char **argv)
 {
-	static struct nbd_order order = { .depth = DEFAULT_DEPTH };
-	int status = parse(&order, argc, argv);
-	char plugin[PATH_MAX];
+	struct nbd_order order = { .depth = DEFAULT_DEPTH, .address.sun_family = AF_UNIX };
+	int status = parse(&order, argc, argv), stop_fd = -1;
 
 	if (status)
 		return status;
-	if (find_plugin(plugin) || make_room(order.socket) || open_standard_streams())
-		return 1;
-	compose(&order, plugin);
-	execvp("nbdkit", order.words);
-	/* Some distributions keep it where an ordinary user's PATH may not reach. */
-	execv("/usr/sbin/nbdkit", order.words);
-	vb_log_failure(errno, "cannot run nbdkit, which this command needs; install that package");
-	return 1;
+	status = make_room(order.socket, &order.address) ||
+		 vb_nvme_client_connect(&order.client, false) ||
+		 (stop_fd = vb_nvme_open_stop_signals()) < 0 || bind_and_serve(&order, stop_fd);
+	vb_nvme_disconnect(order.client.host);
+	if (stop_fd >= 0)
+		close(stop_fd);
+	return status;
 }

@@ -46,6 +46,15 @@ int vb_nvme_need_devices_for_paths(const struct vb_nvme_options *options);
 /* Warns if a target listens beyond loopback, on a Verbena device that reaches no other host. */
 void vb_nvme_warn_if_unreachable(const struct vb_nvme_endpoint *listen, unsigned count);
 
+/*
+ * For a command that serves until it is told to stop. Returns a descriptor that SIGINT and SIGTERM
+ * make readable, or a negative errno after a message. A closed log no longer ends the process.
+ */
+int vb_nvme_open_stop_signals(void);
+
+/* Flushes standard output, where a supervisor need not listen. */
+void vb_nvme_flush_announcement(void);
+
 /* A command that is a host. */
 struct vb_nvme_client {
 	struct vb_nvme_options options;

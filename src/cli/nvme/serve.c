@@ -12,7 +12,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
-#include <sys/signalfd.h>
 #include <unistd.h>
 
 static const struct vb_usage usage = {
@@ -163,9 +162,7 @@ static void announce(const struct vb_nvme_subsystem *subsystem)
 	for (unsigned i = 0; i < subsystem->port_count; i++)
 		printf("%s%s", i ? "," : " ", subsystem->ports[i].address.text);
 	putchar('\n');
-	/* A supervisor need not listen. */
-	fflush(stdout);
-	clearerr(stdout);
+	vb_nvme_flush_announcement();
 }
 
 /* The answer says nothing unless the path is one of ours. */
@@ -216,17 +213,6 @@ static void raise_limit(int resource)
 	}
 }
 
-static int open_stop_signals(void)
-{
-	sigset_t signals;
-
-	sigemptyset(&signals);
-	sigaddset(&signals, SIGINT);
-	sigaddset(&signals, SIGTERM);
-	sigprocmask(SIG_BLOCK, &signals, NULL);
-	return signalfd(-1, &signals, SFD_CLOEXEC);
-}
-
 static int run(struct nvme_server *server, int stop_fd)
 {
 	struct vb_loop *loop = vb_nvme_target_loop(server->target);
@@ -254,15 +240,14 @@ static int serve(struct nvme_server *server)
 
 	raise_limit(RLIMIT_NOFILE);
 	raise_limit(RLIMIT_MEMLOCK);
-	/* A write past the file size limit, or a closed log, must not end the other hosts' work. */
+	/* A write past the file size limit must not end the other hosts' work. */
 	signal(SIGXFSZ, SIG_IGN);
-	signal(SIGPIPE, SIG_IGN);
 	if (vb_config_load(&server->environment))
 		return VB_EXIT_USAGE;
 	if (vb_nvme_target_open(&server->config, &server->target))
 		return 1;
-	stop_fd = open_stop_signals();
-	err = stop_fd < 0 ? vb_fail(errno, "cannot watch for signals") : run(server, stop_fd);
+	stop_fd = vb_nvme_open_stop_signals();
+	err = stop_fd < 0 ? stop_fd : run(server, stop_fd);
 	if (stop_fd >= 0)
 		close(stop_fd);
 	return vb_nvme_target_close(server->target) || err;

@@ -37,3 +37,10 @@ struct vb_nvme_host {
 	int wake_fd; /* an eventfd */
 	atomic_bool woken, sleeping;
 };
+
+/*
+ * One round of vb_nvme_wait, for a caller that has other work: it never spins, and returns even
+ * while no path is live. If no I/O has finished and `sleep_fd` is not -1, it sleeps until that is
+ * readable or the host needs another turn. vb_nvme_wake does not reach it.
+ */
+int vb_nvme_turn(struct vb_nvme_host *host, struct vb_nvme_io **done, int most, int sleep_fd);

@@ -5,6 +5,7 @@
 #include "util/units.h"
 
 #include <errno.h>
+#include <sys/eventfd.h>
 
 #define MAX_BLOCKS 65536
 /* How often the paths are looked after while I/O keeps the host from sleeping. */
@@ -321,13 +322,21 @@ static void arm(struct vb_nvme_host *host)
 }
 
 /* An idle host has no I/O to show that its new connection works. */
-static int tend(struct vb_nvme_host *host, vb_time deadline)
+static int tend(struct vb_nvme_host *host, vb_time deadline, int wake_fd)
 {
-	int err = vb_nvme_multipath_tend(&host->paths, deadline, host->wake_fd);
+	int result = vb_nvme_multipath_tend(&host->paths, deadline, wake_fd);
 
 	if (!host->unfinished && vb_nvme_multipath_is_connected(&host->paths))
 		host->paths.give_up_at = 0;
-	return err;
+	return result;
+}
+
+static void tend_if_due(struct vb_nvme_host *host, vb_time now)
+{
+	if (now < host->tend_at)
+		return;
+	host->tend_at = now + TEND_INTERVAL;
+	tend(host, 0, -1);
 }
 
 void vb_nvme_wake(struct vb_nvme_host *host)
@@ -339,14 +348,16 @@ void vb_nvme_wake(struct vb_nvme_host *host)
 
 static int sleep_until(struct vb_nvme_host *host, vb_time deadline)
 {
-	int err = 0;
+	int result = 0;
 
 	atomic_store(&host->sleeping, true);
 	if (!atomic_load(&host->woken))
-		err = tend(host, deadline);
+		result = tend(host, deadline, host->wake_fd);
 	atomic_store(&host->sleeping, false);
+	if (result > 0)
+		eventfd_read(host->wake_fd, &(eventfd_t){ 0 });
 	host->tend_at = vb_now() + TEND_INTERVAL;
-	return err;
+	return VB_MIN(result, 0);
 }
 
 /* While no path is live, the caller's deadline does not count. */
@@ -376,10 +387,7 @@ int vb_nvme_wait(struct vb_nvme_host *host, struct vb_nvme_io **done, int most, 
 	for (; !host->paths.failure; now = vb_now()) {
 		int count;
 
-		if (now >= host->tend_at) {
-			host->tend_at = now + TEND_INTERVAL;
-			tend(host, 0);
-		}
+		tend_if_due(host, now);
 		count = exchange(host, done, most, now, &next);
 		if (count)
 			return count;
@@ -393,6 +401,24 @@ int vb_nvme_wait(struct vb_nvme_host *host, struct vb_nvme_io **done, int most, 
 			return VB_MAX(count, 0);
 	}
 	return host->paths.failure;
+}
+
+int vb_nvme_turn(struct vb_nvme_host *host, struct vb_nvme_io **done, int most, int sleep_fd)
+{
+	vb_time now = vb_now(), next;
+	int count;
+
+	if (host->paths.failure)
+		return host->paths.failure;
+	tend_if_due(host, now);
+	if (sleep_fd >= 0)
+		arm(host);
+	count = exchange(host, done, most, now, &next);
+	if (!count && sleep_fd >= 0 && !host->paths.failure) {
+		tend(host, next, sleep_fd);
+		host->tend_at = vb_now() + TEND_INTERVAL;
+	}
+	return count ? count : host->paths.failure;
 }
 
 int vb_nvme_execute(struct vb_nvme_host *host, struct vb_nvme_io *io)

@@ -5,7 +5,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
 
 /* Between attempts to connect: while I/O waits for one, and while it goes by another path. */
 #define FIRST_PAUSE (2 * VB_MS)
@@ -47,11 +46,11 @@ static void choose_routes(struct vb_nvme_multipath *multipath)
 	bool moved = false;
 
 	for (uint32_t i = 0; i < info->namespace_count; i++) {
-		for (uint8_t path = 0; path < multipath->count; path++) {
+		for (unsigned path = 0; path < multipath->count; path++) {
 			if (vb_nvme_ctrl_rank(&multipath->ctrls[path], i) <=
 			    vb_nvme_ctrl_rank(&multipath->ctrls[multipath->routes[i]], i))
 				continue;
-			multipath->routes[i] = path;
+			multipath->routes[i] = (uint8_t)path;
 			moved = true;
 		}
 	}
@@ -318,11 +317,9 @@ int vb_nvme_multipath_tend(struct vb_nvme_multipath *multipath, vb_time deadline
 			vb_nvme_multipath_lose(multipath, ctrl, err);
 		any |= err || fds[i * VB_NVME_SESSION_FDS].revents || !vb_nvme_ctrl_is_live(ctrl);
 	}
-	if (fds[count].revents)
-		eventfd_read(wake_fd, &(eventfd_t){ 0 });
 	if (any)
 		step(multipath);
-	return 0;
+	return fds[count].revents != 0;
 }
 
 static bool is_settled(struct vb_nvme_multipath *multipath)

@@ -32,8 +32,8 @@ void vb_nvme_multipath_fini(struct vb_nvme_multipath *multipath);
 
 /*
  * Does what is due, and sleeps until `deadline` unless `changed` gets set, some path has a
- * completion or the eventfd `wake_fd`, which may be -1, is signalled. Returns -EINTR after a
- * signal, and else 0.
+ * completion or `wake_fd`, which may be -1, is readable. Returns 1 in that last case, -EINTR
+ * after a signal, and else 0.
  */
 int vb_nvme_multipath_tend(struct vb_nvme_multipath *multipath, vb_time deadline, int wake_fd);
 
