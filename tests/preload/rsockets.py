@@ -1,5 +1,6 @@
 """Socket calls under `verbena run --rsockets`, made as Python's own library makes them."""
 
+import ctypes
 import fcntl
 import os
 import select
@@ -85,6 +86,15 @@ class Sockets(unittest.TestCase):
             self.assertEqual(len(epoll.poll(0)), 1)
             client.close()
             self.assertEqual(epoll.poll(0), [])
+
+    def test_epoll_pwait2_sees_a_socket(self) -> None:
+        client, server = self.pair()
+        wait, event = ctypes.CDLL(None).epoll_pwait2, ctypes.create_string_buffer(16)
+        with select.epoll() as poller:
+            poller.register(server, select.EPOLLIN)
+            self.assertEqual(wait(poller.fileno(), event, 1, struct.pack("ll", 0, 1000), None), 0)
+            client.sendall(b"x")
+            self.assertEqual(wait(poller.fileno(), event, 1, struct.pack("ll", 20, 0), None), 1)
 
     def test_closing_under_a_poll_ends_it(self) -> None:
         client, _ = self.pair()

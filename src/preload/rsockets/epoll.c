@@ -148,3 +148,9 @@ VB_EXPORT int epoll_wait(int set, struct epoll_event *events, int room, int time
 {
 	return epoll_pwait(set, events, room, timeout, NULL);
 }
+
+VB_EXPORT int epoll_pwait2(int set, struct epoll_event *events, int room,
+			   const struct timespec *timeout, const sigset_t *mask)
+{
+	return epoll_pwait(set, events, room, vb_poll_milliseconds(timeout), mask);
+}

@@ -62,7 +62,7 @@ int vb_poll_masked(vb_waiter_round *round, void *context, int timeout, const sig
 	return ready;
 }
 
-static int milliseconds(const struct timespec *time)
+int vb_poll_milliseconds(const struct timespec *time)
 {
 	if (!time)
 		return -1;
@@ -112,7 +112,7 @@ VB_EXPORT int ppoll(struct pollfd *fds, nfds_t count, const struct timespec *tim
 {
 	if (!polls_carried(fds, count))
 		return VB_LIBC(ppoll)(fds, count, timeout, mask);
-	return vb_poll_masked(poll_round, &(struct poll_call){ fds, count }, milliseconds(timeout),
+	return vb_poll_masked(poll_round, &(struct poll_call){ fds, count }, vb_poll_milliseconds(timeout),
 			      mask);
 }
 

@@ -10,3 +10,6 @@ int vb_poll_masked(vb_waiter_round *round, void *context, int timeout, const sig
 
 /* A list of this thread's, with room for `count` and VB_WAITER_FDS more; or NULL with errno. */
 struct pollfd *vb_poll_list(nfds_t count);
+
+/* Rounded up, and -1 for NULL. */
+int vb_poll_milliseconds(const struct timespec *time);
