@@ -111,8 +111,10 @@ need_spark() {
 	SPARK_HOME=$(dirname "$(find "$cache/pyspark-4.1" -path '*/pyspark/jars' -print -quit)")
 	export SPARK_HOME
 	[[ ! -d /usr/lib/jvm/default-java ]] || export JAVA_HOME=/usr/lib/jvm/default-java PATH=/usr/lib/jvm/default-java/bin:$PATH
-	# A short job is over before the better compiler has paid for itself.
-	java_options="-XX:+UseSerialGC -XX:-UsePerfData $(by_size -XX:TieredStopAtLevel=1 '')"
+	# A short job is over before the better compiler has paid for itself, and is mostly loading.
+	java_options="-XX:+UseSerialGC -XX:-UsePerfData"
+	[[ $size == full ]] ||
+		java_options+=" -XX:TieredStopAtLevel=1 -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
 	export java_options
 }
 
