@@ -21,8 +21,6 @@ configure() {
 	END
 	export SPARK_CONF_DIR=$work SPARK_WORKER_DIR=$work/executors SPARK_DAEMON_JAVA_OPTS=$java_options
 	export SPARK_SCALA_VERSION=2.13
-	# An executor makes its first connection before it has the settings above.
-	export JAVA_TOOL_OPTIONS=-Dspark.io.mode.default=NIO
 }
 
 # daemon N CLASS ARGUMENT...

@@ -112,8 +112,8 @@ VB_EXPORT int ppoll(struct pollfd *fds, nfds_t count, const struct timespec *tim
 {
 	if (!polls_carried(fds, count))
 		return VB_LIBC(ppoll)(fds, count, timeout, mask);
-	return vb_poll_masked(poll_round, &(struct poll_call){ fds, count }, vb_poll_milliseconds(timeout),
-			      mask);
+	return vb_poll_masked(poll_round, &(struct poll_call){ fds, count },
+			      vb_poll_milliseconds(timeout), mask);
 }
 
 VB_EXPORT int __poll_chk(struct pollfd *fds, nfds_t count, int timeout, size_t room)
