@@ -148,7 +148,7 @@ prove() {
 	fi
 	script=$(declare -p here recipe cache verbena work size rdma one_host && declare -f)
 	{ env -C "$started_in" "${@:3}" "${extra[@]}" "${options[@]}" -- bash -euo pipefail -O inherit_errexit -c "$script; cd \$work; $1" \
-		</dev/null 2>&1 >&3 | tee "$work/stderr" >&2; } 3>&1 || fail "failed"
+		</dev/null 2>&1 >&3 3>&- | tee "$work/stderr" >&2; } 3>&1 || fail "failed"
 	! $rdma || (($(summary bytes) >= $2)) || fail "RDMA carried less than the $2 bytes of the job"
 	! $cut || (($(summary 'faults struck') > 0)) || fail "no cut struck a packet"
 }

@@ -17,7 +17,7 @@ start_server() {
 		read only = no
 	END
 	ksmbd.adduser -a root -p verbena -i "$PEER_DIR/users" -c "$PEER_DIR/ksmbd.conf" >>server.log 2>&1
-	guest "mount -t tmpfs lock /var/lock/ || mkdir /run/lock
+	guest "mkdir -p /run/lock
 		modprobe ksmbd && setsid -f ksmbd.mountd -n -c $PEER_DIR/ksmbd.conf -u $PEER_DIR/users >$PEER_DIR/log 2>&1" >>server.log
 	await "the server" server_listens
 }
