@@ -16,6 +16,12 @@ VB_FLATTEN static void send_tx_packet(struct vb_roce *roce, const struct vb_tx_p
 	vb_packet_io_send(&vb_container_of(roce, struct vb_roce_transport, roce)->io, tx);
 }
 
+static bool send_run(struct vb_roce *roce, const struct vb_tx_packet *tx, uint32_t count)
+{
+	return vb_packet_io_send_run(&vb_container_of(roce, struct vb_roce_transport, roce)->io, tx,
+				     count);
+}
+
 static void flush(struct vb_roce *roce)
 {
 	vb_packet_io_flush(&vb_container_of(roce, struct vb_roce_transport, roce)->io);
@@ -127,8 +133,11 @@ static void listen_on_other_gids(struct vb_roce_transport *transport)
 
 static int open_transport(struct vb_nic *nic, struct vb_transport **base)
 {
-	static const struct vb_roce_io_ops ops = { send_tx_packet, flush, vb_cork_posted,
-						   link_room };
+	static const struct vb_roce_io_ops ops = { .send = send_tx_packet,
+						   .send_run = send_run,
+						   .flush = flush,
+						   .posted = vb_cork_posted,
+						   .link_room = link_room };
 	struct vb_roce_transport *transport = calloc(1, sizeof(*transport));
 	int err = transport ? open_packet_io(transport, nic) : -ENOMEM;
 

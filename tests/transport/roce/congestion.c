@@ -102,13 +102,17 @@ static void a_thousand_qps_take_turns(void **state VB_UNUSED)
 	}
 }
 
+/* With some delays, a sender loses every packet that it times for a long while. */
 static void eight_senders_share_one_receiver(void **state VB_UNUSED)
 {
 	for (size_t i = 0; i < VB_LEN(both_ways); i++) {
-		start(8, 1, false);
-		assert_in_range(saturate(both_ways[i], 100 * VB_MS), 60, 110);
-		expect_shares(4);
-		rig_stop(NULL);
+		for (vb_time delay = 3 * VB_US; delay <= 5 * VB_US; delay += VB_US) {
+			start(8, 1, false);
+			rig.network.delay = delay;
+			assert_in_range(saturate(both_ways[i], 40 * VB_MS), 90, 110);
+			expect_shares(2);
+			rig_stop(NULL);
+		}
 	}
 }
 

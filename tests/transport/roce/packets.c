@@ -144,9 +144,41 @@ static void only_a_proper_datagram_for_qp_1_is_a_mad(void **state VB_UNUSED)
 	}
 }
 
+static void a_run_is_written_as_its_packets_would_be(void **state VB_UNUSED)
+{
+	enum {
+		COUNT = 5,
+		MTU = 256,
+		LENGTH = MTU + 16
+	};
+	static uint8_t data[COUNT * MTU], run[COUNT * LENGTH], single[LENGTH];
+	struct vb_headers headers = { .opcode = VB_WRITE_MIDDLE, .dest_qpn = 0x123456 };
+
+	fill_pattern(data, sizeof(data), 1);
+	for (int ipv6 = 0; ipv6 < 2; ipv6++) {
+		struct vb_tx_packet tx = { .flow.source_port = 50000, .payload.count = 1 };
+
+		tx.flow.source = tx.flow.dest =
+			vb_addr_from_ipv4((const uint8_t[]){ 192, 0, 2, 1 });
+		tx.flow.source.bytes[0] = tx.flow.dest.bytes[0] = ipv6 ? 0xfd : 0;
+		for (uint32_t i = 0; i < COUNT; i++) {
+			headers.psn = (VB_PSN_MASK - 1 + i) & VB_PSN_MASK;
+			tx.payload.span[0] =
+				(struct vb_span){ .addr = (uintptr_t)&data[(size_t)i * MTU],
+						  .length = MTU };
+			vb_tx_packet_set_headers(&tx, &headers, MTU);
+			if (i == 0)
+				vb_icrc_write_run(&tx, COUNT, 7, run);
+			vb_tx_packet_write(&tx, 7 + i, single);
+			assert_memory_equal(&run[(size_t)i * LENGTH], single, LENGTH);
+		}
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(a_run_is_written_as_its_packets_would_be),
 		cmocka_unit_test(linux_packets_are_read_and_their_ids_found),
 		cmocka_unit_test(our_icrc_is_the_one_that_linux_makes),
 		cmocka_unit_test(no_id_excuses_a_flipped_bit),

@@ -19,7 +19,6 @@ bool vb_packet_io_admit(struct vb_packet_io *io, const struct vb_packet *packet,
 {
 	struct vb_envelope envelope = envelope_of(&packet->flow, inbound);
 
-	io->judged_at = vb_now();
 	if (vb_fault_filter_admit(io->filter, &envelope, packet->bytes, packet->length,
 				  io->judged_at, action))
 		return true;

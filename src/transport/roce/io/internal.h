@@ -9,6 +9,9 @@
 /* The most that one UDP call carries, over IPv4 or IPv6. */
 #define VB_BATCH_BYTES 65507
 
+/* Packets begin this far into a buffer, so that what follows a BTH is aligned for vectors. */
+#define VB_BUFFER_OFFSET 4
+
 /* tx_socket.c */
 
 /* `settled` means that the flow has the port that a socket got, and not the one it wanted. */
@@ -31,7 +34,7 @@ void vb_packet_io_report(struct vb_packet_io *io, const struct vb_flow *flow, in
 
 /* faults.c */
 
-/* As vb_fault_filter_admit, for a filter that has a fabric. It counts a loss. */
+/* As vb_fault_filter_admit, for a filter that has a fabric, at `judged_at`. It counts a loss. */
 bool vb_packet_io_admit(struct vb_packet_io *io, const struct vb_packet *packet, bool inbound,
 			struct vb_fault_action *action);
 void vb_packet_io_hold(struct vb_packet_io *io, const struct vb_packet *packet, bool inbound,

@@ -40,13 +40,14 @@ int vb_packet_io_init(struct vb_packet_io *io, const struct vb_packet_io_ops *op
 {
 	io->ops = ops;
 	io->filter = filter;
-	io->batch.bytes = malloc(VB_BATCH_BYTES);
+	io->batch.memory = malloc(VB_BUFFER_OFFSET + VB_BATCH_BYTES);
 	io->scratch = malloc(VB_MAX_PACKET_BYTES);
 	io->inbox = vb_inbox_new();
-	if (!io->batch.bytes || !io->scratch || !io->inbox) {
+	if (!io->batch.memory || !io->scratch || !io->inbox) {
 		vb_packet_io_fini(io);
 		return -ENOMEM;
 	}
+	io->batch.bytes = io->batch.memory + VB_BUFFER_OFFSET;
 	return 0;
 }
 
@@ -57,7 +58,7 @@ void vb_packet_io_fini(struct vb_packet_io *io)
 	vb_capture_close(io->capture);
 	free(io->inbox);
 	free(io->scratch);
-	free(io->batch.bytes);
+	free(io->batch.memory);
 }
 
 int vb_packet_io_capture(struct vb_packet_io *io, const char *path)

@@ -35,7 +35,8 @@ struct vb_tx_batch {
 	struct vb_flow flow;
 	struct vb_tx_socket *sender;
 	uint32_t count, size, length;
-	uint8_t *bytes;
+	uint8_t *bytes; /* within `memory` */
+	uint8_t *memory;
 };
 
 #define VB_SENDERS 128
@@ -76,6 +77,8 @@ void vb_packet_io_stop_capturing(struct vb_packet_io *io);
 
 /* The packet may wait for others until vb_packet_io_flush. A failure is counted, and is a loss. */
 void vb_packet_io_send(struct vb_packet_io *io, const struct vb_tx_packet *tx);
+/* As vb_roce_io_ops.send_run. */
+bool vb_packet_io_send_run(struct vb_packet_io *io, const struct vb_tx_packet *tx, uint32_t count);
 void vb_packet_io_flush(struct vb_packet_io *io);
 
 /* How many bytes this host's link will take of a flow now. More is sent too, but may be lost. */

@@ -23,14 +23,14 @@ struct vb_inbox {
 	int flowing_fd; /* the socket that had packets when it was last tried */
 	struct mmsghdr messages[SLOTS];
 	struct slot slots[SLOTS];
-	alignas(VB_CACHE_LINE) uint8_t bytes[SLOTS][SLOT_BYTES];
+	alignas(VB_CACHE_LINE) uint8_t bytes[SLOTS][SLOT_BYTES + VB_CACHE_LINE];
 };
 
 static void prepare(struct vb_inbox *inbox, int index)
 {
 	struct slot *slot = &inbox->slots[index];
 
-	slot->data = (struct iovec){ inbox->bytes[index], SLOT_BYTES };
+	slot->data = (struct iovec){ inbox->bytes[index] + VB_BUFFER_OFFSET, SLOT_BYTES };
 	inbox->messages[index].msg_hdr = (struct msghdr){
 		.msg_name = &slot->name,
 		.msg_namelen = sizeof(slot->name),
@@ -98,6 +98,8 @@ static void take_run(struct vb_packet_io *io, struct vb_packet first, uint32_t c
 	struct vb_fault_action action;
 	uint32_t passed = io->filter->fabric ? 0 : count;
 
+	if (!passed)
+		io->judged_at = vb_now();
 	for (uint32_t i = passed; i < count; i++, skip(&packet, 1)) {
 		if (vb_packet_io_admit(io, &packet, true, &action)) {
 			passed++;

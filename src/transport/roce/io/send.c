@@ -98,12 +98,12 @@ static uint8_t *begin_packet(struct vb_packet_io *io, struct vb_tx_socket *sende
 	return batch->bytes + batch->length;
 }
 
-static void end_packet(struct vb_packet_io *io, uint32_t length)
+static void end_packets(struct vb_packet_io *io, uint32_t count, uint32_t length)
 {
 	struct vb_tx_batch *batch = &io->batch;
 
-	batch->count++;
-	batch->length += length;
+	batch->count += count;
+	batch->length += count * length;
 	if (length < batch->size || batch->length + batch->size > VB_BATCH_BYTES ||
 	    batch->count == MOST_SEGMENTS || io->unbatched)
 		vb_packet_io_flush(io);
@@ -122,7 +122,7 @@ void vb_packet_io_send_held(struct vb_packet_io *io, const struct vb_packet *pac
 	bytes = begin_packet(io, sender, &packet->flow, packet->length);
 	memcpy(bytes, packet->bytes, packet->length);
 	vb_icrc_renumber(&packet->flow, io->batch.count, bytes, packet->length);
-	end_packet(io, packet->length);
+	end_packets(io, 1, packet->length);
 }
 
 /* Shows a packet to the capture and the fabric. Returns whether it goes on untouched. */
@@ -159,9 +159,63 @@ void vb_packet_io_send(struct vb_packet_io *io, const struct vb_tx_packet *tx)
 		moved.flow.source_port = sender->port;
 		tx = &moved;
 	}
+	if (vb_unlikely(io->filter->fabric))
+		io->judged_at = vb_now();
 	if (vb_unlikely(io->capture || io->filter->fabric) && !inspect(io, tx))
 		return;
 	bytes = begin_packet(io, sender, &tx->flow, tx->length);
 	vb_tx_packet_write(tx, io->batch.count, bytes);
-	end_packet(io, tx->length);
+	end_packets(io, 1, tx->length);
+}
+
+static void skip(struct vb_tx_packet *tx, uint32_t count)
+{
+	vb_tx_packet_renumber(tx, count);
+	tx->payload.span[0].addr += (uint64_t)count * tx->payload.span[0].length;
+}
+
+/* Batches `count` packets from `tx` on, and leaves `tx` at the next. */
+static void add_run(struct vb_packet_io *io, struct vb_tx_socket *sender, struct vb_tx_packet *tx,
+		    uint32_t count)
+{
+	struct vb_tx_batch *batch = &io->batch;
+
+	while (count) {
+		uint8_t *bytes = begin_packet(io, sender, &tx->flow, tx->length);
+		uint32_t room = VB_MIN((VB_BATCH_BYTES - batch->length) / tx->length,
+				       MOST_SEGMENTS - batch->count);
+		uint32_t taken =
+			tx->length < batch->size || io->unbatched ? 1 : VB_MIN(count, room);
+
+		vb_icrc_write_run(tx, taken, batch->count, bytes);
+		end_packets(io, taken, tx->length);
+		skip(tx, taken);
+		count -= taken;
+	}
+}
+
+bool vb_packet_io_send_run(struct vb_packet_io *io, const struct vb_tx_packet *tx, uint32_t count)
+{
+	struct vb_tx_socket *sender = io->down ? NULL : sender_for(io, &tx->flow, false);
+	uint32_t passed = io->capture || io->filter->fabric ? 0 : count;
+	struct vb_tx_packet first, next;
+
+	if (vb_unlikely(!sender))
+		return false;
+	first = *tx;
+	first.flow.source_port = sender->port;
+	if (vb_unlikely(!passed)) {
+		io->judged_at = vb_now();
+		for (next = first; count; count--, skip(&next, 1)) {
+			if (inspect(io, &next)) {
+				passed++;
+				continue;
+			}
+			add_run(io, sender, &first, passed);
+			skip(&first, 1);
+			passed = 0;
+		}
+	}
+	add_run(io, sender, &first, passed);
+	return true;
 }

@@ -40,6 +40,15 @@ static bool has_short_queues(const struct vb_congestion *congestion)
 	return vb_rtt_queueing(&congestion->rtt) < VB_MAX(SHORT_QUEUE, path_time(congestion) / 8);
 }
 
+/*
+ * One who came when a queue already stood takes most of it for the path. That must not make it
+ * ignore losses or grow fast at others' cost, so those need a round trip that hardly varies.
+ */
+static bool has_no_queue(const struct vb_congestion *congestion)
+{
+	return vb_rtt_queueing(&congestion->rtt) < VB_MAX(SHORT_QUEUE, path_time(congestion) / 64);
+}
+
 /* The time over which a window is spread: less than a round trip, so that it is not the limit. */
 static vb_time pace_time(const struct vb_congestion *congestion)
 {
@@ -90,7 +99,7 @@ static uint32_t avoid_congestion(struct vb_congestion *congestion, uint32_t cost
 {
 	uint32_t gain = 0;
 
-	if (has_short_queues(congestion))
+	if (has_no_queue(congestion))
 		gain = cost * VB_MIN(path_time(congestion), GROWTH_TIME / 8) / GROWTH_TIME;
 	congestion->growth += cost;
 	if (congestion->growth < congestion->window)
@@ -122,7 +131,7 @@ bool vb_congestion_is_chance(struct vb_congestion *congestion)
 {
 	congestion->loss_debt =
 		VB_MIN(congestion->loss_debt + RARE_LOSS, LOSSES_IN_A_ROW * RARE_LOSS);
-	return congestion->loss_debt < LOSSES_IN_A_ROW * RARE_LOSS && has_short_queues(congestion);
+	return congestion->loss_debt < LOSSES_IN_A_ROW * RARE_LOSS && has_no_queue(congestion);
 }
 
 static void reduce(struct vb_congestion *congestion, uint32_t window, vb_time now)

@@ -3,6 +3,7 @@
 
 #include "core/counters.h"
 #include "transport/roce/proto/packet.h"
+#include "util/bytes.h"
 
 /* Base Transport Header: section 9.2. */
 struct vb_bth {
@@ -140,6 +141,14 @@ bool vb_packet_parse(const struct vb_packet *packet, struct vb_parsed *parsed,
 /* Fills in a packet's header and lengths. Its flow and payload are the caller's to set. */
 void vb_tx_packet_set_headers(struct vb_tx_packet *tx, const struct vb_headers *headers,
 			      uint32_t payload_length);
+
+/* Moves the PSN of a packet without AckReq on. One store, since it is soon read as one word. */
+static inline void vb_tx_packet_renumber(struct vb_tx_packet *tx, uint32_t distance)
+{
+	uint8_t *word = tx->header + offsetof(struct vb_bth, ack_req);
+
+	vb_put_be32(word, (vb_get_be32(word) + distance) & VB_PSN_MASK);
+}
 
 /* The opcode for a packet of a request, given whether it is the first, the last, or both. */
 enum vb_opcode vb_request_opcode(const struct vb_request *request, bool first, bool last);

@@ -24,6 +24,10 @@
 static uint32_t wind[MOST_WORDS], unwind[MOST_WORDS];
 static pthread_once_t powers_once = PTHREAD_ONCE_INIT;
 
+/* Of the masked headers, the two that change within a run. */
+#define ID_WORD 3
+#define PSN_WORD 7
+
 /* The bytes of two 32-bit words, in the network's order. */
 static uint64_t pair(uint32_t first, uint32_t second)
 {
@@ -44,8 +48,8 @@ static void mask_headers(struct vb_crc_front *front, const struct vb_flow *flow,
 	if (vb_addr_is_ipv4(&flow->dest)) {
 		words[0] = words[1] = 0;
 		words[2] = pair(0, UINT32_MAX);
-		words[3] = pair(0x45ff0000 | (IPV4_BYTES + udp_length),
-				(uint32_t)id << 16 | DONT_FRAGMENT);
+		words[ID_WORD] = pair(0x45ff0000 | (IPV4_BYTES + udp_length),
+				      (uint32_t)id << 16 | DONT_FRAGMENT);
 		words[4] = pair(0xff00ffff | IPPROTO_UDP << 16, vb_get_be32(source + 12));
 	} else {
 		words[0] = pair(UINT32_MAX, 0x6fffffff);
@@ -56,7 +60,7 @@ static void mask_headers(struct vb_crc_front *front, const struct vb_flow *flow,
 	}
 	words[5] = pair(vb_get_be32(dest + 12), (uint32_t)flow->source_port << 16 | VB_ROCE_PORT);
 	words[6] = pair(udp_length << 16 | 0xffff, vb_get_be32(bytes));
-	words[7] = pair(0xff000000 | vb_get_be32(bytes + 4), vb_get_be32(bytes + 8));
+	words[PSN_WORD] = pair(0xff000000 | vb_get_be32(bytes + 4), vb_get_be32(bytes + 8));
 }
 
 /* What lies between the BTH and the ICRC is also copied to `to`, unless that is NULL. */
@@ -91,6 +95,28 @@ void vb_icrc_write(const struct vb_tx_packet *tx, uint16_t ip_id, uint8_t *bytes
 	if (at != icrc)
 		crc = vb_crc(VB_CRC32, crc, memset(at, 0, icrc - at), icrc - at);
 	vb_put_le32(icrc, crc);
+}
+
+void vb_icrc_write_run(const struct vb_tx_packet *tx, uint32_t count, uint16_t ip_id,
+		       uint8_t *bytes)
+{
+	const struct vb_bth *bth = (const void *)tx->header;
+	const uint8_t *payload = vb_pointer(tx->payload.span[0].addr);
+	uint32_t length = tx->payload.span[0].length, psn = vb_get_be24(bth->psn);
+	uint64_t next_id = vb_addr_is_ipv4(&tx->flow.dest) ? 1 << 16 : 0;
+	struct vb_crc_front front;
+
+	mask_headers(&front, &tx->flow, ip_id, tx->header, tx->length);
+	for (; count; count--, payload += length) {
+		uint8_t *at = mempcpy(bytes, bth, sizeof(*bth));
+
+		vb_put_be24(((struct vb_bth *)bytes)->psn, psn++);
+		vb_put_le32(at + length, vb_crc_after(VB_CRC32, &front, at, payload, length));
+		bytes = at + length + VB_ICRC_BYTES;
+		front.words[ID_WORD] = htobe64(be64toh(front.words[ID_WORD]) + next_id);
+		front.words[PSN_WORD] =
+			pair(be64toh(front.words[PSN_WORD]) >> 32, psn & VB_PSN_MASK);
+	}
 }
 
 void vb_icrc_seal(const struct vb_flow *flow, uint16_t ip_id, uint8_t *bytes, uint32_t length)

@@ -6,6 +6,10 @@
 /* Puts a packet together in `bytes`, with its padding and its ICRC. */
 void vb_icrc_write(const struct vb_tx_packet *tx, uint16_t ip_id, uint8_t *bytes);
 
+/* The same for a run (see vb_roce_io_ops.send_run), end to end and with rising IDs. */
+void vb_icrc_write_run(const struct vb_tx_packet *tx, uint32_t count, uint16_t ip_id,
+		       uint8_t *bytes);
+
 /* Writes the last four of `length` bytes, which hold at least a BTH. */
 void vb_icrc_seal(const struct vb_flow *flow, uint16_t ip_id, uint8_t *bytes, uint32_t length);
 

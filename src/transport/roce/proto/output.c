@@ -2,7 +2,6 @@
 #include "transport/roce/proto/connection.h"
 
 #include "core/mem_op.h"
-#include "util/bytes.h"
 
 static_assert(VB_RUN_BYTES <= VB_SCRATCH_BYTES, "a run is located at once");
 
@@ -98,9 +97,13 @@ void vb_roce_qp_send_run(struct vb_roce_qp *connection, struct vb_headers *heade
 
 	address(connection, headers, &tx, mtu);
 	count_sent(roce, count, tx.length);
-	for (uint32_t i = 0; i < count; i++) {
-		vb_put_be32(tx.header + offsetof(struct vb_bth, ack_req),
-			    (headers->psn + i) & VB_PSN_MASK);
+	take_spans(&cursor, mtu, &tx.payload);
+	if (data->count == 1 && tx.header_length == sizeof(struct vb_bth) && roce->ops->send_run &&
+	    roce->ops->send_run(roce, &tx, count))
+		return;
+	roce->ops->send(roce, &tx);
+	while (--count) {
+		vb_tx_packet_renumber(&tx, 1);
 		take_spans(&cursor, mtu, &tx.payload);
 		roce->ops->send(roce, &tx);
 	}

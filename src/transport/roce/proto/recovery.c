@@ -56,7 +56,16 @@ static enum vb_recovery_state state_after_progress(struct vb_roce_qp *connection
 	return VB_AWAIT_STRAGGLERS;
 }
 
-/* A repair shows how long the queues are, while holes let no other packet be timed. */
+/*
+ * A repair shows how long the queues are, while holes let no other packet be timed. It also shows
+ * that the peer is not slow, so that Karn's rule need not starve a connection that loses much.
+ */
+static void time_repair(struct vb_roce_peer *peer, vb_time sample)
+{
+	vb_rtt_glimpse(&peer->congestion.rtt, sample);
+	peer->least_interval = VB_MIN(peer->least_interval, 3 * sample);
+}
+
 static void follow_repair(struct vb_roce_qp *connection, vb_time now)
 {
 	struct vb_recovery *recovery = &connection->recovery;
@@ -69,8 +78,7 @@ static void follow_repair(struct vb_roce_qp *connection, vb_time now)
 	if (vb_unlikely(recovery->repairing) && !vb_psn_before(oldest, recovery->repair_end)) {
 		recovery->repairing = false;
 		if (!is_probing(recovery))
-			vb_rtt_glimpse(&connection->peer->congestion.rtt,
-				       now - recovery->repaired_at);
+			time_repair(connection->peer, now - recovery->repaired_at);
 	}
 	if (oldest - recovery->repair_start > 8 * LONGEST_REPAIR && !recovery->repairing)
 		recovery->repair_start = recovery->repair_end;
@@ -342,6 +350,9 @@ static void act(struct vb_roce_qp *connection, vb_time now)
 		probe(connection, now);
 		break;
 	case VB_AWAIT_STRAGGLERS:
+		/* They were lost, and not slow. */
+		connection->peer->least_interval =
+			VB_MIN(connection->peer->least_interval, recovery->interval);
 		recovery->state = VB_FLOWING;
 		if (may_guess(connection))
 			go_back(connection, now);

@@ -15,6 +15,11 @@ struct vb_roce;
 struct vb_roce_io_ops {
 	/* Takes a packet. It must not call the engine, since a QP may be locked. */
 	void (*send)(struct vb_roce *roce, const struct vb_tx_packet *tx);
+	/*
+	 * Optional. Takes `count` packets like `tx`, which has only a BTH, without AckReq. Their
+	 * PSNs rise, and their payloads follow its one span. If it returns false, `send` gets each.
+	 */
+	bool (*send_run)(struct vb_roce *roce, const struct vb_tx_packet *tx, uint32_t count);
 	/* Optional. A run of packets is over, so send any that were kept for a batch. */
 	void (*flush)(struct vb_roce *roce);
 	/* Optional, in place of `flush` after reliable requests were posted: more may follow. */

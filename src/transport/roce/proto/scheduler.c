@@ -105,12 +105,16 @@ static void sound_out(struct vb_roce_peer *peer, vb_time now)
 	}
 }
 
-VB_OUT_OF_LINE static void serve_peer(struct vb_roce_peer *peer, vb_time now)
+/* Returns whether it has only paused to look for packets. */
+VB_OUT_OF_LINE static bool serve_peer(struct vb_roce_peer *peer, vb_time now)
 {
+	bool more_at_once = false;
+
 	while (has_room(peer) && !vb_list_empty(&peer->waiting)) {
 		struct vb_roce_qp *connection = connection_of(peer->waiting.next);
+		bool alone = peer->waiting.next == peer->waiting.prev;
 		uint32_t budget =
-			budget_for(connection, peer->waiting.next == peer->waiting.prev, now);
+			budget_for(connection, alone && !connection->recovery.repairing, now);
 
 		if (!budget)
 			break;
@@ -122,11 +126,13 @@ VB_OUT_OF_LINE static void serve_peer(struct vb_roce_peer *peer, vb_time now)
 		/* Holes are reported one at a time, so the next NAK must not wait for long. */
 		if (vb_unlikely(connection->recovery.repairing) && has_room(peer)) {
 			pause_until(peer, now + VB_US);
+			more_at_once = true;
 			break;
 		}
 	}
 	if (vb_unlikely(peer->silent))
 		sound_out(peer, now);
+	return more_at_once;
 }
 
 VB_FLATTEN VB_OUT_OF_LINE void vb_roce_run(struct vb_roce *roce, vb_time now)
@@ -135,7 +141,7 @@ VB_FLATTEN VB_OUT_OF_LINE void vb_roce_run(struct vb_roce *roce, vb_time now)
 	struct vb_list *node;
 
 	while ((node = vb_list_pop(&roce->ready_peers)))
-		serve_peer(vb_container_of(node, struct vb_roce_peer, ready), now);
+		more_at_once |= serve_peer(vb_container_of(node, struct vb_roce_peer, ready), now);
 	/* Half a batch costs nearly as much as a whole one. */
 	if (!more_at_once)
 		vb_roce_flush(roce);

@@ -68,6 +68,19 @@ a_shared_capture_has_each_packet_once() {
 	printed decoded ' 17\s+1\s*$'
 }
 
+# Syndrome 30 is an ACK, and 96 a sequence NAK.
+a_capture_of_selective_repeat_decodes() {
+	local options=("VERBENA_CAPTURE=$tmp/lossy.pcap" "VERBENA_FAULTS=$tmp/lossy.yaml"
+		"VERBENA_DIR=$tmp/lossy" "VERBENA_ADDRESS=$other")
+	local server=("${server[@]}" "${options[@]}") client=("${client[@]}" "${options[@]}")
+	printf 'events: [{loss: 2%%}, {reorder: 2%%}]\n' >"$tmp/lossy.yaml"
+	pair ibv_rc_pingpong -g 0 -e -m 1024 -s 50000 -n 10
+	tshark -r "$tmp/lossy.pcap" -T fields -e infiniband.bth.opcode -e infiniband.aeth.syndrome \
+		-e _ws.malformed 2>/dev/null | sort -u >"$tmp/decoded.log"
+	[[ $(xargs <"$tmp/decoded.log") == '0 1 17 30 17 96 2' ]] ||
+		fail "tshark did not find SENDs, ACKs and sequence NAKs alone"
+}
+
 one_ends_capture_has_both_directions() {
 	local client=("${client[@]}" "VERBENA_CAPTURE=$tmp/one.pcap")
 	pair ibv_ud_pingpong -g 0 -e -s 100 -n 10
@@ -109,6 +122,7 @@ check names_an_unknown_interface
 port=0 keep_hub "${server[@]}"
 check many_processes_share_an_address
 check a_shared_capture_has_each_packet_once
+check a_capture_of_selective_repeat_decodes
 check one_ends_capture_has_both_directions
 check a_capture_spares_a_file_of_another_kind
 check works_on_a_kernel_without options
