@@ -89,12 +89,12 @@ static bool is_intact(const uint8_t *bytes, const uint8_t *expected, size_t leng
 	return expected ? memcmp(bytes, expected, length) == 0 : vb_poison_is_intact(bytes, length);
 }
 
-/* A benchmark sets the last byte for its peer to poll, and at once writes the buffer again. */
+/* A flag or a count of credits ends the buffer, which is written again as soon as that changes. */
 static bool is_overwritten(const struct vb_check_request *request, uint64_t first_changed)
 {
 	return request->opcode == IBV_WR_RDMA_WRITE &&
 	       (request->place->rewrites ||
-		(first_changed == request->length - 1 && vb_request_next(request) &&
+		(first_changed + sizeof(uint64_t) >= request->length && vb_request_next(request) &&
 		 vb_requests_write_alike(request, vb_request_next(request))));
 }
 

@@ -185,9 +185,12 @@ void vb_lifetime_judge_memory(const struct vb_region_hole *hole)
 {
 	vb_list_for_each(node, &vb_checker.sends)
 		judge_request_memory(request_on_all(node), hole);
-	if (vb_buffers_are_claimed(hole->addr, hole->length))
-		vb_list_for_each(node, &vb_checker.receives)
-			judge_request_memory(request_on_all(node), hole);
+	if (!vb_buffers_are_claimed(hole->addr, hole->length))
+		return;
+	/* A message that has come already did so in time. */
+	vb_backlog_drain_all();
+	vb_list_for_each(node, &vb_checker.receives)
+		judge_request_memory(request_on_all(node), hole);
 }
 
 void vb_lifetime_note_unfinished(const struct vb_check_qp *qp, const char *what)
@@ -199,13 +202,22 @@ void vb_lifetime_note_unfinished(const struct vb_check_qp *qp, const char *what)
 			what);
 }
 
+static bool continues_a_loop(const struct vb_check_request *request)
+{
+	const struct vb_check_qp *qp = request->qp;
+
+	return request->place->awaited ||
+	       (qp->last_done.length && qp->last_done.length == request->length &&
+		qp->last_done.opcode == request->opcode && qp->last_done.wr_id == request->wr_id);
+}
+
 void vb_lifetime_judge_qp(struct vb_check_qp *qp, const char *what)
 {
 	/*
 	 * Who sends unreliably is ready for the loss, and so is a loop that has waited for many
 	 * requests and then cuts the rest short.
 	 */
-	if (!vb_type_is_reliable(qp->ibv->qp_type) || (qp->held && qp->held->place->awaited))
+	if (!vb_type_is_reliable(qp->ibv->qp_type) || (qp->held && continues_a_loop(qp->held)))
 		vb_lifetime_note_unfinished(qp, what);
 	else if (qp->held && is_pending(qp->held))
 		vb_request_report(

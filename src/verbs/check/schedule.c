@@ -259,6 +259,11 @@ bool vb_schedule_polled(struct vb_check_cq *cq)
 	vb_list_for_each_safe(node, &vb_checker.holding) {
 		struct vb_check_qp *qp = qp_on_holding(node);
 
+		/* The timer's thread may have to share its processor with the one that polls. */
+		if (qp->overtaking.repeat_at && qp->overtaking.repeat_at <= vb_now()) {
+			end_pause(qp);
+			update_holding(qp);
+		}
 		if (!can_release(qp))
 			continue;
 		if (release_impatient(qp))

@@ -282,10 +282,13 @@ static void end_request(struct vb_check_request *request)
 
 void vb_send_retire(struct vb_check_request *request)
 {
+	struct vb_check_qp *qp = request->qp;
 	struct vb_check_request *oldest;
 
+	qp->last_done =
+		(__typeof__(qp->last_done)){ request->wr_id, request->length, request->opcode };
 	do {
-		oldest = vb_request_on_queue(request->qp->requests.next);
+		oldest = vb_request_on_queue(qp->requests.next);
 		end_request(oldest);
 	} while (oldest != request);
 }
@@ -298,6 +301,7 @@ void vb_send_discard_all(struct vb_check_qp *qp)
 		vb_request_free(qp->overtaking.repeat);
 	qp->overtaking = (struct vb_overtaking){ 0 };
 	qp->held = NULL;
+	qp->last_done.length = 0;
 	qp->held_reads = 0;
 	vb_list_remove(&qp->on_holding);
 }

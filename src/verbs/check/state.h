@@ -123,6 +123,10 @@ struct vb_check_qp {
 	uint64_t posted;    /* the position of the last request */
 	uint64_t fenced_at; /* and of the last with a fence */
 	uint32_t held_reads;
+	struct {
+		uint64_t wr_id, length;
+		uint8_t opcode;
+	} last_done;
 	struct vb_list on_holding;
 	struct vb_overtaking overtaking;
 

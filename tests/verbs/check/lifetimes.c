@@ -259,7 +259,24 @@ static void key_stays_live_on_freed_memory(void)
 		assert_ok(ibv_dereg_mr(mr));
 }
 
+/* The message is not wanted, and has come before its buffer goes. */
+static void last_message_is_never_polled(void)
+{
+	struct ibv_mr *mr;
+
+	open_talking_pair();
+	mr = register_block();
+	assert_ok(try_receive(
+		here, (struct receive){ 7, 1, { { (uintptr_t)mr->addr, BYTES, mr->lkey } } }));
+	perform(there, work_for(there, IBV_WR_SEND, BYTES));
+	perform(there, work_for(there, IBV_WR_RDMA_READ, 8));
+	complete_if_correct(7);
+	free(mr->addr);
+	assert_ok(ibv_dereg_mr(mr));
+}
+
 const struct test_case dangling_key_cases[] = {
+	CASE(last_message_is_never_polled, 0),
 	CASE(key_stays_live_on_freed_memory, 0),
 	{ 0 },
 };
@@ -271,7 +288,17 @@ static void qp_is_stopped_under_its_last_request(void)
 	end_if_buggy(1);
 }
 
+static void loop_is_cut_short(void)
+{
+	open_pair();
+	perform(here, work_at(IBV_WR_RDMA_WRITE, 1, 0, BYTES));
+	post(here, work_at(IBV_WR_RDMA_WRITE, 1, 0, BYTES));
+	complete_if_correct(1);
+	close_end(here);
+}
+
 const struct test_case unfinished_cases[] = {
+	CASE(loop_is_cut_short, 0),
 	CASE(qp_is_stopped_under_its_last_request, 0),
 	{ 0 },
 };
