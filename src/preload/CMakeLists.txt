@@ -46,3 +46,8 @@ set_source_files_properties(dlopen.c PROPERTIES
 foreach(name free realloc mmap munmap)
   target_link_options(verbena-preload PRIVATE LINKER:--export-dynamic-symbol=${name})
 endforeach()
+
+# These sanitizers replace glibc's allocator, and call free before instrumented code can run.
+if(VERBENA_SANITIZE MATCHES "address|thread")
+  set_source_files_properties(heap.c PROPERTIES HEADER_FILE_ONLY ON)
+endif()

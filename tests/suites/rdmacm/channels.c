@@ -11,6 +11,15 @@
 #include <time.h>
 #include <unistd.h>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#define expect_to_leak(object) __lsan_ignore_object(object)
+#define expect_thread_to_leak() __lsan_disable()
+#else
+#define expect_to_leak(object) (void)(object)
+#define expect_thread_to_leak() (void)0
+#endif
+
 static struct rdma_cm_id *id_with_event(struct rdma_event_channel *channel)
 {
 	struct rdma_cm_id *id = new_id(channel, RDMA_PS_TCP);
@@ -122,13 +131,21 @@ static void *wait_for_event(void *channel)
 	return channel;
 }
 
+/* librdmacm then loses the event that it had allocated. */
+static void *wait_until_cancelled(void *channel)
+{
+	expect_thread_to_leak();
+	return wait_for_event(channel);
+}
+
 static void a_waiting_thread_can_be_cancelled(void **state)
 {
 	struct pair *pair = *state;
 	pthread_t thread;
 	void *result;
 
-	assert_int_equal(pthread_create(&thread, NULL, wait_for_event, pair->client_channel), 0);
+	assert_int_equal(pthread_create(&thread, NULL, wait_until_cancelled, pair->client_channel),
+			 0);
 	/* Another thread's calls go on meanwhile. */
 	pair->server = id_with_event(pair->server_channel);
 	pthread_cancel(thread);
@@ -170,6 +187,7 @@ static void *poll_and_then_read(void *argument)
 {
 	struct poller *poller = argument;
 
+	expect_thread_to_leak();
 	while (poll(&(struct pollfd){ .fd = poller->channel->fd, .events = POLLIN }, 1, -1) == 1) {
 		clock_t until = clock() + CLOCKS_PER_SEC / 1000;
 
@@ -230,6 +248,7 @@ static void a_wait_outlasts_the_closing_of_its_channel(void **state)
 	while (!waiter || !is_asleep(waiter))
 		usleep(100);
 	close(channel->fd);
+	expect_to_leak(id);
 	assert_int_equal(rdma_reject(pair->server, NULL, 0), 0);
 	pthread_join(thread, &result);
 	assert_ptr_equal(result, channel);
@@ -244,6 +263,7 @@ static void ids_last_until_the_last_copy_is_closed(void **state)
 
 	pair_listen(pair, RDMA_PS_TCP, device_address);
 	name = name_of(device_address, port_of(pair->listener));
+	expect_to_leak(pair->listener);
 	pair->listener = NULL;
 	dup2(spare, channel->fd);
 	close(spare);

@@ -19,6 +19,8 @@ conda)
 *) fail "unknown way: $1" ;;
 esac
 
+# A cancelled thread leaves its frames poisoned, unless ASan keeps them off the real stack.
+export ASAN_OPTIONS=detect_stack_use_after_return=1
 drop_root "$VB_BUILD/tests/test_rdmacm"
 as-user env LD_LIBRARY_PATH="$libraries" "$verbena" run "${options[@]}" -- \
 	"$tmp/bin/test_rdmacm" "$address" "${@:2}"
