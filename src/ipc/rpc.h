@@ -6,7 +6,7 @@
 
 #include "ipc/peer.h"
 
-#define VB_RPC_MESSAGE_BYTES 65024
+#define VB_RPC_MESSAGE_BYTES (VB_SCRATCH_BYTES + 512)
 
 /* For a process that has begun to answer, or that the caller cannot do without. */
 #define VB_LAST_PATIENCE_US 5000000

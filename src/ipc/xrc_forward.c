@@ -10,15 +10,12 @@
 /* A process that has not begun the step by then is stopped, and the sender tries again. */
 #define PATIENCE_US 100000
 
-/* The most that a transport places or fetches in one step. */
-#define STEP_BYTES 32768
-
 struct step_message {
 	enum vb_step step;
 	uint32_t qpn, xrcd, offset, length;
 	struct vb_request request;
 	enum vb_resp_status resp_status;
-	alignas(VB_CACHE_LINE) uint8_t data[STEP_BYTES];
+	alignas(VB_CACHE_LINE) uint8_t data[VB_SCRATCH_BYTES]; /* the most that a transport moves */
 };
 static_assert(sizeof(struct step_message) <= VB_RPC_MESSAGE_BYTES, "a step fits a message");
 
@@ -58,7 +55,7 @@ void vb_xrc_forward_call(struct vb_queue_mem_ref *mem_ref, struct vb_xrc_forward
 	struct vb_peer *peer;
 
 	xrc_forward->resp_status = VB_OPERATION_ERROR;
-	if (!message || xrc_forward->length > STEP_BYTES)
+	if (!message || xrc_forward->length > VB_SCRATCH_BYTES)
 		return;
 	peer = vb_peer_get(ipc, vb_qpn_slot(xrc_forward->request->srqn));
 	xrc_forward->resp_status = peer ? call(peer, message, xrc_forward) : VB_INVALID_REQUEST;
