@@ -131,7 +131,7 @@ int main(int argc, char **argv)
 		send_message(reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE);
 		polls = hasty ? 0 : await_completion();
 		if (reads)
-			seen = buffers.message[0];
+			seen = *(const char *)mr->addr;
 		else
 			buffers.message[0]++;
 		if (hasty)

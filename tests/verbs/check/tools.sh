@@ -6,7 +6,7 @@ need cc valgrind
 cd "$tmp"
 
 source=$root/tests/verbs/check/hasty.c
-line=$(grep -n 'seen = buffers' "$source" | cut -d : -f 1)
+line=$(grep -n 'seen = .*mr->addr' "$source" | cut -d : -f 1)
 cc -g -fsanitize=address -o with-asan "$source" -libverbs
 cc -gdwarf-4 -o plain "$source" -libverbs
 
