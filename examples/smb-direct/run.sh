@@ -40,7 +40,7 @@ smb() {
 job() {
 	start_server
 	./bridge 4450 10.77.0.2 445 2>bridge.log &
-	trap 'kill $!' EXIT
+	trap 'kill $!; cp "$PEER_DIR/console.log" .' EXIT
 	await "the bridge" bridge_listens
 	smb 'put sent file'
 	[[ $(guest 'sha256sum </dev/shm/file') == "$(sha256sum <sent)" ]] || fail "the file arrived changed"
