@@ -43,7 +43,8 @@ static void leave(void)
 	errno = saved_errno;
 }
 
-uint32_t vb_change_serial(void)
+/* The hook on free gets here before a sanitizer has started. */
+__attribute__((no_sanitize("address", "thread"))) uint32_t vb_change_serial(void)
 {
 	return vb_load_acquire(&vb_extents.serial);
 }

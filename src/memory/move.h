@@ -4,7 +4,7 @@
 #include "memory/extents.h"
 
 /* The most that one extent holds, so that moving it in or out is a short pause. */
-#define VB_MOVE_BYTES (UINT64_C(2) << 20)
+#define VB_MOVE_BYTES (UINT64_C(1) << 20)
 
 struct vb_move {
 	struct vb_range range; /* within one private, anonymous mapping */

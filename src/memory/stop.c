@@ -56,7 +56,7 @@ static void make_room_for_descriptors(void)
 		vb_sys(close_range, 0, ~0u, CLOSE_RANGE_UNSHARE);
 }
 
-static enum vb_map_status hold_threads(const struct vb_stop *stop)
+static enum vb_map_status hold_threads(struct vb_stop *stop)
 {
 	int err;
 
@@ -64,7 +64,7 @@ static enum vb_map_status hold_threads(const struct vb_stop *stop)
 		return vb_proc_status(helper.process, "Threads:") == 1 + stop->threads_held
 			       ? VB_MAP_MAPPED
 			       : VB_MAP_THREADS;
-	err = vb_tracer_stop_all(helper.process, helper.caller, stop->patience);
+	err = vb_tracer_stop_all(helper.process, helper.caller, stop->patience, &stop->began);
 	if (err)
 		return err == -EBUSY ? VB_MAP_BUSY : VB_MAP_THREADS;
 	return VB_MAP_MAPPED;

@@ -157,7 +157,7 @@ static bool all_are_held(void)
 	return vb_proc_status(tracer.process, "Threads:") == held;
 }
 
-int vb_tracer_stop_all(int process, int member, vb_time patience)
+int vb_tracer_stop_all(int process, int member, vb_time patience, vb_time *began)
 {
 	const uint64_t default_action[4] = { 0 };
 
@@ -173,6 +173,8 @@ int vb_tracer_stop_all(int process, int member, vb_time patience)
 
 		if (err || tracer.err || !find(member))
 			return -EPERM;
+		if (round == 0)
+			*began = vb_tracer_now();
 		interrupt_seized();
 		err = await_stops(patience, VB_MAX(patience, RUNNABLE_PATIENCE));
 		if (err || all_are_held())

@@ -5,9 +5,9 @@
 
 /*
  * `member` is a thread of the process. Returns 0, -EBUSY if a thread stays in an uninterruptible
- * wait for `patience`, or -EPERM. Call vb_tracer_release either way.
+ * wait for `patience`, or -EPERM. Call vb_tracer_release either way. Threads run on until `*began`.
  */
-int vb_tracer_stop_all(int process, int member, vb_time patience);
+int vb_tracer_stop_all(int process, int member, vb_time patience, vb_time *began);
 
 /* Returns when the threads went on; it may wait longer, for those that had not stopped. */
 vb_time vb_tracer_release(void);

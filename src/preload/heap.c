@@ -21,7 +21,7 @@ struct heap_watch {
 	void *top;
 };
 
-static struct heap_watch watch_heap(void)
+VB_UNSANITIZED static struct heap_watch watch_heap(void)
 {
 	struct heap_watch watch = { .serial = vb_change_serial() };
 
@@ -29,7 +29,7 @@ static struct heap_watch watch_heap(void)
 	return watch;
 }
 
-static void see_if_heap_shrank(struct heap_watch watch)
+VB_UNSANITIZED static void see_if_heap_shrank(struct heap_watch watch)
 {
 	uintptr_t top = (uintptr_t)vb_load(&program_break);
 
@@ -41,7 +41,7 @@ static void see_if_heap_shrank(struct heap_watch watch)
 }
 
 /* NULL while dlsym itself, which may free an old message, looks it up. */
-static __typeof__(&free) next_free(void)
+VB_UNSANITIZED static __typeof__(&free) next_free(void)
 {
 	static _Atomic __typeof__(&free) next;
 	static atomic_bool looking;
@@ -52,8 +52,7 @@ static __typeof__(&free) next_free(void)
 }
 
 /* Empty unless the block is a mapping of glibc's. Its header says where that starts, and ends. */
-__attribute__((no_sanitize("address", "thread"))) static struct vb_range
-mapping_of(const void *block)
+VB_UNSANITIZED static struct vb_range mapping_of(const void *block)
 {
 	const size_t *header = vb_pointer((uintptr_t)block - 2 * sizeof(size_t));
 
@@ -63,7 +62,7 @@ mapping_of(const void *block)
 				  (uintptr_t)header + (header[1] & ~(size_t)SIZE_FLAGS) };
 }
 
-VB_EXPORT void free(void *block)
+VB_UNSANITIZED VB_EXPORT void free(void *block)
 {
 	__typeof__(&free) next = next_free();
 	struct heap_watch watch = watch_heap();
@@ -77,7 +76,7 @@ VB_EXPORT void free(void *block)
 	see_if_heap_shrank(watch);
 }
 
-VB_EXPORT void *realloc(void *block, size_t size)
+VB_UNSANITIZED VB_EXPORT void *realloc(void *block, size_t size)
 {
 	struct heap_watch watch = watch_heap();
 	struct vb_range gone = mapping_of(block);

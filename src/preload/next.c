@@ -6,7 +6,7 @@
 extern struct vb_next __start_vb_next[] __attribute__((visibility("hidden")));
 extern struct vb_next __stop_vb_next[] __attribute__((visibility("hidden")));
 
-void *vb_next_lookup(void *_Atomic *cache, const char *name)
+VB_UNSANITIZED void *vb_next_lookup(void *_Atomic *cache, const char *name)
 {
 	void *function = vb_load(cache);
 

@@ -9,6 +9,9 @@
 #include <dlfcn.h>
 #include <errno.h>
 
+/* For what dlsym may call while a sanitizer that we were built with is still starting. */
+#define VB_UNSANITIZED __attribute__((no_sanitize("address", "thread")))
+
 struct vb_next {
 	alignas(32) void *_Atomic function;
 	const char *name;

@@ -21,6 +21,12 @@ __attribute__((constructor)) static void note_loaded(void)
 	loaded = true;
 }
 
+/* So may a sanitizer that is still starting. */
+VB_UNSANITIZED static bool is_too_early(void)
+{
+	return !loaded && !vb_change_serial();
+}
+
 /* Empty if the kernel will refuse the address. */
 static struct vb_range pages_at(const void *addr, size_t length)
 {
@@ -29,7 +35,7 @@ static struct vb_range pages_at(const void *addr, size_t length)
 	return (struct vb_range){ start, start % page ? start : start + vb_align_up(length, page) };
 }
 
-VB_EXPORT int munmap(void *addr, size_t length)
+static int unmap(void *addr, size_t length)
 {
 	struct vb_range range = pages_at(addr, length);
 	bool watched = vb_change_will_unmap(range);
@@ -41,16 +47,26 @@ VB_EXPORT int munmap(void *addr, size_t length)
 	return result;
 }
 
-VB_EXPORT void *mmap(void *addr, size_t length, int protection, int flags, int fd, off_t offset)
+VB_UNSANITIZED VB_EXPORT int munmap(void *addr, size_t length)
+{
+	return is_too_early() ? (int)syscall(SYS_munmap, addr, length) : unmap(addr, length);
+}
+
+VB_UNSANITIZED static void *bare_mmap(void *addr, size_t length, long protection, long flags,
+				      long fd, off_t offset)
+{
+	// NOLINTNEXTLINE(performance-no-int-to-ptr)
+	return (void *)syscall(SYS_mmap, addr, length, protection, flags, fd, offset);
+}
+
+static void *map(void *addr, size_t length, int protection, int flags, int fd, off_t offset)
 {
 	struct vb_range range = pages_at(addr, length);
 	bool replaces = (flags & (MAP_FIXED | MAP_FIXED_NOREPLACE)) == MAP_FIXED;
 	bool watched = replaces && vb_change_will_unmap(range);
 	uint32_t serial = vb_change_serial();
-	void *mapped =
-		loaded ? VB_NEXT(mmap)(addr, length, protection, flags, fd, offset)
-		       : vb_pointer((uint64_t)syscall(SYS_mmap, addr, length, (long)protection,
-						      (long)flags, (long)fd, offset));
+	void *mapped = loaded ? VB_NEXT(mmap)(addr, length, protection, flags, fd, offset)
+			      : bare_mmap(addr, length, protection, flags, fd, offset);
 
 	if (watched)
 		vb_change_did_unmap(range, mapped != MAP_FAILED);
@@ -58,6 +74,13 @@ VB_EXPORT void *mmap(void *addr, size_t length, int protection, int flags, int f
 	if (!replaces && mapped != MAP_FAILED)
 		vb_change_found_gone(pages_at(mapped, length), serial);
 	return mapped;
+}
+
+VB_UNSANITIZED VB_EXPORT void *mmap(void *addr, size_t length, int protection, int flags, int fd,
+				    off_t offset)
+{
+	return is_too_early() ? bare_mmap(addr, length, protection, flags, fd, offset)
+			      : map(addr, length, protection, flags, fd, offset);
 }
 
 VB_EXPORT void *mmap64(void *addr, size_t length, int protection, int flags, int fd, off_t offset)

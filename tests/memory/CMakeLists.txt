@@ -7,4 +7,6 @@ if(VERBENA_SANITIZE STREQUAL thread)
 else()
   vb_test(zero_copy COMMAND ${run} LABELS asan TIMEOUT 300)
   vb_test(zero_copy_stress COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/stress.sh LABELS asan)
+  vb_test(zero_copy_programs COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/programs.sh LABELS system
+    TIMEOUT 600)
 endif()

@@ -134,7 +134,8 @@ static void *wait_for_ever(void *by_epoll)
 	return NULL;
 }
 
-/* The longest of 32 moves of the largest size, in and out, by the process's own record. */
+/* The longest of 64 moves of the largest size, half in and half out, by the process's own record.
+ */
 static void pause_of_64_threads(void)
 {
 	uint8_t *pages = map_pages(32 * MIB);
