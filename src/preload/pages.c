@@ -2,6 +2,7 @@
 #include "memory/changes.h"
 #include "memory/fork.h"
 #include "memory/lock_all.h"
+#include "memory/proc.h"
 #include "memory/stop.h"
 #include "preload/next.h"
 #include "util/memfd.h"
@@ -27,6 +28,14 @@ VB_UNSANITIZED static bool is_too_early(void)
 	return !loaded && !vb_change_serial();
 }
 
+/* Gives what vb_sys returned as libc would. */
+VB_UNSANITIZED static long with_errno(long result)
+{
+	if (result < 0)
+		errno = (int)-result;
+	return result < 0 ? -1 : result;
+}
+
 /* Empty if the kernel will refuse the address. */
 static struct vb_range pages_at(const void *addr, size_t length)
 {
@@ -49,14 +58,14 @@ static int unmap(void *addr, size_t length)
 
 VB_UNSANITIZED VB_EXPORT int munmap(void *addr, size_t length)
 {
-	return is_too_early() ? (int)syscall(SYS_munmap, addr, length) : unmap(addr, length);
+	return is_too_early() ? (int)with_errno(vb_sys(munmap, addr, length)) : unmap(addr, length);
 }
 
 VB_UNSANITIZED static void *bare_mmap(void *addr, size_t length, long protection, long flags,
 				      long fd, off_t offset)
 {
 	// NOLINTNEXTLINE(performance-no-int-to-ptr)
-	return (void *)syscall(SYS_mmap, addr, length, protection, flags, fd, offset);
+	return (void *)with_errno(vb_sys(mmap, addr, length, protection, flags, fd, offset));
 }
 
 static void *map(void *addr, size_t length, int protection, int flags, int fd, off_t offset)
