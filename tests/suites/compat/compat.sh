@@ -69,20 +69,20 @@ builds_ping() {
 	local ping=(rping -V -C 200 -S 30000 -a "$there" -p "$port") server_pid
 	local -x VERBENA_DEVICE=$1
 	VERBENA_DIR=$tmp/$2 spawn server "${!2}" run --netdev lo --address "$there" \
-		-- "${ping[@]}" -s
+		${lossy:+--faults "$tmp/$2.yaml"} -- "${ping[@]}" -s
 	server_pid=$pid
 	VERBENA_DIR=$tmp/$2 verbena=${!2} wait_for_cm_listener "$server_pid"
 	VERBENA_DIR=$tmp/$3 spawn client "${!3}" run --netdev lo --address "$ours" \
-		-- "${ping[@]}" -c -v
+		${lossy:+--faults "$tmp/$3.yaml"} -- "${ping[@]}" -c -v
 	finish "$pid" || fail "the client failed"
 	finish "$server_pid" || fail "the server failed"
 	printed client 'rdma-ping-199:'
 }
 
-# The release goes back N, and this build repeats only what is missing.
+# The release goes back N, and this build repeats only what is missing. Each has a fabric of its own.
 builds_recover() {
-	printf 'events: [{loss: 1%%}, {reorder: 1%%}]\n' >"$tmp/lossy.yaml"
-	VERBENA_FAULTS=$tmp/lossy.yaml builds_ping roce "$@"
+	printf 'inbound: off\nevents: [{loss: 1%%}, {reorder: 1%%}]\n' | tee "$tmp/old.yaml" >"$tmp/verbena.yaml"
+	lossy=yes builds_ping roce "$@"
 }
 
 [[ -x $old && -e $release/build/libverbena-preload.so ]] || build_release || fail "cannot build the release"

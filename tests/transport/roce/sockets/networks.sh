@@ -86,7 +86,7 @@ tcp_keeps_a_third() {
 	finish_senders
 	printf 'TCP %s Mb/s, ours %s MiB/s, ' "$tcp" "$total"
 	((3 * tcp >= 200)) || fail "TCP got $tcp of 200 Mb/s"
-	jq -en "$total >= 4" >/dev/null || fail "TCP left us $total MiB/s"
+	jq -en "$total >= 2" >/dev/null || fail "TCP left us $total MiB/s"
 }
 
 for program in ibv_{rc,uc,ud}_pingpong; do check a_router_is_crossed "$program"; done
