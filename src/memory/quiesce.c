@@ -2,12 +2,28 @@
 
 #include "core/lock.h"
 #include "memory/proc.h"
+#include "util/clock.h"
 #include "util/fence.h"
 #include "util/spin.h"
 
 #define PATIENCE_US 50000
 /* For a system call that is under way. A frozen process can look like one for ever. */
 #define COPY_PATIENCE_US 5000000
+
+/* On a crowded machine every step of a wait takes far longer than it counts for. */
+#define MOST_PATIENCE VB_SECOND
+
+struct peer_wait {
+	uint32_t rounds;
+	vb_time began;
+};
+
+static bool waits_in_vain(struct peer_wait *wait)
+{
+	if (!wait->began)
+		wait->began = vb_now();
+	return vb_backoff(&wait->rounds) >= PATIENCE_US || vb_now() - wait->began >= MOST_PATIENCE;
+}
 
 static void call_off_copy(struct vb_qp_shared *qp, uint64_t word)
 {
@@ -26,13 +42,13 @@ static bool await_holder(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *
 {
 	uint64_t word = atomic_load(&qp->lock);
 	vb_process_id holder = vb_lock_holder(word);
-	uint32_t rounds = 0;
+	struct peer_wait wait = { 0 };
 
 	if (!holder || (holder == mem_ref->self && !own_threads))
 		return true;
 	/* The word changes at every release, so a busy initiator cannot keep us here. */
 	while (vb_load_acquire(&qp->lock) == word && mem_ref->ops->alive(mem_ref, holder)) {
-		if (vb_backoff(&rounds) >= PATIENCE_US && holder != mem_ref->self) {
+		if (waits_in_vain(&wait) && holder != mem_ref->self) {
 			call_off_copy(qp, word);
 			return atomic_load(&qp->lock) != word;
 		}
@@ -43,8 +59,8 @@ static bool await_holder(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *
 /* After the fence, an initiator has either seen the new epoch or shown its mark. */
 static bool await_visitor(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared *qp, bool *fenced)
 {
+	struct peer_wait wait = { 0 };
 	vb_process_id visitor;
-	uint32_t rounds = 0;
 
 	if (!vb_load(&qp->has_rkey_cache))
 		return true;
@@ -52,7 +68,7 @@ static bool await_visitor(struct vb_queue_mem_ref *mem_ref, struct vb_qp_shared 
 		vb_fence_others(VB_FENCE_HOST);
 	*fenced = true;
 	while ((visitor = vb_load_acquire(&qp->visitor)) && mem_ref->ops->alive(mem_ref, visitor)) {
-		if (vb_backoff(&rounds) >= PATIENCE_US)
+		if (waits_in_vain(&wait))
 			return !atomic_exchange(&qp->visitor, 0);
 	}
 	return true;

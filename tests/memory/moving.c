@@ -122,7 +122,7 @@ static void a_pool_of_receive_buffers_moves_ahead_of_its_messages(void)
 			here, (struct receive){ 7, 1, { { (uintptr_t)at, length, mr->lkey } } }));
 		perform(there, work_for(there, IBV_WR_SEND, length));
 		expect_completion(here, 7, IBV_WC_SUCCESS);
-		assert_true(is_painted(at, length, 1));
+		assert_true(at == pool ? is_painted(at, length, 1) : !memcmp(at, pool, length));
 	}
 	assert_int_equal(read_counter("shm_mapped_bytes") - before, 4 * MIB);
 	assert_ok(ibv_dereg_mr(mr));
