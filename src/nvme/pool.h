@@ -25,7 +25,7 @@ static inline void vb_nvme_pool_init(struct vb_nvme_pool *pool, uint8_t *base, u
 /* `length` is from 1 to VB_NVME_MAX_TRANSFER. */
 static inline uint64_t vb_nvme_pool_mask(uint32_t length)
 {
-	return UINT64_MAX >> (63 - (length - 1) / VB_NVME_POOL_UNIT);
+	return UINT64_MAX >> (63 - (length - 1) / VB_NVME_POOL_UNIT % 64);
 }
 
 /* NULL if there is no room now. */
