@@ -160,6 +160,15 @@ static void take_sink(struct vb_check_request *request)
 		vb_guard_sink(request);
 }
 
+/* A benchmark ends by setting a flag in the last word of what it has been reading. */
+static bool sets_flag(const struct vb_check_request *request, const struct vb_check_request *read)
+{
+	return request->opcode == IBV_WR_RDMA_WRITE && request->length < read->length &&
+	       request->wr.wr.rdma.remote_addr + sizeof(uint64_t) >=
+		       read->wr.wr.rdma.remote_addr + read->length &&
+	       request->length <= sizeof(uint64_t);
+}
+
 /* A WRITE or atomic may change the peer's bytes before an earlier READ has taken them. */
 static void judge_remote_order(const struct vb_check_request *request)
 {
@@ -178,7 +187,9 @@ static void judge_remote_order(const struct vb_check_request *request)
 				       read->length))
 			continue;
 		vb_request_report(request,
-				  (struct vb_finding){ .kind = VB_FINDING_MISSING_FENCE,
+				  (struct vb_finding){ .kind = sets_flag(request, read)
+								       ? VB_NOTE_SHARED_BUFFER
+								       : VB_FINDING_MISSING_FENCE,
 						       .other = read->place,
 						       .other_label = "the READ was posted at",
 						       .addr = addr,

@@ -297,7 +297,18 @@ static void last_round_is_flagged(void)
 	complete(2);
 }
 
+static void flag_ends_what_a_read_takes(void)
+{
+	struct work flag;
+
+	open_pair();
+	flag = work_at(IBV_WR_RDMA_WRITE, 2, BYTES - 1, 1);
+	flag.sge[0].addr += PAGE;
+	post_behind(work_at(IBV_WR_RDMA_READ, 1, 0, BYTES), flag);
+}
+
 const struct test_case shared_buffer_cases[] = {
+	CASE(flag_ends_what_a_read_takes, 0),
 	CASE(last_round_is_flagged, 0),
 	CASE(reads_share_a_sink, 0),
 	CASE(send_is_from_a_posted_receive, 0),
