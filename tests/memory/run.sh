@@ -34,7 +34,8 @@ fi
 plain=("${server[@]}")
 server=(as-user "$tmp/bin/refuse" cross-copy env)
 run_suite zero_copy '@(keys/*|moving/every_operation*)'
-server=(as-user "$tmp/bin/refuse" ptrace env)
+# LeakSanitizer needs ptrace too.
+server=(as-user "$tmp/bin/refuse" ptrace env LSAN_OPTIONS=detect_leaks=0)
 run_suite zero_copy 'alone/without_ptrace*'
 server=("${plain[@]}")
 zero_copy=eager run_suite zero_copy 'alone/eagerly*'
