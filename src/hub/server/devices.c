@@ -61,7 +61,7 @@ static struct vb_hub_port *find_room(struct vb_hub *hub, const struct vb_client 
 		return &hub->ports[count];
 	}
 	vb_for_each_port(port, hub) {
-		if (!is_in_use(hub, port) && !vb_client_has_port(client, port))
+		if (!is_in_use(hub, port) && !(client && vb_client_has_port(client, port)))
 			return port;
 	}
 	return NULL;
@@ -185,8 +185,10 @@ int vb_devices_start(struct vb_hub_state *state)
 	int err = hub->config.device_count && *hub->config.netdev ? vb_ports_follow(state) : 0;
 
 	static_assert(VB_MAX_DEVICES <= VB_MAX_PORTS, "there is room");
-	for (unsigned i = 0; i < hub->config.device_count; i++)
-		set_name(create(hub, NULL, &hub->config.devices[i]), &hub->config, i);
+	for (unsigned i = 0; i < hub->config.device_count; i++) {
+		create(hub, NULL, &hub->config.devices[i]);
+		set_name(&hub->ports[i], &hub->config, i);
+	}
 	vb_ports_refresh(state);
 	return err;
 }
