@@ -285,8 +285,8 @@ static void take_receive(struct vb_cq *cq, uint32_t position, struct ibv_wc *wc,
 		.src_qp = cqe->source_qpn,
 		.wc_flags = cqe->flags,
 		.pkey_index = cqe->pkey_index,
-		.slid = cqe->slid,
-		.sl = cqe->sl,
+		.slid = cqe->length > VB_CQE_BYTES ? cqe->slid : 0,
+		.sl = cqe->length > VB_CQE_BYTES ? cqe->sl : 0,
 	};
 	if (vb_likely(cqe->status == IBV_WC_SUCCESS && !cq->has_xrc))
 		note_consumed(cq, cqe, wc);

@@ -43,7 +43,7 @@ struct vb_hole {
 	uint64_t start, end;
 };
 
-#define VB_CQE_BYTES 16 /* of a SEND that fit in the completion's own cache line */
+#define VB_CQE_BYTES 20 /* of a SEND that fit in the completion's own cache line */
 
 /* A receive completion. */
 struct vb_cqe {
@@ -51,17 +51,21 @@ struct vb_cqe {
 	uint32_t qpn;
 	uint64_t wr_id;
 	uint32_t length, immediate;
-	uint8_t status, opcode, flags, sl;
+	uint8_t status, opcode, flags, pkey_index;
 	uint32_t scatter_key;  /* if not 0, the poller copies the message to `scatter_addr` */
 	uint64_t scatter_addr; /* 0 once that has been done */
 	union {
 		uint32_t source_qpn; /* UD */
 		uint32_t consumed;   /* others: the head of its receive queue */
 	};
-	uint16_t slid, pkey_index;
 	union {
 		uint8_t bytes[VB_CQE_BYTES];
-		uint32_t payload; /* or where a longer message lies in its QP's payload ring */
+		/* For a longer message, as every datagram is with its GRH. */
+		struct {
+			uint32_t payload; /* where it lies in its QP's payload ring */
+			uint16_t slid;
+			uint8_t sl;
+		};
 	};
 };
 static_assert(sizeof(struct vb_cqe) == VB_CACHE_LINE, "a completion is one cache line");

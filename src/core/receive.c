@@ -222,6 +222,14 @@ enum vb_resp_status vb_receive_take(struct vb_queue_mem_ref *mem_ref, struct vb_
 	return rq->is_srq ? hold_from_srq(mem_ref, qp, rq) : hold_next(mem_ref->queue_mem, qp, rq);
 }
 
+uint64_t vb_receive_guess_next(const struct vb_queue_mem *queue_mem, const struct vb_qp_shared *qp)
+{
+	const struct vb_rq_shared *rq = vb_queue_mem_at(queue_mem, qp->held.rq);
+
+	return __atomic_load_n(&recv_at(queue_mem, rq, qp->held.position + 1)->sge[0].addr,
+			       __ATOMIC_RELAXED);
+}
+
 static uint32_t reported_qpn(const struct vb_qp_shared *qp)
 {
 	return vb_unlikely(qp->stands_for) ? qp->stands_for : vb_load(&qp->qpn);

@@ -64,3 +64,6 @@ static inline void vb_cqe_copy(struct vb_cqe *to, const struct vb_cqe *from)
 
 	memcpy((char *)to + start, (const char *)from + start, sizeof(*to) - start);
 }
+
+/* After a completion: where the queue's next buffer probably is. It is good for a prefetch only. */
+uint64_t vb_receive_guess_next(const struct vb_queue_mem *queue_mem, const struct vb_qp_shared *qp);

@@ -381,17 +381,18 @@ static enum vb_resp_status complete_receive(struct vb_responder *responder,
 		return fail_receive(responder, VB_ACCESS_ERROR, IBV_WC_LOC_ACCESS_ERR);
 	}
 	if (!datagram) {
-		cqe->flags = cqe->sl = 0;
-		cqe->slid = 0;
+		cqe->flags = 0;
 		cqe->consumed = qp->held.position + 1;
 	}
+	if (!datagram && request->length > VB_CQE_BYTES)
+		cqe->slid = cqe->sl = 0;
 	cqe->flags |= (request->flags & VB_WITH_IMMEDIATE ? IBV_WC_WITH_IMM : 0) |
 		      (request->flags & VB_WITH_INVALIDATE ? IBV_WC_WITH_INV : 0);
 	cqe->status = IBV_WC_SUCCESS;
 	cqe->opcode = request->op == VB_OP_SEND ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM;
 	cqe->length = request->length + (datagram ? VB_GRH_BYTES : 0);
 	cqe->immediate = request->immediate;
-	cqe->pkey_index = qp->pkey_index;
+	cqe->pkey_index = (uint8_t)qp->pkey_index;
 	qp->held.solicited = request->flags & VB_SOLICITED;
 	vb_receive_complete(responder->mem_ref, qp);
 	vb_tally(&qp->receives, 1);

@@ -84,6 +84,18 @@ static inline enum vb_moved vb_transfer_run(const struct vb_transfer *transfer,
 	return vb_transfer_slowly(transfer, remote, local);
 }
 
+/* Middleware sends a header and a payload as two SGEs. */
+static inline enum vb_moved vb_transfer_gather(const struct vb_transfer *transfer, char *there,
+					       const struct vb_spans *local)
+{
+	enum vb_moved moved = VB_MOVED;
+
+	for (const struct vb_span *span = local->span;
+	     span < local->span + local->count && moved == VB_MOVED; there += span++->length)
+		moved = vb_transfer_mapped(transfer, there, vb_pointer(span->addr), span->length);
+	return moved;
+}
+
 /* Places a SEND: inside its completion if that is quicker, else in the receive buffer. */
 static inline enum vb_moved vb_transfer_send(const struct vb_transfer *transfer,
 					     struct vb_responder *responder,
@@ -91,18 +103,16 @@ static inline enum vb_moved vb_transfer_send(const struct vb_transfer *transfer,
 					     const struct vb_spans *local)
 {
 	const struct vb_span *span = remote->span;
-	char *there, *place = NULL;
+	char *there, *place;
 
 	if (vb_unlikely(remote->count != 1 || span->length > VB_PIECE_BYTES))
 		return vb_transfer_slowly(transfer, remote, local);
 	there = span->length > VB_CQE_BYTES ? vb_peer_route_address(transfer->route, span) : NULL;
-	if (there && local->count == 1)
-		return vb_transfer_mapped(transfer, there, vb_pointer(local->span[0].addr),
-					  span->length);
-	if (!there && span->length > VB_CQE_BYTES)
+	if (there)
+		return vb_transfer_gather(transfer, there, local);
+	if (span->length > VB_CQE_BYTES)
 		vb_mappings_heat_pool(transfer->route, span);
-	if (!there)
-		place = vb_scatter_reserve(responder->mem_ref->queue_mem, responder->qp, span);
+	place = vb_scatter_reserve(responder->mem_ref->queue_mem, responder->qp, span);
 	if (!place)
 		return vb_transfer_slowly(transfer, remote, local);
 	vb_spans_read(local, place);

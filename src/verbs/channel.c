@@ -111,22 +111,33 @@ static void watch_briefly(struct vb_verbs_channel *channel, vb_time began)
 {
 	struct pollfd event = { channel->ibv.fd, POLLIN, 0 };
 
-	if (fcntl(event.fd, F_GETFL) & O_NONBLOCK)
+	if (fcntl(event.fd, F_GETFL) & O_NONBLOCK) {
+		vb_store(&channel->waits_elsewhere, true);
 		return;
+	}
 	/* The sender may need this processor. */
 	while (poll(&event, 1, 0) == 0 && vb_now() - began < SHORT_WAIT)
 		sched_yield();
 }
 
+static bool read_event(const struct vb_verbs_channel *channel)
+{
+	uint64_t one;
+
+	return read(channel->ibv.fd, &one, sizeof(one)) == sizeof(one);
+}
+
 static bool await_event(struct vb_verbs_channel *channel)
 {
 	uint32_t streak = vb_load(&channel->short_waits);
-	vb_time began = vb_now();
-	uint64_t one;
+	vb_time began;
 
+	if (vb_load(&channel->waits_elsewhere))
+		return read_event(channel);
+	began = vb_now();
 	if (streak >= SHORT_WAITS_BEFORE_WATCHING)
 		watch_briefly(channel, began);
-	if (read(channel->ibv.fd, &one, sizeof(one)) != sizeof(one))
+	if (!read_event(channel))
 		return false;
 	vb_store(&channel->short_waits, vb_now() - began < SHORT_WAIT ? streak + 1 : 0);
 	return true;

@@ -67,6 +67,7 @@ struct vb_verbs_channel {
 	pthread_mutex_t lock; /* `cqs` */
 	struct vb_list cqs;
 	_Atomic uint32_t short_waits; /* in a row, in ibv_get_cq_event */
+	atomic_bool waits_elsewhere;  /* it has been seen with O_NONBLOCK, as event loops set it */
 };
 
 struct vb_verbs_cq {

@@ -1,5 +1,10 @@
 /* Requests that the initiator carries out itself. */
+#include "core/receive.h"
 #include "transport/shm/connection.h"
+
+#define PAGE_BYTES 4096
+#define WARMED_BYTES 256
+#define LONGEST_WARMED 16384
 
 static bool response_fits(const struct vb_shm_connection *connection,
 			  const struct vb_request *request, uint8_t responder_mtu)
@@ -48,6 +53,24 @@ static bool suits_rkey_cache(const struct vb_request *request)
 }
 
 /*
+ * Programs go round pools of receive buffers that are larger than the caches and the TLB. The first
+ * lines of each page start the page walk and the processor's own prefetcher.
+ */
+static void warm_next_buffer(const struct vb_peer_route *route,
+			     const struct vb_responder *responder, uint32_t length)
+{
+	uint64_t addr = vb_receive_guess_next(responder->mem_ref->queue_mem, responder->qp);
+
+	/* The program is about to read the buffer that has just been filled. */
+	if (addr - responder->qp->held.sge[0].addr < VB_CACHE_LINE + length ||
+	    !vb_mapping_holds(route->mappings, addr, length))
+		return;
+	for (uint64_t at = addr; at < addr + length; at = vb_align_up(at + 1, PAGE_BYTES))
+		for (uint32_t i = 0; i < WARMED_BYTES && i < length; i += VB_CACHE_LINE)
+			vb_prefetch_write(vb_mapping_address(route->mappings, at) + i);
+}
+
+/*
  * Prepares for the next request to be like this one. An rkey cache needs an owner that can fence
  * other processes, and an initiator that accepts it.
  */
@@ -60,6 +83,9 @@ static void predict(struct vb_shm_connection *connection, const struct vb_respon
 	if (request->op == VB_OP_SEND) {
 		vb_store(&sq->next_completion, vb_queue_mem_at(responder->mem_ref->queue_mem,
 							       responder->qp->held.next_cqe));
+		if (request->length > VB_CQE_BYTES && request->length <= LONGEST_WARMED &&
+		    connection->route.mappings->length)
+			warm_next_buffer(&connection->route, responder, request->length);
 	} else if (suits_rkey_cache(request) && connection->shm->ipc->accepts_fences &&
 		   peer->block->can_fence && !peer->is_self &&
 		   connection->sender.mtu == responder->qp->mtu) {
