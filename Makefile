@@ -4,7 +4,7 @@
 #   make test       the tests that any user can run
 #   make test-all   those, then the ones that need root, QEMU or conda-forge
 #   make bench      every bench/TOPIC.sh, or only BENCH=TOPIC
-#   make lint       clang-format, clang-tidy and shellcheck
+#   make lint       clang-format, clang-tidy, shellcheck, ruff and mypy
 #   make install    into PREFIX (default /usr/local), under DESTDIR if that is set
 
 BUILD ?= build

@@ -76,8 +76,8 @@ def parameter_server(rank: int, transport: str) -> tuple[nn.Module, Step]:
         weights = nn.utils.parameters_to_vector(model.parameters()).detach()
         calls = [rpc.rpc_async(f"rank{r}", work, (weights, number, r)) for r in range(1, RANKS)]
         results = [work(weights, number, 0), *torch.futures.wait_all(calls)]
-        loss, *gradients = (torch.stack(parts).mean(0) for parts in zip(*results))
-        for parameter, gradient in zip(model.parameters(), gradients):
+        loss, *gradients = (torch.stack(parts).mean(0) for parts in zip(*results, strict=True))
+        for parameter, gradient in zip(model.parameters(), gradients, strict=True):
             parameter.grad = gradient
         return float(loss)
 

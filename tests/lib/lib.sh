@@ -256,7 +256,7 @@ need_conda() {
 		[[ ! -x $conda/bin/ucx_perftest ]] || exit 0
 		need micromamba
 		rm -rf "$conda"
-		micromamba create -q -y -p "$conda" -c conda-forge rdma-core ucx >&2 ||
+		micromamba create -q -y -p "$conda" --override-channels -c conda-forge rdma-core ucx >&2 ||
 			skip "micromamba cannot install rdma-core and ucx"
 	) 3>"$conda.lock" || exit
 }
