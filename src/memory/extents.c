@@ -258,7 +258,7 @@ static void remove_closing(struct vb_exporter *exporter)
 
 void vb_extents_withdraw(bool (*choose)(struct vb_extent *, void *), void *context)
 {
-	bool chosen[VB_EXTENTS];
+	bool chosen[VB_EXTENTS] = { false };
 
 	vb_for_each_extent(extent)
 		chosen[extent - vb_extents.all] = choose(extent, context);

@@ -85,7 +85,9 @@ static void bring_back(void)
 		struct vb_move *move = &returning.moves[i];
 		struct vb_extent *extent = &vb_extents.all[i];
 
-		if (move->status != VB_MAP_COLD || !vb_extents_wanted(move->range)) {
+		if (move->status != VB_MAP_COLD || !vb_extents_wanted(move->range) ||
+		    (extent->state != VB_EXTENT_LEAVING &&
+		     (bytes += vb_range_length(move->range)) > MOST_RETURNING_BYTES)) {
 			move->status = VB_MAP_NO_NEED;
 		} else if (extent->state == VB_EXTENT_LEAVING) {
 			move->status = VB_MAP_NO_NEED;
@@ -93,8 +95,6 @@ static void bring_back(void)
 				continue;
 			extent->state = VB_EXTENT_MOVED;
 			vb_extent_publish(extent, vb_pages_fd(&extent->pages));
-		} else if ((bytes += vb_range_length(move->range)) > MOST_RETURNING_BYTES) {
-			move->status = VB_MAP_NO_NEED;
 		}
 	}
 	vb_move_all(returning.moves, returning.count, returning.generation, 0);

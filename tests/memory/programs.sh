@@ -5,8 +5,9 @@
 source "$(dirname "$0")/../lib/ways.sh"
 
 need ucx_perftest hpcc mpirun.openmpi ceph-mon ceph-osd rados numfmt
+examples=$(realpath "$(dirname "$0")/../../examples")
 choose_way mapped
-cp -r "$root/examples" "$tmp/bin"
+cp -r "$examples" "$tmp/bin"
 chmod -R a+rX "$tmp/bin"
 
 # is_mostly_mapped NAME: by the summary in its log.
