@@ -22,7 +22,7 @@ install(FILES LICENSE RENAME copyright DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(FILES README.md DESTINATION ${CMAKE_INSTALL_DOCDIR} OPTIONAL)
 # Only sources: an example that was built in place would be packaged, with its dependencies.
 install(DIRECTORY docs examples DESTINATION ${CMAKE_INSTALL_DOCDIR} OPTIONAL
-  USE_SOURCE_PERMISSIONS FILES_MATCHING REGEX "(\\.(c|conf|md|sh|svg|yaml)|/Makefile)$")
+  USE_SOURCE_PERMISSIONS FILES_MATCHING REGEX "(\\.(c|conf|java|md|py|sh|supp|svg|yaml)|/Makefile)$")
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The Verbena project")

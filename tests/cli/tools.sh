@@ -24,8 +24,8 @@ for way in '--zero-copy auto' '--zero-copy off' "--wire --address $loopback"; do
 	works "$tmp/address"
 	# Older sanitizers cannot cope with the randomness of newer kernels' address spaces.
 	works setarch -R "$tmp/thread"
-	works gdb -q -batch -return-child-result -ex 'break ibv_post_send' -ex run -ex delete \
-		-ex continue "$program"
+	works gdb -q -batch -return-child-result -ex 'set print thread-events off' \
+		-ex 'break ibv_post_send' -ex run -ex delete -ex continue "$program"
 	works strace -f -o "$tmp/calls" "$program"
 	works "${memcheck[@]}" "$program"
 done
@@ -39,7 +39,8 @@ catches heap-buffer-overflow "$tmp/address"
 catches 'Invalid read of size 1' "${memcheck[@]}" "$program"
 
 # The tool outside, and the connection manager too.
-expect_match '^transferred' gdb -q -batch -ex run --args "$verbena" run -- "$program"
+expect_match '^transferred' gdb -q -batch -ex 'set print thread-events off' -ex run \
+	--args "$verbena" run -- "$program"
 rping_pair "$verbena" run -- valgrind -q --error-exitcode=9
 
 # librdmacm leaves the device open at exit. A search for leaks that read the unused gigabytes of the

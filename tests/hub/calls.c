@@ -261,7 +261,8 @@ static void a_hub_out_of_descriptors_says_so_and_recovers(void **state VB_UNUSED
 	struct member a = join();
 	pid_t hub = hub_pid(a.client);
 	rlim_t most = (rlim_t)count_descriptors(hub) + 8;
-	struct vb_hub_client *client;
+	struct vb_hub_client *clients[16];
+	size_t count = 0;
 	uint64_t name = 0;
 	int err;
 
@@ -272,10 +273,15 @@ static void a_hub_out_of_descriptors_says_so_and_recovers(void **state VB_UNUSED
 	assert_non_null(strstr(captured_stderr(), "ulimit -n"));
 	assert_int_equal(err, -EMFILE);
 
+	/* It has kept a few back, which new clients may take. */
 	capture_stderr();
-	err = vb_hub_client_open(&client, &config);
+	while (count < VB_LEN(clients) && (err = vb_hub_client_open(&clients[count], &config)) == 0)
+		count++;
 	assert_non_null(strstr(captured_stderr(), "ulimit -n"));
 	assert_int_equal(err, -ENFILE);
+
+	while (count--)
+		vb_hub_client_close(clients[count]);
 
 	while (name--)
 		assert_int_equal(vb_hub_client_withdraw(a.client, name), 0);

@@ -55,6 +55,16 @@ we_serve '' "rping -s -a :: $ping" "rping -c -a fd77::1 $ping"
 linux_serves '' "rping -s -a :: $ping" "rping -c -a fd77::2 $ping"
 check_capture "$tmp/siw.pcap" Send Write 'Read Request' 'Read Response'
 
+# longest_ulpdu SOURCE
+longest_ulpdu() {
+	decode "$tmp/siw.pcap" -Y "ip.src == $1" -T fields -e iwarp_mpa.ulpdulength | sort -n | tail -n 1
+}
+
+# The link's TCP segments hold 8,948 bytes, of which MPA takes 6.
+ours=$(longest_ulpdu 10.77.0.1)
+echo "the longest ULPDU is $ours bytes, and Linux's $(longest_ulpdu 10.77.0.2)"
+((ours > 4000 && ours <= 8942)) || fail "our FPDUs do not follow the TCP segment size"
+
 for verb in write read send; do
 	perftest="ib_${verb}_bw -F -R -s 200000 -n 20"
 	we_serve '' "$perftest" "$perftest 10.77.0.1"
