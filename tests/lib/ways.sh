@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Running two ends over a chosen transport and kind of device, as a user who is not root.
 
-# shellcheck source=lib.sh
+# shellcheck source=tests/lib/lib.sh
 source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
 
 # choose_way WAY [FILE...]: calls drop_root with the files, and sets

@@ -62,16 +62,22 @@ has_two_rails() {
 inside has_two_rails --devices 2
 
 # Without the library, nothing but the kernel answers.
+bare() {
+	env -u LD_PRELOAD "$@"
+}
+
+has_counted() {
+	(($(bare cat "$1/counters/port_xmit_data") >= 5000))
+}
+
 shows_real_files() {
 	local port=/sys/class/infiniband/verbena0/ports/1
-	bare() { env -u LD_PRELOAD "$@"; }
-	has_counted() { (($(bare cat $port/counters/port_xmit_data) >= 5000)); }
 	expect_match '^infiniband$' bare ls /sys/class
 	expect_output directory bare stat -c %F /sys/class/infiniband
 	expect_output '4: ACTIVE' bare cat $port/state
 	expect_output 0 bare cat $port/counters/port_xmit_data
 	pings host1
-	wait_until has_counted
+	wait_until has_counted $port
 	verbena fault port down --host host0
 	wait_until prints '1: DOWN' bare cat $port/state
 }

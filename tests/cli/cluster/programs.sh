@@ -39,9 +39,12 @@ inherits() {
 }
 inside inherits
 
+sleeper_is() {
+	[[ $(verbena on host1 -- ps -o state= -p "$sleeper") == "$1" ]]
+}
+
 passes_signals() {
 	local caller sleeper
-	sleeper_is() { [[ $(verbena on host1 -- ps -o state= -p "$sleeper") == "$1" ]]; }
 	verbena on host1 -- bash -c 'trap "echo USR1" USR1; trap "exit 7" TERM; echo ready
 		while :; do sleep 0.01; done' >"$tmp/signals.log" &
 	caller=$!

@@ -46,19 +46,21 @@ has_traffic() {
 } >/dev/null
 
 export VERBENA_ADDRESS=$loopback
-for wire in 0 1; do
-	run=(env "VERBENA_WIRE=$wire" "$verbena" run --)
-	spawn server "${run[@]}" rping -s -S 20000 -p $((7174 + wire))
+port=7174
+for way in ZERO_COPY=auto ZERO_COPY=off WIRE=1; do
+	port=$((port + 1))
+	run=(env "VERBENA_$way" "$verbena" run --)
+	spawn server "${run[@]}" rping -s -S 20000 -p $port
 	server=$pid
 	wait_for_cm_listener "$server"
-	spawn client "${run[@]}" rping -c -S 20000 -a "$loopback" -p $((7174 + wire))
+	spawn client "${run[@]}" rping -c -S 20000 -a "$loopback" -p $port
 	wait_until has_traffic
 	members stat "$verbena" stat --json
 	members top "$verbena" top --json --count 1 --interval 20ms
 	"$verbena" stat --prometheus | sed -n 's/^# TYPE/metric/p'
 	"${run[@]}" sh -c 'cd /sys/class/infiniband/verbena0 && ls -d * ports/1/* ports/1/*counters/*' |
 		sed 's/^/sysfs /'
-	((!wire)) || members fault "$verbena" fault delay 1us --json
+	[[ $way != WIRE=1 ]] || members fault "$verbena" fault delay 1us --json
 	stop "$pid"
 	stop "$server"
 done
