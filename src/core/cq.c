@@ -261,11 +261,15 @@ static void take_send(struct vb_cq *cq, struct ibv_wc *wc, vb_time *stamp)
 static void note_consumed(const struct vb_cq *cq, const struct vb_cqe *cqe, struct ibv_wc *wc)
 {
 	struct vb_qp *qp = vb_hca_find_qp(cq->hca, cqe->qpn);
+	struct vb_rq *rq;
 
 	if (vb_unlikely(!qp) || qp->type == IBV_QPT_UD)
 		return;
+	rq = qp->srq ? &qp->srq->rq : &qp->rq;
 	wc->src_qp = qp->attr.dest_qp_num;
-	vb_store_release(qp->srq ? &qp->srq->rq.consumed : &qp->rq.consumed, cqe->consumed);
+	vb_store_release(&rq->consumed, cqe->consumed);
+	if (cqe->scatter_key && cqe->length)
+		vb_rq_warm(rq, cqe->consumed);
 }
 
 static void take_receive(struct vb_cq *cq, uint32_t position, struct ibv_wc *wc, vb_time *stamp)

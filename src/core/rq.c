@@ -62,6 +62,12 @@ static struct vb_recv *entry_at(const struct vb_rq *rq, uint32_t position)
 	return (void *)(rq->entries + (size_t)(position & rq->mask) * rq->stride);
 }
 
+/* Another thread may be posting to that entry, but a wrong address does a prefetch no harm. */
+__attribute__((no_sanitize("thread"))) void vb_rq_warm(const struct vb_rq *rq, uint32_t position)
+{
+	vb_prefetch_write(vb_pointer(entry_at(rq, position)->sge[0].addr));
+}
+
 /* Reading the true head would take its cache line from the sender, so that comes last. */
 static bool has_room(struct vb_rq *rq)
 {

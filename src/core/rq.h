@@ -36,6 +36,10 @@ void vb_srq_query(const struct vb_srq *srq, struct ibv_srq_attr *attr);
 int vb_srq_fini(struct vb_srq *srq);
 
 /* Within core/. */
+
+/* Prefetches the buffer of the request at `position`, for a poller that will copy to it. */
+void vb_rq_warm(const struct vb_rq *rq, uint32_t position);
+
 int vb_rq_init(struct vb_rq *rq, struct vb_pd *pd, uint32_t capacity, uint32_t max_sge);
 void vb_rq_fini(struct vb_rq *rq, struct vb_hca *hca);
 void vb_rq_discard(struct vb_rq *rq);

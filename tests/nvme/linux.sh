@@ -153,15 +153,15 @@ use_two_paths() {
 	stop_target
 }
 
-# Its ports lead to the same namespace, and it lacks the Fence command.
+# Its ports lead to the same namespace, but discovery on each lists only that one.
 use_linux_paths() {
-	local ports=/sys/kernel/config/nvmet/ports
+	local ports=/sys/kernel/config/nvmet/ports both=10.77.0.2,10.77.0.2:4421
 	echo "Our host follows the ANA states of Linux's target"
 	in_guest "cd $ports; mkdir 2; cd 2; echo rdma >addr_trtype; echo ipv4 >addr_adrfam
 		echo 10.77.0.2 >addr_traddr; echo 4421 >addr_trsvcid
 		ln -s ../../subsystems/testnqn subsystems/; echo inaccessible >../1/ana_groups/1/ana_state"
-	holds '[.namespaces[0].paths[].state] == ["inaccessible", "optimized"]' identify 10.77.0.2
-	"${nvme[@]}" read 10.77.0.2 - --length 2M | cmp - "$PEER_DIR/image"
+	holds '[.namespaces[0].paths[].state] == ["inaccessible", "optimized"]' identify $both
+	"${nvme[@]}" read $both - --length 2M | cmp - "$PEER_DIR/image"
 }
 
 use_linux_target() {
