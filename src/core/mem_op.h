@@ -2,7 +2,7 @@
  * Access by a key that may be a PD peer's: another process that has the same protection domain.
  *
  * The ordinary paths look only at the process's own keys, and come here once that has failed.
- * Unless noted, these need the process's own view and the device's lock.
+ * Unless noted, these need the process's own queue memory and the device's lock.
  */
 #pragma once
 
@@ -31,7 +31,7 @@ static inline bool vb_key_is_unknown(enum vb_cause cause)
 	return cause == VB_CAUSE_KEY || cause == VB_CAUSE_DOMAIN;
 }
 
-/* These three work on any view, with no lock. */
+/* These three work on any process's queue memory, with no lock. */
 static inline bool vb_has_pd_peers(const struct vb_queue_mem_ref *mem_ref)
 {
 	return vb_load_acquire(&mem_ref->queue_mem->has_pd_peers);

@@ -23,7 +23,7 @@ struct vb_queue_mem_ref_ops {
 	void (*signal_channel)(struct vb_queue_mem_ref *mem_ref, uint32_t channel);
 	/* For completion timestamps. */
 	vb_time (*now)(struct vb_queue_mem_ref *mem_ref);
-	/* The rest are optional. Only on the process's own view, and under the device's lock. */
+	/* The rest are optional. Only in its own process, and under the device's lock. */
 	void (*xrc_forward)(struct vb_queue_mem_ref *mem_ref, struct vb_xrc_forward *xrc_forward);
 	/* To the PD peer that has the key; VB_CAUSE_KEY if none has. See core/mem_op.h. */
 	enum vb_cause (*send_mem_op)(struct vb_queue_mem_ref *mem_ref,

@@ -10,7 +10,7 @@ enum rpc_queue_state {
 };
 
 struct vb_rpc_queue {
-	_Atomic uint64_t state; /* the process that it is for, then enum mailbox_state */
+	_Atomic uint64_t state; /* the process that it is for, then enum rpc_queue_state */
 	alignas(VB_CACHE_LINE) uint8_t message[VB_RPC_MESSAGE_BYTES];
 };
 

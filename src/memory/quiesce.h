@@ -4,7 +4,7 @@
 #include "core/queue_mem_ref.h"
 
 /*
- * Ends all shortcuts, and returns true once whoever was inside any QP has left. After a while it
+ * Ends all rkey caches, and returns true once whoever was inside any QP has left. After a while it
  * calls off an initiator's cross-process copy and returns false: that one is stopped, and on
  * waking can still write to pages that it has mapped. `own_threads` also waits for threads of
  * this process. It needs no lock.

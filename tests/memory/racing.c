@@ -124,7 +124,7 @@ static void nothing_lands_after_deregistration_when_mapped(void)
 	deregister_under_fire(MIB, true);
 }
 
-static void nothing_lands_after_deregistration_by_shortcut(void)
+static void nothing_lands_after_deregistration_by_rkey_cache(void)
 {
 	deregister_under_fire(16384, true);
 }
@@ -216,7 +216,7 @@ static void rights_that_are_taken_away_are_missed_at_once(void)
 const struct test_case racing_cases[] = {
 	CASE(running_threads_lose_no_store, 0),
 	CASE(nothing_lands_after_deregistration_when_mapped, 0),
-	CASE(nothing_lands_after_deregistration_by_shortcut, 0),
+	CASE(nothing_lands_after_deregistration_by_rkey_cache, 0),
 	CASE(nothing_lands_after_deregistration_when_not_mapped, 0),
 	CASE(a_qp_can_be_destroyed_under_a_stopped_initiator, 0),
 	CASE(a_fork_loses_no_write, 0),

@@ -1,6 +1,6 @@
 #include "cli/cluster/remote.h"
 
-#include "cli/cluster/request.h"
+#include "cli/cluster/launch.h"
 #include "cli/cluster/sockets.h"
 #include "cli/program.h"
 #include "util/log.h"
@@ -79,7 +79,7 @@ int vb_remote_run(unsigned host, char **argv, enum vb_remote_style style,
 	if (style != VB_REMOTE_COMMAND)
 		sigaddset(&passed, SIGTSTP);
 	sigprocmask(SIG_BLOCK, &passed, &blocked);
-	result = vb_request_send(socket_fd, argv, &blocked, style == VB_REMOTE_COMMAND);
+	result = vb_launch_send(socket_fd, argv, &blocked, style == VB_REMOTE_COMMAND);
 	if (!result)
 		result = await_status(socket_fd, &passed, style, summary);
 	if (result == -ECONNRESET)

@@ -1,6 +1,6 @@
 #include "cli/cluster/session.h"
 
-#include "cli/cluster/request.h"
+#include "cli/cluster/launch.h"
 #include "cli/command.h"
 #include "cli/program.h"
 #include "hub/protocol/protocol.h"
@@ -31,13 +31,13 @@ static void restore_variables(char **own)
 		setenv("HOSTNAME", name, 1);
 }
 
-static int become_program(const struct vb_request *request)
+static int become_program(const struct vb_launch *request)
 {
 	char **own = environ;
 
 	if (!request->header.keeps_terminal)
 		setsid();
-	if (!vb_request_adopt(request))
+	if (!vb_launch_adopt(request))
 		return VB_EXIT_CANNOT_RUN;
 	restore_variables(own);
 	return vb_export_preload() ? VB_EXIT_CANNOT_RUN : vb_program_exec(request->argv);
@@ -78,11 +78,11 @@ static int await_program(int socket_fd, pid_t pid)
 
 void vb_session_serve(int socket_fd)
 {
-	static struct vb_request request;
+	static struct vb_launch request;
 	int status = W_EXITCODE(VB_EXIT_CANNOT_RUN, 0);
 	pid_t pid;
 
-	if (!vb_request_receive(socket_fd, &request))
+	if (!vb_launch_receive(socket_fd, &request))
 		return;
 	pid = fork();
 	if (pid == 0)

@@ -30,7 +30,7 @@
 #define IO_URING_PARAMS_BYTES 120
 #define ALLOW_IT(call) "allow " call " in the container's seccomp profile"
 
-VB_PRINTF(2, 3) static void found(struct vb_finding *finding, const char *format, ...)
+VB_PRINTF(2, 3) static void found(struct vb_diagnosis *finding, const char *format, ...)
 {
 	va_list args;
 
@@ -39,14 +39,14 @@ VB_PRINTF(2, 3) static void found(struct vb_finding *finding, const char *format
 	va_end(args);
 }
 
-static void limited(struct vb_finding *finding, const char *cost, const char *mend)
+static void limited(struct vb_diagnosis *finding, const char *cost, const char *mend)
 {
 	finding->result = VB_DOCTOR_LIMITED;
 	finding->cost = cost;
 	finding->mend = mend;
 }
 
-static void failed(struct vb_finding *finding, const char *mend)
+static void failed(struct vb_diagnosis *finding, const char *mend)
 {
 	limited(finding, "no program can use the device", mend);
 	finding->result = VB_DOCTOR_FAILED;
@@ -65,7 +65,7 @@ static int try_in_child(long (*attempt)(void))
 	return WIFEXITED(status) ? WEXITSTATUS(status) : EPERM;
 }
 
-static bool allows(struct vb_finding *finding, const char *call, long (*attempt)(void))
+static bool allows(struct vb_diagnosis *finding, const char *call, long (*attempt)(void))
 {
 	int err = try_in_child(attempt);
 
@@ -88,7 +88,7 @@ static long read_setting(const char *path)
 	return value;
 }
 
-static void check_directory(struct vb_finding *finding, const struct vb_config *config)
+static void check_directory(struct vb_diagnosis *finding, const struct vb_config *config)
 {
 	int fd = vb_rundir_open(config->dir);
 
@@ -99,7 +99,7 @@ static void check_directory(struct vb_finding *finding, const struct vb_config *
 		close(fd);
 }
 
-static void check_device(struct vb_finding *finding, const struct vb_config *config)
+static void check_device(struct vb_diagnosis *finding, const struct vb_config *config)
 {
 	struct ibv_device **list = vb_is_preloaded() ? ibv_get_device_list(NULL) : NULL;
 	struct ibv_context *context = list && *list ? ibv_open_device(*list) : NULL;
@@ -130,7 +130,7 @@ static long try_memfd(void)
 	return memfd_create("verbena-doctor", MFD_CLOEXEC);
 }
 
-static void check_memfd(struct vb_finding *finding, const struct vb_config *config VB_UNUSED)
+static void check_memfd(struct vb_diagnosis *finding, const struct vb_config *config VB_UNUSED)
 {
 	if (!allows(finding, "memfd_create", try_memfd))
 		limited(finding,
@@ -145,7 +145,7 @@ static long try_populate(void)
 	return madvise(page, 1, MADV_POPULATE_WRITE);
 }
 
-static void check_zero_copy(struct vb_finding *finding, const struct vb_config *config)
+static void check_zero_copy(struct vb_diagnosis *finding, const struct vb_config *config)
 {
 	const char *cost = "peers on this host make a system call for each access to a region";
 	struct rlimit size;
@@ -186,7 +186,7 @@ static long try_ptrace(void)
 	return errno ? -1 : 0;
 }
 
-static void check_stopping(struct vb_finding *finding, const struct vb_config *config VB_UNUSED)
+static void check_stopping(struct vb_diagnosis *finding, const struct vb_config *config VB_UNUSED)
 {
 	const char *cost =
 		"in a program that has threads, only memory that is shared already is mapped";
@@ -212,7 +212,7 @@ static long try_cross_copy(void)
 	return process_vm_writev(getppid(), &place, 1, &place, 1, 0);
 }
 
-static void check_cross_copy(struct vb_finding *finding, const struct vb_config *config VB_UNUSED)
+static void check_cross_copy(struct vb_diagnosis *finding, const struct vb_config *config VB_UNUSED)
 {
 	const char *cost =
 		"memory that is not mapped is copied twice, by a target that must be running";
@@ -242,7 +242,7 @@ static int granted_buffer(int option)
 	return size / 2; /* Linux doubles it for its own bookkeeping */
 }
 
-static void check_buffers(struct vb_finding *finding, const struct vb_config *config VB_UNUSED)
+static void check_buffers(struct vb_diagnosis *finding, const struct vb_config *config VB_UNUSED)
 {
 	int receive = granted_buffer(SO_RCVBUF), send = granted_buffer(SO_SNDBUF);
 
@@ -262,7 +262,7 @@ static long try_udp_batching(void)
 	return setsockopt(fd, SOL_UDP, UDP_GRO, &on, sizeof(on));
 }
 
-static void check_batching(struct vb_finding *finding, const struct vb_config *config VB_UNUSED)
+static void check_batching(struct vb_diagnosis *finding, const struct vb_config *config VB_UNUSED)
 {
 	if (!allows(finding, "UDP_SEGMENT with UDP_GRO", try_udp_batching))
 		limited(finding,
@@ -308,7 +308,7 @@ static bool hub_has_programs(const struct vb_config *config)
 	return found_any;
 }
 
-static void check_roce_port(struct vb_finding *finding, const struct vb_config *config)
+static void check_roce_port(struct vb_diagnosis *finding, const struct vb_config *config)
 {
 	bool taken = port_is_taken(&config->address), ours = taken && hub_has_programs(config);
 
@@ -330,7 +330,7 @@ static long try_io_uring(void)
 	return syscall(SYS_io_uring_setup, 1, parameters);
 }
 
-static void check_io_uring(struct vb_finding *finding, const struct vb_config *config VB_UNUSED)
+static void check_io_uring(struct vb_diagnosis *finding, const struct vb_config *config VB_UNUSED)
 {
 	if (!allows(finding, "io_uring_setup", try_io_uring))
 		limited(finding, "'verbena nvme serve' uses plain reads and writes",
@@ -339,7 +339,8 @@ static void check_io_uring(struct vb_finding *finding, const struct vb_config *c
 				: ALLOW_IT("the io_uring calls"));
 }
 
-static void check_descriptors(struct vb_finding *finding, const struct vb_config *config VB_UNUSED)
+static void check_descriptors(struct vb_diagnosis *finding,
+			      const struct vb_config *config VB_UNUSED)
 {
 	struct rlimit files = { 0, 0 };
 
@@ -351,7 +352,7 @@ static void check_descriptors(struct vb_finding *finding, const struct vb_config
 			"raise the hard limit that 'ulimit -Hn' shows to 4096 or more");
 }
 
-static void check_processors(struct vb_finding *finding, const struct vb_config *config VB_UNUSED)
+static void check_processors(struct vb_diagnosis *finding, const struct vb_config *config VB_UNUSED)
 {
 	cpu_set_t allowed;
 	long count = sched_getaffinity(0, sizeof(allowed), &allowed) == 0
@@ -365,7 +366,7 @@ static void check_processors(struct vb_finding *finding, const struct vb_config 
 			"give the machine or the container two processors");
 }
 
-static void check_cluster(struct vb_finding *finding, const struct vb_config *config VB_UNUSED)
+static void check_cluster(struct vb_diagnosis *finding, const struct vb_config *config VB_UNUSED)
 {
 	const char *remedy, *cause = vb_cluster_probe(&remedy);
 

@@ -9,7 +9,7 @@ enum vb_doctor_result {
 	VB_DOCTOR_FAILED,
 };
 
-struct vb_finding {
+struct vb_diagnosis {
 	enum vb_doctor_result result;
 	char detail[PATH_MAX + 128];
 	const char *cost, *mend; /* NULL if all is well */
@@ -17,7 +17,7 @@ struct vb_finding {
 
 struct vb_check {
 	const char *name;
-	void (*run)(struct vb_finding *finding, const struct vb_config *config);
+	void (*run)(struct vb_diagnosis *finding, const struct vb_config *config);
 };
 
 /* Ends with a NULL name. */

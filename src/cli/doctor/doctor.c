@@ -18,7 +18,7 @@ static const struct vb_usage usage = {
 
 static const char *const results[] = { "ok", "limited", "failed" };
 
-static void report(json_object *checks, const char *name, const struct vb_finding *finding)
+static void report(json_object *checks, const char *name, const struct vb_diagnosis *finding)
 {
 	json_object *entry;
 
@@ -43,7 +43,7 @@ static enum vb_doctor_result run_checks(const struct vb_config *config, json_obj
 	enum vb_doctor_result worst = VB_DOCTOR_OK;
 
 	for (const struct vb_check *check = vb_checks; check->name; check++) {
-		struct vb_finding finding = { .result = VB_DOCTOR_OK };
+		struct vb_diagnosis finding = { .result = VB_DOCTOR_OK };
 
 		check->run(&finding, config);
 		report(checks, check->name, &finding);

@@ -15,12 +15,12 @@
 #include <sys/types.h>
 
 /* One message carries 253. */
-#define VB_REQUEST_MAX_FDS 250
+#define VB_LAUNCH_MAX_FDS 250
 
-struct vb_request_header {
+struct vb_launch_header {
 	bool keeps_terminal; /* it stays in the cluster's process group, instead of a new session */
 	uint32_t argument_count, variable_count, fd_count;
-	int fd_numbers[VB_REQUEST_MAX_FDS];
+	int fd_numbers[VB_LAUNCH_MAX_FDS];
 	sigset_t blocked, ignored;
 	cpu_set_t processors;
 	struct rlimit limits[RLIM_NLIMITS];
@@ -33,17 +33,17 @@ struct vb_signal_message {
 };
 
 /* As a host has received it. It lasts until the process ends. */
-struct vb_request {
-	struct vb_request_header header;
-	int fds[VB_REQUEST_MAX_FDS];
+struct vb_launch {
+	struct vb_launch_header header;
+	int fds[VB_LAUNCH_MAX_FDS];
 	char *directory, **argv, **environment;
 };
 
 /* `blocked` is the signal mask for the program. Returns 0, or a negative errno after a report. */
-int vb_request_send(int socket_fd, char **argv, const sigset_t *blocked, bool keeps_terminal);
+int vb_launch_send(int socket_fd, char **argv, const sigset_t *blocked, bool keeps_terminal);
 
 /* False if the caller has gone, or is no `verbena on` of this build. */
-bool vb_request_receive(int socket_fd, struct vb_request *request);
+bool vb_launch_receive(int socket_fd, struct vb_launch *request);
 
 /* Takes on the caller's state, in a process that is about to exec. False after a report. */
-bool vb_request_adopt(const struct vb_request *request);
+bool vb_launch_adopt(const struct vb_launch *request);

@@ -1,4 +1,4 @@
-#include "cli/cluster/request.h"
+#include "cli/cluster/launch.h"
 
 #include "util/log.h"
 #include "util/memfd.h"
@@ -17,10 +17,10 @@
 
 union rights {
 	struct cmsghdr header;
-	char bytes[CMSG_SPACE((1 + VB_REQUEST_MAX_FDS) * sizeof(int))];
+	char bytes[CMSG_SPACE((1 + VB_LAUNCH_MAX_FDS) * sizeof(int))];
 };
 
-static int list_inherited_fds(struct vb_request_header *header)
+static int list_inherited_fds(struct vb_launch_header *header)
 {
 	DIR *folder = opendir("/proc/self/fd");
 
@@ -30,17 +30,17 @@ static int list_inherited_fds(struct vb_request_header *header)
 		int fd = (int)strtol(entry->d_name, NULL, 10);
 
 		if (*entry->d_name != '.' && fcntl(fd, F_GETFD) == 0 &&
-		    header->fd_count++ < VB_REQUEST_MAX_FDS)
+		    header->fd_count++ < VB_LAUNCH_MAX_FDS)
 			header->fd_numbers[header->fd_count - 1] = fd;
 	}
 	closedir(folder);
-	if (header->fd_count > VB_REQUEST_MAX_FDS)
+	if (header->fd_count > VB_LAUNCH_MAX_FDS)
 		return vb_fail(EMFILE, "cannot pass more than %d descriptors to a host",
-			       VB_REQUEST_MAX_FDS);
+			       VB_LAUNCH_MAX_FDS);
 	return 0;
 }
 
-static void describe_process(struct vb_request_header *header)
+static void describe_process(struct vb_launch_header *header)
 {
 	struct sigaction action;
 
@@ -63,7 +63,7 @@ static bool write_strings(int fd, char *const *strings, uint32_t *count)
 }
 
 /* Returns the file of strings. */
-static int pack_strings(struct vb_request_header *header, char **argv)
+static int pack_strings(struct vb_launch_header *header, char **argv)
 {
 	char *directory = getcwd(NULL, 0);
 	uint32_t one;
@@ -82,9 +82,9 @@ static int pack_strings(struct vb_request_header *header, char **argv)
 	return fd < 0 ? vb_fail(-fd, "cannot pass on the command line") : fd;
 }
 
-int vb_request_send(int socket_fd, char **argv, const sigset_t *blocked, bool keeps_terminal)
+int vb_launch_send(int socket_fd, char **argv, const sigset_t *blocked, bool keeps_terminal)
 {
-	struct vb_request_header header = { .keeps_terminal = keeps_terminal, .blocked = *blocked };
+	struct vb_launch_header header = { .keeps_terminal = keeps_terminal, .blocked = *blocked };
 	struct iovec part = { &header, sizeof(header) };
 	union rights rights = { .header = { .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS } };
 	struct msghdr message = { .msg_iov = &part, .msg_iovlen = 1, .msg_control = &rights };
@@ -123,7 +123,7 @@ static char **take_strings(char **next, const char *end, uint32_t count)
 	return list;
 }
 
-static bool unpack_strings(struct vb_request *request, int fd)
+static bool unpack_strings(struct vb_launch *request, int fd)
 {
 	size_t size = (size_t)lseek(fd, 0, SEEK_END);
 	char *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE, fd, 0), *next = start;
@@ -139,9 +139,9 @@ static bool unpack_strings(struct vb_request *request, int fd)
 	return *request->argv;
 }
 
-bool vb_request_receive(int socket_fd, struct vb_request *request)
+bool vb_launch_receive(int socket_fd, struct vb_launch *request)
 {
-	struct vb_request_header *header = &request->header;
+	struct vb_launch_header *header = &request->header;
 	struct iovec part = { header, sizeof(*header) };
 	union rights rights = { .bytes = { 0 } };
 	struct msghdr message = { .msg_iov = &part,
@@ -151,7 +151,7 @@ bool vb_request_receive(int socket_fd, struct vb_request *request)
 	int strings_fd;
 
 	if (recvmsg(socket_fd, &message, MSG_CMSG_CLOEXEC) != sizeof(*header) ||
-	    header->fd_count > VB_REQUEST_MAX_FDS ||
+	    header->fd_count > VB_LAUNCH_MAX_FDS ||
 	    rights.header.cmsg_len != CMSG_LEN((1 + header->fd_count) * sizeof(int)))
 		return false;
 	memcpy(&strings_fd, rights.bytes + CMSG_LEN(0), sizeof(int));
@@ -160,10 +160,10 @@ bool vb_request_receive(int socket_fd, struct vb_request *request)
 }
 
 /* A descriptor may have arrived under the number that another is to get, which then steps aside. */
-static bool adopt_fds(const struct vb_request *request)
+static bool adopt_fds(const struct vb_launch *request)
 {
-	const struct vb_request_header *header = &request->header;
-	int fds[VB_REQUEST_MAX_FDS];
+	const struct vb_launch_header *header = &request->header;
+	int fds[VB_LAUNCH_MAX_FDS];
 
 	memcpy(fds, request->fds, sizeof(fds));
 	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
@@ -192,9 +192,9 @@ static bool enter_directory(const char *path)
 	return false;
 }
 
-bool vb_request_adopt(const struct vb_request *request)
+bool vb_launch_adopt(const struct vb_launch *request)
 {
-	const struct vb_request_header *header = &request->header;
+	const struct vb_launch_header *header = &request->header;
 
 	if (!adopt_fds(request)) {
 		vb_log_failure(errno, "cannot take over the caller's descriptors");
