@@ -275,8 +275,9 @@ static void overlapping_regions_see_the_same_bytes(void)
 		struct ibv_mr *mrs[2] = { register_and_move(pages, SMALL), NULL };
 
 		mrs[1] = register_and_move(common, SMALL);
-		assert_true(goes_mapped(mrs[0], pages, SMALL) &&
-			    goes_mapped(mrs[1], common, SMALL));
+		/* What the last round left may still be moving out. */
+		await_mapped(mrs[0], pages, SMALL);
+		await_mapped(mrs[1], common, SMALL);
 		assert_ok(ibv_dereg_mr(mrs[first]));
 		assert_true(goes_mapped(mrs[!first], common, PAGE));
 		assert_ok(ibv_dereg_mr(mrs[!first]));
