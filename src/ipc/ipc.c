@@ -95,7 +95,7 @@ void vb_ipc_disown(struct vb_ipc *ipc)
 void vb_ipc_thread_began(struct vb_ipc *ipc)
 {
 	/* Nobody else ever takes it. Trying keeps it out of the order of the locks. */
-	pthread_mutex_trylock(&ipc->self.block->life);
+	(void)pthread_mutex_trylock(&ipc->self.block->life);
 	vb_store(&ipc->self.block->thread, gettid());
 }
 

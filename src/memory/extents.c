@@ -11,9 +11,18 @@ struct vb_extents vb_extents;
 static pthread_mutex_t lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 static int cancel_state;
 
+/* A child's earlier fork handlers reach our hooks, and the lock's holder may be the parent's
+ * thread. */
+static bool is_child_before_reset(void)
+{
+	pid_t parent = vb_load(&vb_extents.forking);
+
+	return parent && parent != getpid();
+}
+
 bool vb_extents_lock(void)
 {
-	if (pthread_mutex_lock(&lock) != 0)
+	if (is_child_before_reset() || pthread_mutex_lock(&lock) != 0)
 		return false;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	if (!vb_extents.exporters.next)
@@ -41,7 +50,7 @@ void vb_extents_reset(void)
 	vb_list_init(&vb_extents.exporters);
 	vb_extents.used = vb_extents.regions = vb_extents.pauses = 0;
 	vb_extents.moved_bytes = 0;
-	vb_extents.forking = false;
+	vb_extents.forking = 0;
 	vb_store(&vb_extents.watched.end, 0);
 	vb_store(&vb_extents.moved.end, 0);
 	vb_store(&vb_extents.changing, 0);

@@ -66,7 +66,7 @@ extern struct vb_extents {
 	uint32_t used; /* no slot from here on is */
 	uint32_t regions, pauses;
 	uint64_t moved_bytes;
-	bool forking;
+	_Atomic pid_t forking;	/* the process, from before its fork until after it; else 0 */
 	struct vb_hull watched; /* regions and extents */
 	struct vb_hull moved;
 
@@ -105,7 +105,10 @@ static inline bool vb_hull_meets(const struct vb_hull *hull, struct vb_range ran
 
 void vb_hull_add(struct vb_hull *hull, struct vb_range range);
 
-/* False, and not locked again, if a signal has interrupted this very thread while it held it. */
+/*
+ * False, and not locked, if a signal has interrupted this very thread while it held it; and in a
+ * forked child until vb_extents_reset.
+ */
 bool vb_extents_lock(void);
 void vb_extents_unlock(void);
 

@@ -6,6 +6,7 @@
 #include "util/log.h"
 
 #include <errno.h>
+#include <unistd.h>
 
 /*
  * Held throughout a fork. The extents' lock is not: an allocator's own handler waits for a thread
@@ -66,7 +67,7 @@ void vb_fork_prepare(void)
 	pthread_mutex_lock(&fork_lock);
 	if (!vb_extents_lock())
 		return;
-	vb_extents.forking = true;
+	vb_extents.forking = getpid();
 	returning.generation = atomic_fetch_add(&vb_extents.generation, 1) + 1;
 	whole = !vb_extents.moved_bytes || give_child_a_copy();
 	vb_extents_unlock();
@@ -114,7 +115,7 @@ void vb_fork_end_in_parent(void)
 		vb_fork_copy_end_in_parent();
 		bring_back();
 		end_fork();
-		vb_extents.forking = false;
+		vb_extents.forking = 0;
 		if (vb_leave_is_pending())
 			vb_extents_wake_worker();
 		vb_extents_unlock();

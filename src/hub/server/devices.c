@@ -202,7 +202,8 @@ bool vb_devices_differ(struct vb_hub_state *state, const struct vb_config *confi
 	for (unsigned i = 0; i < count; i++) {
 		const struct vb_hub_port *port = find(&state->hub, &config->devices[i]);
 
-		if (!port || strncmp(port->config.netdev, config->devices[i].netdev, IF_NAMESIZE))
+		if (!port ||
+		    strncmp(port->config.netdev, config->devices[i].netdev, IF_NAMESIZE) != 0)
 			return true;
 	}
 	return false;
