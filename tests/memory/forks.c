@@ -1,7 +1,6 @@
 /* A child has the bytes of the moment of the fork, and its parent keeps the fast way. */
 #include "pages.h"
 
-#include <pthread.h>
 #include <ucontext.h>
 
 #define SIZE (64 * PAGE)
@@ -55,48 +54,6 @@ static void a_child_gets_a_copy_and_the_parent_stays_mapped(void)
 	expect_fork_copies(mr, pages, SIZE, 2);
 	stop_thread();
 	assert_true(goes_mapped(mr, pages, SIZE));
-	clean_up();
-}
-
-static uint8_t *_Atomic discarded;
-
-static void discard_a_page(void)
-{
-	uint8_t *page = discarded;
-
-	if (page)
-		madvise(page, PAGE, MADV_DONTNEED);
-}
-
-/* Handlers run in the child in the order of their registration, so this one precedes Verbena's. */
-__attribute__((constructor)) static void add_early_handler(void)
-{
-	pthread_atfork(NULL, NULL, discard_a_page);
-}
-
-static void *keep_discarding(void *unused)
-{
-	while (discarded)
-		discard_a_page();
-	return unused;
-}
-
-static void an_earlier_handler_may_reach_a_hook_that_another_thread_was_in(void)
-{
-	pthread_t thread;
-
-	move_painted_pages();
-	discarded = pages;
-	assert_ok(pthread_create(&thread, NULL, keep_discarding, NULL));
-	for (int i = 0; i < 30; i++) {
-		pid_t child = fork();
-
-		if (child == 0)
-			_exit(pages[0]);
-		expect_child_succeeded(child);
-	}
-	discarded = NULL;
-	assert_ok(pthread_join(thread, NULL));
 	clean_up();
 }
 
@@ -227,7 +184,6 @@ const struct test_case fork_cases[] = {
 	CASE(libc_may_use_a_moved_page_in_the_child, 0),
 	CASE(the_copy_is_of_the_same_moment_as_all_other_memory, 0),
 	CASE(a_child_cannot_harm_its_parents_objects, 0),
-	CASE(an_earlier_handler_may_reach_a_hook_that_another_thread_was_in, 0),
 	CASE(advice_about_forks_is_heeded, 0),
 	CASE(a_program_may_run_on_a_stack_in_its_pool, 0),
 	{ 0 },

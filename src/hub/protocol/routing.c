@@ -52,8 +52,8 @@ bool vb_routing_reaches(const struct vb_host *host, const struct vb_port *port,
 	union {
 		struct nlmsghdr header;
 		char bytes[128];
-	} request = { .header = { NLMSG_LENGTH(sizeof(struct rtmsg)), RTM_GETROUTE,
-				  NLM_F_REQUEST } };
+	} request = { .header = { NLMSG_LENGTH(sizeof(struct rtmsg)), RTM_GETROUTE, NLM_F_REQUEST,
+				  0, 0 } };
 	/* Without the flag, IPv4 assumes that anything is on the link that it is told to use. */
 	struct rtmsg route = { .rtm_family = ipv4 ? AF_INET : AF_INET6,
 			       .rtm_flags = RTM_F_FIB_MATCH };
