@@ -33,7 +33,7 @@ static void describe_devices(void)
 
 		ibv->node_type = iwarp ? IBV_NODE_RNIC : IBV_NODE_CA;
 		ibv->transport_type = iwarp ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB;
-		strcpy(ibv->name, name);
+		snprintf(ibv->name, sizeof(ibv->name), "%s", name);
 		sprintf(ibv->dev_name, VB_UVERBS_PREFIX "%u", i);
 		sprintf(ibv->dev_path, "/sys/class/infiniband_verbs/" VB_UVERBS_PREFIX "%u", i);
 		sprintf(ibv->ibdev_path, "/sys/class/infiniband/%s", name);

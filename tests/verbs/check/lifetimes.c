@@ -184,12 +184,13 @@ static void freed_block_is_sent(void)
 	mr = register_block();
 	block = mr->addr;
 	write = write_from(block, mr->lkey);
-	if (buggy)
+	if (buggy) {
 		free(block);
+		block = NULL;
+	}
 	perform(here, write);
 	assert_ok(ibv_dereg_mr(mr));
-	if (!buggy)
-		free(block);
+	free(block);
 }
 
 static void peer_writes_to_a_freed_block(void)
@@ -204,12 +205,13 @@ static void peer_writes_to_a_freed_block(void)
 	write = work_for(there, IBV_WR_RDMA_WRITE, 8);
 	write.wr.wr.rdma.remote_addr = (uintptr_t)block + 100;
 	write.wr.wr.rdma.rkey = mr->rkey;
-	if (buggy)
+	if (buggy) {
 		free(block);
+		block = NULL;
+	}
 	perform(there, write);
 	expect_working(there, here);
-	if (!buggy)
-		free(block);
+	free(block);
 	assert_ok(ibv_dereg_mr(mr));
 }
 
