@@ -8,9 +8,9 @@ need ucx_perftest ib_write_bw
 rounds=${ROUNDS:-3}
 mib=1048576
 
-# checked JOB...
+# checked JOB...: UCX's own bugs would fail a run now and then.
 checked() {
-	VERBENA_CHECK=1 "$@"
+	VERBENA_CHECK=1 VERBENA_CHECK_SUPPRESS=$root/examples/check/ucx.supp "$@"
 }
 
 # per_message BYTES JOB...: microseconds, from a job that prints MiB/s.
