@@ -16,6 +16,10 @@ static uint32_t by_library(enum vb_crc_kind kind, uint32_t crc, const void *byte
 static bool by_folding(struct vb_fold *fold VB_UNUSED)
 {
 #if defined(__x86_64__)
+	if (__builtin_cpu_supports("vpclmulqdq") && __builtin_cpu_supports("avx512vl")) {
+		fold->crc = vb_fold_512(fold);
+		return true;
+	}
 	if (__builtin_cpu_supports("vpclmulqdq") && __builtin_cpu_supports("avx2")) {
 		fold->crc = vb_fold_256(fold);
 		return true;

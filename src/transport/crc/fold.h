@@ -20,6 +20,7 @@ struct vb_fold {
 	size_t length; /* in whole words */
 };
 
-/* Each returns the CRC. The first needs AVX and PCLMULQDQ, the second AVX2 and VPCLMULQDQ. */
+/* Each returns the CRC. They need AVX and PCLMULQDQ; AVX2 and VPCLMULQDQ; and AVX-512 too. */
 uint32_t vb_fold_128(const struct vb_fold *fold);
 uint32_t vb_fold_256(const struct vb_fold *fold);
+uint32_t vb_fold_512(const struct vb_fold *fold);

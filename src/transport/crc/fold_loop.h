@@ -69,13 +69,13 @@ STEP vector take(uint8_t *to, const uint8_t *from, size_t at)
 
 STEP __m128i gather(vector sums[SUMS], const struct multipliers *by)
 {
-	__m128i units[2];
+	__m128i units[4];
 
 	EACH(i, SUMS / 2)
 	sums[i] = move_on(sums[i], by->by_64) ^ sums[i + SUMS / 2];
-	EACH(i, SUMS / 4)
-	sums[i] = move_on(sums[i], by->by_32) ^ sums[i + SUMS / 4];
 	memcpy(units, sums, sizeof(units));
+	EACH(i, 2)
+	units[i] = move_unit_on(units[i], by->by_32) ^ units[i + 2];
 	return move_unit_on(units[0], by->by_16) ^ units[1];
 }
 

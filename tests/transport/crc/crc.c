@@ -1,5 +1,6 @@
 /* Both CRCs against their published check values, and at every length against ISA-L's. */
 #include "transport/crc/crc.h"
+#include "transport/crc/fold.h"
 #include "util/random.h"
 
 #include <isa-l/crc.h>
@@ -62,12 +63,48 @@ static void a_front_counts_as_its_bytes_and_a_copy_may_move_down(void **state VB
 	}
 }
 
+#if defined(__x86_64__)
+static void check_loop(uint32_t (*loop)(const struct vb_fold *))
+{
+	static uint8_t from[1024], to[1024];
+	struct vb_crc_front front;
+
+	for (size_t i = 0; i < sizeof(from); i++)
+		from[i] = (uint8_t)vb_mix64(i + 1);
+	memcpy(&front, from + 1, sizeof(front));
+	for (size_t length = VB_FOLD_STRIDE; length <= sizeof(from); length += VB_FOLD_WORD) {
+		struct vb_fold fold = { VB_CRC32C, 7, NULL, to, from, length };
+		uint32_t crc = crc32_gzip_refl(UINT32_MAX, (uint8_t *)&front, sizeof(front));
+
+		memset(to, 0, sizeof(to));
+		assert_int_equal(loop(&fold), ~crc32_iscsi(from, (int)length, ~fold.crc));
+		assert_int_equal(memcmp(to, from, length), 0);
+		fold = (struct vb_fold){ VB_CRC32, 0, &front, NULL, from, length };
+		assert_int_equal(loop(&fold), crc32_gzip_refl(crc, from, length));
+	}
+}
+
+/* The other tests reach only the widest. */
+static void every_loop_that_this_processor_can_run_agrees(void **state VB_UNUSED)
+{
+	if (__builtin_cpu_supports("pclmul") && __builtin_cpu_supports("avx"))
+		check_loop(vb_fold_128);
+	if (__builtin_cpu_supports("vpclmulqdq") && __builtin_cpu_supports("avx2"))
+		check_loop(vb_fold_256);
+	if (__builtin_cpu_supports("vpclmulqdq") && __builtin_cpu_supports("avx512vl"))
+		check_loop(vb_fold_512);
+}
+#endif
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(both_give_their_check_values),
 		cmocka_unit_test(a_copy_has_the_same_crc_at_any_length_and_alignment),
 		cmocka_unit_test(a_front_counts_as_its_bytes_and_a_copy_may_move_down),
+#if defined(__x86_64__)
+		cmocka_unit_test(every_loop_that_this_processor_can_run_agrees),
+#endif
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
