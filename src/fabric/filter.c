@@ -8,6 +8,8 @@
 #define MOST_HELD_BYTES (UINT64_C(256) << 20)
 
 #define LEAST_SPARE 1024
+/* Traffic comes in bursts, and giving the heap back between them would look like more delay. */
+#define SPARES_LIFE VB_SECOND
 
 #define BTH_BYTES 12
 #define ECN_CONGESTION 3
@@ -90,6 +92,8 @@ static void release_due(struct vb_timer *timer, vb_time now)
 {
 	struct vb_fault_filter *filter = vb_container_of(timer, struct vb_fault_filter, timer);
 
+	if (vb_list_empty(&filter->held))
+		free_spares(filter);
 	while (has_due(filter, now)) {
 		struct vb_held_packet *held = held_of(vb_list_pop(&filter->held));
 
@@ -99,10 +103,10 @@ static void release_due(struct vb_timer *timer, vb_time now)
 		filter->release(filter, &held->envelope, held->bytes, held->length, now);
 		recycle(filter, held);
 	}
-	if (vb_list_empty(&filter->held))
-		free_spares(filter);
-	else
+	if (!vb_list_empty(&filter->held))
 		vb_timer_set(filter->timers, timer, held_of(filter->held.next)->due);
+	else if (filter->spares)
+		vb_timer_set(filter->timers, timer, now + SPARES_LIFE);
 }
 
 /* Deadlines mostly rise, so the place is near the end. */
