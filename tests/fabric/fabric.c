@@ -338,6 +338,24 @@ static void the_gate_releases_in_time_and_in_order(void **state VB_UNUSED)
 	assert_int_equal(vb_timers_next(&timers), VB_NEVER);
 }
 
+static void buffers_outlast_a_gap_between_bursts_but_not_a_silence(void **state VB_UNUSED)
+{
+	static const uint8_t large[4096];
+	struct vb_timers timers = { 0 };
+	struct vb_fault_filter filter = { .timers = &timers, .release = release };
+
+	released.count = 0;
+	vb_fault_filter_hold(&filter, &there, large, sizeof(large), 0,
+			     &(struct vb_fault_action){ .delay = VB_MS, .copies = 1 });
+	vb_timers_run(&timers, VB_MS);
+	vb_timers_run(&timers, 100 * VB_MS);
+	assert_int_equal(released.count, 1);
+	assert_non_null(filter.spares);
+	vb_timers_run(&timers, 2 * VB_SECOND);
+	assert_null(filter.spares);
+	assert_int_equal(vb_timers_next(&timers), VB_NEVER);
+}
+
 static void arrivals_meet_faults_unless_their_sender_applied_them(void **state VB_UNUSED)
 {
 	struct vb_fault_filter filter = { .fabric = &fabric };
@@ -375,6 +393,7 @@ int main(void)
 		cmocka_unit_test(other_users_see_a_published_fault),
 		cmocka_unit_test(a_full_plan_forgets_only_what_is_over),
 		cmocka_unit_test(the_gate_releases_in_time_and_in_order),
+		cmocka_unit_test(buffers_outlast_a_gap_between_bursts_but_not_a_silence),
 		cmocka_unit_test(arrivals_meet_faults_unless_their_sender_applied_them),
 	};
 
