@@ -30,15 +30,21 @@ static void alarm_rang(struct vb_watch *watch, uint32_t events VB_UNUSED)
 		loop->alarm_at = VB_NEVER;
 }
 
-/* An alarm is only ever brought forward: one that rings early costs less than moving it. */
+static void set_alarm(struct vb_loop *loop, vb_time at)
+{
+	struct itimerspec spec = { .it_value = { at / VB_SECOND, at % VB_SECOND } };
+
+	if (timerfd_settime(loop->alarm.fd, TFD_TIMER_ABSTIME, &spec, NULL) == 0)
+		loop->alarm_at = at;
+}
+
+/* Deadlines mostly move later, and an alarm that rings early costs less than following them. */
 static void wake_by(struct vb_loop *loop, vb_time deadline)
 {
 	vb_time at = VB_MAX(deadline, 1); /* 0 would disarm it */
-	struct itimerspec spec = { .it_value = { at / VB_SECOND, at % VB_SECOND } };
 
-	if (at < loop->alarm_at &&
-	    timerfd_settime(loop->alarm.fd, TFD_TIMER_ABSTIME, &spec, NULL) == 0)
-		loop->alarm_at = at;
+	if (at < loop->alarm_at)
+		set_alarm(loop, at);
 }
 
 int vb_loop_init(struct vb_loop *loop)
@@ -240,6 +246,9 @@ bool vb_loop_assist(struct vb_loop *loop)
 		loop->relieved = true;
 		set_asleep(loop, false);
 		wake_by(loop, now + HANDOVER);
+	} else if (loop->relieved && loop->alarm_at > now && loop->alarm_at < now + HANDOVER / 2) {
+		/* The loop's thread would take the processor only to find us still here. */
+		set_alarm(loop, now + HANDOVER);
 	}
 	worked = run_pollers(loop, now);
 	vb_timers_run(&loop->timers, now);
