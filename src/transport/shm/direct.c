@@ -54,20 +54,28 @@ static bool suits_rkey_cache(const struct vb_request *request)
 
 /*
  * Programs go round pools of receive buffers that are larger than the caches and the TLB. The first
- * lines of each page start the page walk and the processor's own prefetcher.
+ * lines of each page start the page walk and the processor's own prefetcher. A sender that takes
+ * turns with its peer has time to fetch all the lines.
  */
-static void warm_next_buffer(const struct vb_peer_route *route,
+static void warm_next_buffer(struct vb_shm_connection *connection,
 			     const struct vb_responder *responder, uint32_t length)
 {
 	uint64_t addr = vb_receive_guess_next(responder->mem_ref->queue_mem, responder->qp);
+	const struct vb_mapping *mapping = connection->route.mappings;
+	const struct vb_cq *answers = connection->qp->recv_cq;
+	uint32_t answered = answers ? vb_load(&answers->head) : 0;
+	uint32_t of_each_page = answered == connection->answered ? WARMED_BYTES : PAGE_BYTES;
 
+	connection->answered = answered;
 	/* The program is about to read the buffer that has just been filled. */
 	if (addr - responder->qp->held.sge[0].addr < VB_CACHE_LINE + length ||
-	    !vb_mapping_holds(route->mappings, addr, length))
+	    !vb_mapping_holds(mapping, addr, length))
 		return;
-	for (uint64_t at = addr; at < addr + length; at = vb_align_up(at + 1, PAGE_BYTES))
-		for (uint32_t i = 0; i < WARMED_BYTES && i < length; i += VB_CACHE_LINE)
-			vb_prefetch_write(vb_mapping_address(route->mappings, at) + i);
+	for (uint64_t at = addr, end; at < addr + length; at = end) {
+		end = VB_MIN(vb_align_up(at + 1, PAGE_BYTES), addr + length);
+		for (uint32_t i = 0; i < of_each_page && at + i < end; i += VB_CACHE_LINE)
+			vb_prefetch_write(vb_mapping_address(mapping, at) + i);
+	}
 }
 
 /*
@@ -85,7 +93,7 @@ static void predict(struct vb_shm_connection *connection, const struct vb_respon
 							       responder->qp->held.next_cqe));
 		if (request->length > VB_CQE_BYTES && request->length <= LONGEST_WARMED &&
 		    connection->route.mappings->length)
-			warm_next_buffer(&connection->route, responder, request->length);
+			warm_next_buffer(connection, responder, request->length);
 	} else if (suits_rkey_cache(request) && connection->shm->ipc->accepts_fences &&
 		   peer->block->can_fence && !peer->is_self &&
 		   connection->sender.mtu == responder->qp->mtu) {
