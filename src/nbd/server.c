@@ -2,6 +2,7 @@
 
 #include "nbd/client.h"
 #include "nvme/host/host.h"
+#include "util/batching.h"
 #include "util/log.h"
 
 #include <errno.h>
@@ -19,6 +20,7 @@ struct nbd_server {
 	struct vb_list clients;
 	unsigned client_count;
 	bool stopping;
+	struct vb_batching batching;
 };
 
 static int watch(struct nbd_server *server, int fd, uint32_t events, void *tag)
@@ -104,12 +106,17 @@ static int drive_host(struct nbd_server *server, int sleep_fd)
 /* Returns 1 if there was any work, 0 if not, or the host's failure. */
 static int do_round(struct nbd_server *server)
 {
+	uint32_t in_flight = 0;
 	bool worked = false;
 	int count;
 
 	take_events(server);
-	vb_list_for_each(node, &server->clients)
+	vb_list_for_each(node, &server->clients) {
 		worked |= vb_nbd_client_receive(client_at(node));
+		in_flight += client_at(node)->request_count;
+	}
+	if (worked)
+		vb_batching_follow(&server->batching, in_flight);
 	count = drive_host(server, -1);
 	vb_list_for_each_safe(node, &server->clients) {
 		worked |= vb_nbd_client_send(client_at(node));

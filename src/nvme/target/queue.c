@@ -27,6 +27,12 @@ struct vb_nvme_task {
 	struct ibv_sge data_sge, response_sge;
 };
 
+/* A host sends its next command before we learn that the last response has arrived. */
+static unsigned count_tasks(const struct vb_nvme_queue *queue)
+{
+	return 2U * queue->sq.capacity;
+}
+
 static struct vb_nvme_task *task_of(struct vb_nvme_request *request)
 {
 	return vb_container_of(request, struct vb_nvme_task, request);
@@ -297,6 +303,8 @@ static bool poll_receives(struct vb_nvme_queue *queue)
 
 	for (int i = 0; i < count && !queue->failure; i++)
 		accept_capsule(queue, &wcs[i], now);
+	if (count > 0 && queue->sq.qid)
+		vb_batching_follow(&queue->batching, count_tasks(queue) - queue->idle_count);
 	return count > 0;
 }
 
@@ -439,8 +447,7 @@ static void init_engine(struct vb_nvme_queue *queue, unsigned task_count)
 
 int vb_nvme_queue_open(struct vb_nvme_queue *queue)
 {
-	/* A host sends its next command before we learn that the last response has arrived. */
-	unsigned task_count = 2U * queue->sq.capacity;
+	unsigned task_count = count_tasks(queue);
 	const struct ibv_qp_cap cap = { .max_send_wr = 2 * task_count,
 					.max_recv_wr = queue->sq.capacity,
 					.max_send_sge = 1,

@@ -5,6 +5,7 @@
 #include "nvme/rdma.h"
 #include "nvme/target/engine.h"
 #include "nvme/target/request.h"
+#include "util/batching.h"
 
 struct vb_nvme_chain {
 	struct ibv_send_wr *first, *last;
@@ -24,6 +25,7 @@ struct vb_nvme_queue {
 	struct vb_nvme_capsule *capsules;
 	struct vb_list idle, awaiting_buffer, awaiting_delivery;
 	struct vb_list delayed; /* by a fault; the first is due first */
+	struct vb_batching batching;
 	unsigned idle_count;
 
 	/*
