@@ -126,7 +126,8 @@ static void go_back(struct vb_roce_qp *connection, vb_time now)
 	recovery->slot_reserved = recovery->repairing = false;
 	recovery->repair_start = recovery->repair_end;
 	recovery->doubtful_end = connection->requester.oldest;
-	reduce_window(connection, now);
+	vb_congestion_lost(&connection->peer->congestion, now);
+	recovery->loss_end = connection->requester.unused;
 	vb_requester_go_back(connection);
 	vb_schedule(connection);
 }
@@ -379,8 +380,6 @@ static void time_out(struct vb_roce_qp *connection, vb_time now)
 		return;
 	if (!connection->roce->strict && !may_guess(connection))
 		vb_roce_qp_change_lane(connection);
-	/* A timeout is an event of its own. */
-	connection->recovery.loss_end = connection->requester.oldest;
 	go_back(connection, now);
 	connection->recovery.gone_back = false;
 	connection->recovery.cure = VB_COUNTER_RECOVERED_BY_TIMEOUT;
