@@ -13,7 +13,7 @@ const char *vb_map_status_text(enum vb_map_status map_status)
 		[VB_MAP_BUSY] = "a thread was waiting for a disk or changing mappings; the move "
 				"will be tried again",
 		[VB_MAP_NOT_ANONYMOUS] = "it is read-only, executable or a private mapping of a "
-					 "file; use anonymous memory or a memfd",
+					 "file or of huge pages; use anonymous memory or a memfd",
 		[VB_MAP_NO_FILE] = "it is shared, but not through a memory file that can be "
 				   "opened; use a memfd and keep its descriptor",
 		[VB_MAP_STACK] = "it is on the main thread's stack; allocate it",

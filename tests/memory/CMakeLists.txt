@@ -9,4 +9,5 @@ else()
   vb_test(zero_copy_stress COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/stress.sh LABELS asan)
   vb_test(zero_copy_programs COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/programs.sh LABELS system
     TIMEOUT 600)
+  vb_test(zero_copy_yama COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/yama.sh LABELS system TIMEOUT 600)
 endif()

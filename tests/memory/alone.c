@@ -289,6 +289,33 @@ static void eagerly_moved_memory_has_a_limit(void)
 	assert_ok(ibv_dereg_mr(mr));
 }
 
+static void huge_pages_are_mapped_if_shared_and_copied_if_not(void)
+{
+	const size_t length = 4 * MIB;
+	int fd = memfd_create("test", MFD_CLOEXEC | MFD_HUGETLB);
+	uint8_t *shared, *private;
+	struct ibv_mr *mr;
+
+	require(fd >= 0 && ftruncate(fd, (off_t)length) == 0);
+	shared = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	private = mmap(NULL, length, PROT_READ | PROT_WRITE,
+		       MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB, -1, 0);
+	require(shared != MAP_FAILED && private != MAP_FAILED);
+	open_pair();
+
+	/* Across the boundary between two of them. */
+	mr = register_pages(shared + 2 * MIB - PAGE, 4 * PAGE);
+	await_mapped(mr, mr->addr, 4 * PAGE);
+	expect_writable(mr, mr->addr, 4 * PAGE);
+	assert_ok(ibv_dereg_mr(mr));
+
+	mr = register_pages(private, length);
+	expect_reason(mr, "huge pages");
+	expect_writable(mr, private + MIB / 2, MIB);
+	assert_true(has_flag(private, " ht"));
+	assert_ok(ibv_dereg_mr(mr));
+}
+
 const struct test_case alone_cases[] = {
 	CASE(descriptors_may_be_closed_and_reused, 0),
 	CASE(a_fork_needs_no_descriptor, 0),
@@ -299,5 +326,6 @@ const struct test_case alone_cases[] = {
 	CASE(mappings_leave_room_under_an_address_space_limit, 0),
 	CASE(without_ptrace_only_a_lone_thread_moves_pages, 0),
 	CASE(eagerly_moved_memory_has_a_limit, 0),
+	CASE(huge_pages_are_mapped_if_shared_and_copied_if_not, 0),
 	{ 0 },
 };
