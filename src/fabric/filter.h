@@ -46,7 +46,7 @@ struct vb_fault_filter {
 	struct vb_list held; /* in order of release */
 	uint64_t held_bytes;
 	uint32_t in_order;	       /* how many of them do not stray */
-	struct vb_held_packet *spares; /* all of one size; freed once none has been held for a while */
+	struct vb_held_packet *spares; /* all of one size, and freed after a silence */
 	struct vb_timer timer;
 };
 

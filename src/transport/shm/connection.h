@@ -27,7 +27,7 @@ struct vb_shm_connection {
 	struct vb_shm_sender sender; /* `psn` is that of the request at the queue's head */
 	enum vb_shm_wait wait;
 	uint32_t answered; /* the head of the receive CQ at the latest SEND */
-	uint32_t in_ring; /* records not yet answered */
+	uint32_t in_ring;  /* records not yet answered */
 
 	vb_time wait_ends, probe_interval;
 	struct vb_timer timer;
