@@ -1,7 +1,7 @@
 /*
  * A server thread that preempts its client at every request never sees more than one at a time,
  * if they share a processor. Under SCHED_BATCH it waits until the client has sent all that it has.
- * A lone request must not wait so for a busy neighbour, so this lasts only while requests overlap.
+ * A lone request must not wait so for a busy neighbour, so this ends after a run of such requests.
  */
 #pragma once
 

@@ -3,7 +3,7 @@
 #define FULL_PACKET (4096 + VB_PACKET_COST)
 #define LEAST_WINDOW (2 * FULL_PACKET)
 #define FIRST_WINDOW (32 * FULL_PACKET)
-/* Half of it holds a READ of 1 MiB, and each further request costs two short batches. */
+/* Half of it holds a READ of 1 MiB at MTU 4096. Each further request costs two short batches. */
 #define LARGEST_CAPACITY (5 << 19)
 
 /* Up to this much of a round trip is the two hosts' own work, and holds nothing in the network. */
